@@ -1,0 +1,7 @@
+.PHONY: module bundled
+
+module:
+	@ci/build system
+
+bundled:
+	@ci/build bundled
