@@ -1,0 +1,84 @@
+//! What every kind of rate rule has in common.
+
+/// A time or a length of time, in milliseconds.
+pub type Millis = u64;
+
+/// One moment on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Never set or stepped. Its origin is arbitrary, and it stays under 2⁴⁰ (34 years).
+    pub steady: Millis,
+    /// Since the Unix epoch. It may jump either way.
+    pub wall: Millis,
+}
+
+/// A usage as it is stored. Words 2 and 5 keep only their low 48 bits.
+pub type Packed = [u64; 7];
+
+/// What one key has used.
+///
+/// A usage records the settings under which it was spent, so it drains, and can be weighed
+/// against others in a full zone, without the rule that wrote it.
+pub trait Usage: Copy {
+    /// Whether it needs all of [`Packed`], or only the first three words.
+    const WIDE: bool;
+
+    /// Lets go of what has come back by `now`. A `now` in the past changes nothing.
+    fn drain(&mut self, now: Now);
+
+    /// Whole units in use, rounded up.
+    fn used(&self) -> u64;
+
+    /// Adds to the units in use.
+    fn charge(&mut self, cost: u32, now: Now);
+
+    /// How long until at most `target` units are in use.
+    fn wait(&self, target: u64, now: Now) -> Millis;
+
+    fn pack(&self) -> Packed;
+
+    /// Any bits give a usage that is safe to work with, since a killed writer may leave a mix.
+    fn unpack(words: Packed) -> Self;
+}
+
+/// A rule's settings for one request.
+pub trait Algorithm {
+    type Usage: Usage;
+
+    /// The most units that a key may have in use.
+    fn capacity(&self) -> u32;
+
+    /// The usage of a key that has spent nothing.
+    fn fresh(&self, now: Now) -> Self::Usage;
+
+    /// Moves a drained usage to these settings, keeping what is in use.
+    fn adopt(&self, usage: &mut Self::Usage, now: Now);
+
+    /// A key's usage at `now`, under these settings.
+    #[inline(always)]
+    fn settle(&self, stored: Option<Packed>, now: Now) -> Self::Usage {
+        let Some(words) = stored else { return self.fresh(now) };
+        let mut usage = Self::Usage::unpack(words);
+        usage.drain(now);
+        self.adopt(&mut usage, now);
+        usage
+    }
+
+    /// How long until `cost` fits: zero if it does now, `None` if it never will.
+    fn wait_for(&self, usage: &Self::Usage, cost: u32, now: Now) -> Option<Millis> {
+        let target = self.capacity().checked_sub(cost)?;
+        Some(usage.wait(target.into(), now))
+    }
+}
+
+/// The low `bits` bits of `word`.
+#[inline(always)]
+pub(crate) const fn low(word: u64, bits: u32) -> u64 {
+    word & ((1 << bits) - 1)
+}
+
+/// The width of a packed [`Now::steady`].
+pub(crate) const STEADY_BITS: u32 = 40;
+
+/// The width of a packed count.
+pub(crate) const COUNT_BITS: u32 = 30;

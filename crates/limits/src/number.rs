@@ -1,0 +1,50 @@
+//! Counts, costs and sizes, as people type them.
+
+/// The largest count, burst or cost.
+pub const MAX_COUNT: u32 = 1_000_000_000;
+
+/// The number that `text` starts with, if any, and what follows. The number saturates.
+#[inline]
+pub(crate) fn split_digits(text: &[u8]) -> (Option<u64>, &[u8]) {
+    let (mut number, mut rest) = (None, text);
+    while let [digit @ b'0'..=b'9', tail @ ..] = rest {
+        let tens = number.map_or(0, |number: u64| number.saturating_mul(10));
+        (number, rest) = (Some(tens.saturating_add((digit - b'0').into())), tail);
+    }
+    (number, rest)
+}
+
+/// A whole number up to [`MAX_COUNT`].
+pub fn parse_count(text: &[u8]) -> Option<u32> {
+    match split_digits(text.trim_ascii()) {
+        (Some(count), []) if count <= MAX_COUNT.into() => Some(count as u32),
+        _ => None,
+    }
+}
+
+/// A cost that a request brings. Fractions round up and huge numbers stay huge,
+/// so that neither is a discount.
+pub fn parse_cost(text: &[u8]) -> Option<u32> {
+    let cost = match split_digits(text.trim_ascii()) {
+        (Some(whole), []) => whole,
+        (Some(whole), [b'.', fraction @ ..]) => match split_digits(fraction) {
+            (Some(fraction), []) => whole.saturating_add((fraction > 0).into()),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(cost.try_into().unwrap_or(u32::MAX))
+}
+
+/// Bytes, with nginx's suffixes `k`, `m` and `g` for powers of 1024.
+pub fn parse_size(text: &[u8]) -> Option<u64> {
+    let (number, suffix) = split_digits(text.trim_ascii());
+    let shift = match suffix {
+        [] => 0,
+        [b'k' | b'K'] => 10,
+        [b'm' | b'M'] => 20,
+        [b'g' | b'G'] => 30,
+        _ => return None,
+    };
+    Some(number?.saturating_mul(1 << shift))
+}

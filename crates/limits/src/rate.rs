@@ -1,0 +1,45 @@
+//! A count over a period.
+
+use crate::number::split_digits;
+use crate::{MAX_COUNT, Period, PeriodError};
+
+const NOUNS: [&str; 5] = ["r", "", "req", "request", "requests"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub count: u32,
+    pub period: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RateError {
+    #[error("expected a count over a period, such as 10r/s, 5r/10m or 1000r/d")]
+    Form,
+    #[error("expected a whole count: write 0.5r/s as 1r/2s")]
+    Fraction,
+    #[error("expected a count of at most {MAX_COUNT}")]
+    Count,
+    #[error(transparent)]
+    Period(#[from] PeriodError),
+}
+
+impl Rate {
+    /// Reads `10r/s`, `5r/10m`, `1000/day`, `10R/S` and the like.
+    pub fn parse(text: &[u8]) -> Result<Self, RateError> {
+        let (count, rest) = split_digits(text.trim_ascii());
+        if rest.starts_with(b".") {
+            return Err(RateError::Fraction);
+        }
+        let mut sides = rest.splitn(2, |byte| *byte == b'/');
+        let (Some(count), Some(noun), Some(period)) = (count, sides.next(), sides.next()) else {
+            return Err(RateError::Form);
+        };
+        if !NOUNS.iter().any(|known| noun.trim_ascii().eq_ignore_ascii_case(known.as_bytes())) {
+            return Err(RateError::Form);
+        }
+        if count > MAX_COUNT.into() {
+            return Err(RateError::Count);
+        }
+        Ok(Self { count: count as u32, period: Period::parse(period)? })
+    }
+}
