@@ -1,0 +1,68 @@
+"""What a request costs, in nanoseconds and in instructions.
+
+Each meter takes configurations, the first of them with no limiter, and gives a figure for each.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+
+from bench.server import Config, module, serve
+from bench.traffic import Flood, send_passing
+
+CPUS = sorted(os.sched_getaffinity(0))
+SERVER_CPU, LOAD_CPU = (["taskset", "-c", str(cpu)] for cpu in (CPUS[0], CPUS[-1]))
+PHASE_TIMER = module("bench/phase_timer.so") + Config(server="location = /ns { return 200 $phase_timer_ns; }")
+COUNTED_REQUESTS = 5_000
+
+
+def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]) -> list[float]:
+    """Sets each sample against the first server's in the same round, because a machine's speed drifts."""
+    samples = [[sample(port) for port in ports] for _ in range(rounds)]
+    bare = median(row[0] for row in samples)
+    return [bare + median(row[i] - row[0] for row in samples) for i in range(len(ports))]
+
+
+def nanoseconds(configs: Sequence[Config], template: str, keys: int, rounds: int) -> list[float]:
+    """Time between the post-read and precontent phases, with one worker."""
+    flood = Flood(template, keys, connections=16, depth=16)
+
+    def sample(port: int) -> float:
+        read_timer(port)
+        flood.run(port, LOAD_CPU)
+        return read_timer(port)
+
+    with ExitStack() as stack:
+        ports = [stack.enter_context(serve(config + PHASE_TIMER, SERVER_CPU)) for config in configs]
+        for port in ports[1:]:
+            send_passing(port, template, range(keys))
+        return take_turns(ports, rounds, sample)
+
+
+def read_timer(port: int) -> float:
+    connection = HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request("GET", "/ns", headers={"Connection": "close"})
+    return float(connection.getresponse().read())
+
+
+def instructions(configs: Sequence[Config], template: str, keys: int) -> list[float]:
+    """Instructions of a whole request: the difference of two runs leaves out start-up and new keys."""
+
+    def total(config: Config, requests: int) -> int:
+        with tempfile.NamedTemporaryFile() as counts:
+            callgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts.name}"]
+            with serve(config + Config(main="master_process off;"), callgrind) as port:
+                send_passing(port, template, [i * 7919 % keys for i in range(requests)], depth=1)
+            return int(re.findall(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[0])
+
+    def per_request(config: Config) -> float:
+        return (total(config, keys + COUNTED_REQUESTS) - total(config, keys)) / COUNTED_REQUESTS
+
+    with ThreadPoolExecutor(len(CPUS)) as pool:
+        return list(pool.map(per_request, configs))

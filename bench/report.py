@@ -1,0 +1,46 @@
+"""Markdown tables that remember which of their figures missed a target."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    missed: bool = False
+
+
+class Table:
+    """Prints each row as it comes, because a row can take half a minute."""
+
+    def __init__(self, title: str, note: str, columns: Iterable[str]) -> None:
+        self.title = title
+        self.columns = list(columns)
+        self.misses: list[str] = []
+        print(f"\n## {title}\n\n{note}\n")
+        print_row(["", *self.columns])
+        print_row(["---", *["---:"] * len(self.columns)])
+
+    def row(self, label: str, cells: Iterable[Cell]) -> None:
+        texts = [label]
+        for column, cell in zip(self.columns, cells, strict=True):
+            texts.append(f"**{cell.text} MISSED**" if cell.missed else cell.text)
+            if cell.missed:
+                self.misses.append(f"{self.title}; {label}; {column}: {cell.text}")
+        print_row(texts)
+
+
+def print_row(texts: Iterable[str]) -> None:
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def describe_machine() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    nginx = subprocess.check_output(["nginx", "-v"], stderr=subprocess.STDOUT, text=True).split(": ")[-1]
+    processor = model[1] if model else platform.machine()
+    return f"{nginx.strip()} on {len(os.sched_getaffinity(0))} cores of {processor}."
