@@ -1,0 +1,12 @@
+//! Traffic control for nginx.
+//!
+//! - `config` reads the directives into rules, and into a plan for each block.
+//! - `request` follows a block's plan for one request.
+//! - `nginx` joins both to nginx. Raw pointers stop there.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("ngx-throttle needs 64-bit Linux");
+
+mod config;
+mod nginx;
+mod request;

@@ -3,7 +3,7 @@
 use crate::fixed_window::Tally;
 use crate::sliding_window::Slices;
 use crate::token_bucket::Deficit;
-use crate::{FixedWindow, Millis, Now, Packed, SlidingWindow, TokenBucket, Usage};
+use crate::{Calendar, FixedWindow, Millis, Now, Packed, Rate, SlidingWindow, TokenBucket, Usage};
 
 /// The numbers are stored with each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,18 @@ pub enum Limit<'a> {
     TokenBucket(TokenBucket),
     FixedWindow(FixedWindow<'a>),
     SlidingWindow(SlidingWindow),
+}
+
+impl<'a> Limit<'a> {
+    /// Each kind takes the settings that it has a use for.
+    #[inline(always)]
+    pub fn new(kind: Kind, rate: Rate, burst: u32, calendar: &'a Calendar) -> Self {
+        match kind {
+            Kind::TokenBucket => Self::TokenBucket(TokenBucket { rate, burst }),
+            Kind::FixedWindow => Self::FixedWindow(FixedWindow { rate, calendar }),
+            Kind::SlidingWindow => Self::SlidingWindow(SlidingWindow { rate }),
+        }
+    }
 }
 
 /// Evaluates an expression with the [`Algorithm`](crate::Algorithm) inside a [`Limit`].

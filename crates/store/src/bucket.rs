@@ -1,0 +1,165 @@
+//! Two cache lines: a lock, a link and four cells.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+
+use limits::{Kind, Now, Packed};
+
+use crate::Fingerprint;
+use crate::lock::Lock;
+
+const CELLS: usize = 4;
+
+/// A cell is a fingerprint and 176 bits of usage. A wide usage takes an even cell and the
+/// next, whose fingerprint word it uses for data. The fields are split by width to avoid
+/// padding. They are atomic only because the memory is shared: the home's lock guards them.
+#[repr(C, align(128))]
+pub(crate) struct Bucket {
+    pub(crate) lock: Lock,
+    /// The index of the next bucket in the chain, or zero.
+    pub(crate) next: AtomicU32,
+    fingerprints: [AtomicU64; CELLS],
+    words: [[AtomicU64; 2]; CELLS],
+    third_low: [AtomicU32; CELLS],
+    third_high: [AtomicU16; CELLS],
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Bucket>() == 128);
+
+/// A key and its usage, outside the table.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) words: Packed,
+}
+
+impl Entry {
+    pub(crate) fn has_expired(&self, now: Now) -> bool {
+        self.fingerprint.kind().is_none_or(|kind| kind.has_expired(self.words, now))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cell<'a> {
+    bucket: &'a Bucket,
+    index: usize,
+}
+
+impl Bucket {
+    #[inline(always)]
+    fn cells(&self) -> [Cell<'_>; CELLS] {
+        std::array::from_fn(|index| Cell { bucket: self, index })
+    }
+
+    /// A wide usage's data is compared too, but is as unlikely to match as another key.
+    #[inline(always)]
+    pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
+        let is_key = |word: &AtomicU64| key.is_same_key(Fingerprint(word.load(Relaxed)));
+        self.fingerprints.iter().position(is_key).map(|index| Cell { bucket: self, index })
+    }
+
+    /// The cells at which an entry starts.
+    pub(crate) fn occupied(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.cells().into_iter().filter(|cell| !cell.is_tail() && !cell.is_blank())
+    }
+
+    pub(crate) fn vacant(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.cells().into_iter().filter(|cell| cell.is_blank() && !cell.is_tail())
+    }
+
+    /// The first place where an entry of that width fits.
+    pub(crate) fn vacancy(&self, wide: bool) -> Option<Cell<'_>> {
+        self.vacant().find(|cell| !wide || cell.partner().is_blank())
+    }
+}
+
+#[expect(clippy::indexing_slicing, reason = "every index is taken modulo the length")]
+impl<'a> Cell<'a> {
+    #[inline(always)]
+    fn head(self) -> &'a AtomicU64 {
+        &self.bucket.fingerprints[self.index % CELLS]
+    }
+
+    #[inline(always)]
+    fn load(self) -> [u64; 3] {
+        let (bucket, index) = (self.bucket, self.index % CELLS);
+        let [first, second] = &bucket.words[index];
+        let low = u64::from(bucket.third_low[index].load(Relaxed));
+        let high = u64::from(bucket.third_high[index].load(Relaxed));
+        [first.load(Relaxed), second.load(Relaxed), low | high << 32]
+    }
+
+    #[inline(always)]
+    fn store(self, [first, second, third]: [u64; 3]) {
+        let (bucket, index) = (self.bucket, self.index % CELLS);
+        bucket.words[index][0].store(first, Relaxed);
+        bucket.words[index][1].store(second, Relaxed);
+        bucket.third_low[index].store(third as u32, Relaxed);
+        bucket.third_high[index].store((third >> 32) as u16, Relaxed);
+    }
+}
+
+impl Cell<'_> {
+    /// The other cell of its pair.
+    #[inline(always)]
+    pub(crate) fn partner(self) -> Self {
+        Self { index: self.index ^ 1, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn fingerprint(self) -> Fingerprint {
+        Fingerprint(self.head().load(Relaxed))
+    }
+
+    pub(crate) fn is_wide(self) -> bool {
+        self.fingerprint().kind().is_some_and(Kind::is_wide)
+    }
+
+    fn is_blank(self) -> bool {
+        self.fingerprint().0 == 0
+    }
+
+    fn is_tail(self) -> bool {
+        self.index % 2 == 1 && self.partner().is_wide()
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(self, wide: bool) -> Packed {
+        let [a, b, c] = self.load();
+        let [d, e, f] = if wide { self.partner().load() } else { [0; 3] };
+        [a, b, c, d, e, f, if wide { self.partner().fingerprint().0 } else { 0 }]
+    }
+
+    pub(crate) fn entry(self) -> Entry {
+        Entry { fingerprint: self.fingerprint(), words: self.read(self.is_wide()) }
+    }
+
+    /// If the writer dies halfway, a vacant cell stays vacant, and no data is left where it
+    /// would be read as a fingerprint.
+    #[inline(always)]
+    pub(crate) fn write(self, entry: Entry, wide: bool) {
+        let [a, b, c, d, e, f, g] = entry.words;
+        self.store([a, b, c]);
+        if wide {
+            self.partner().store([d, e, f]);
+        }
+        self.head().store(entry.fingerprint.0, Release);
+        if wide {
+            self.partner().head().store(g, Release);
+        }
+    }
+
+    pub(crate) fn clear(self) {
+        if self.is_wide() {
+            self.partner().head().store(0, Release);
+        }
+        self.head().store(0, Release);
+    }
+
+    /// Copies before it clears: a death in between leaves a duplicate, which expires unread.
+    pub(crate) fn move_to(self, vacancy: Cell<'_>) {
+        vacancy.write(self.entry(), self.is_wide());
+        self.clear();
+    }
+}

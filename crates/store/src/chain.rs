@@ -1,0 +1,77 @@
+//! A home bucket and the spares behind it. All of this needs the home's lock.
+
+use std::iter;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::bucket::{Bucket, Cell, Entry};
+use crate::spares::Need;
+use crate::{Fingerprint, Zone};
+
+/// Bounds the work of one request. A full zone averages two buckets a chain.
+const LONGEST: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Chain<'a> {
+    pub(crate) zone: &'a Zone,
+    pub(crate) home: &'a Bucket,
+}
+
+impl<'a> Chain<'a> {
+    #[inline(always)]
+    fn after(self, bucket: &Bucket) -> Option<&'a Bucket> {
+        match bucket.next.load(Relaxed) {
+            0 => None,
+            index => self.zone.bucket(index),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn buckets(self) -> impl Iterator<Item = &'a Bucket> {
+        iter::successors(Some(self.home), move |bucket| self.after(bucket)).take(LONGEST)
+    }
+
+    pub(crate) fn occupied(self) -> impl Iterator<Item = Cell<'a>> {
+        self.buckets().flat_map(Bucket::occupied)
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(self, key: Fingerprint) -> Option<Cell<'a>> {
+        self.home.find(key).or_else(|| self.buckets().skip(1).find_map(|spare| spare.find(key)))
+    }
+
+    /// Links a spare to the end, if one is left.
+    pub(crate) fn lengthen(self, need: Need) -> Option<&'a Bucket> {
+        let (_, last) = self.buckets().enumerate().last().filter(|(at, _)| at + 1 < LONGEST)?;
+        last.next.store(self.zone.take_spare(need)?, Release);
+        self.after(last)
+    }
+
+    /// Drops the other entries, closes the gaps and gives back the spares that empties.
+    pub(crate) fn retain(self, keep: impl Fn(&Entry) -> bool) {
+        let mut dropped = false;
+        for cell in self.occupied().filter(|cell| !keep(&cell.entry())) {
+            cell.clear();
+            dropped = true;
+        }
+        if dropped {
+            self.shorten();
+        }
+    }
+
+    fn shorten(self) {
+        let (mut previous, mut position) = (self.home, 1);
+        while let Some(spare) = self.after(previous).filter(|_| position < LONGEST) {
+            for cell in spare.occupied() {
+                let mut earlier = self.buckets().take(position);
+                if let Some(vacancy) = earlier.find_map(|bucket| bucket.vacancy(cell.is_wide())) {
+                    cell.move_to(vacancy);
+                }
+            }
+            if spare.occupied().next().is_none() {
+                self.zone.return_spare(previous.next.swap(spare.next.load(Relaxed), Release));
+            } else {
+                (previous, position) = (spare, position + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Which home a key has, as the table grows by linear hashing.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use limits::Now;
+
+use crate::bucket::Entry;
+use crate::chain::Chain;
+use crate::{Fingerprint, Zone};
+
+/// The table grows while more than one home in this many needs a spare. That is about two
+/// keys to a home, and all but one lookup in thirty ends there.
+const HOMES_PER_SPARE: u32 = 16;
+
+/// Enough to keep up with the spares that one request takes, at a few microseconds in all.
+const SPLITS_PER_REQUEST: u32 = 16;
+
+/// The home of `key` in a table of `homes`. Homes are added in order, each taking half the
+/// keys of the one whose index lacks its top bit.
+#[inline(always)]
+pub(crate) fn home_index(key: Fingerprint, homes: u32) -> u32 {
+    let mask = u32::MAX >> (homes | 1).leading_zeros();
+    let index = key.digest() & mask;
+    if index < homes { index } else { index & mask >> 1 }
+}
+
+impl Zone {
+    /// A key's home can change until its lock is held.
+    #[inline(always)]
+    pub(crate) fn homes(&self) -> u32 {
+        self.header().homes.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(crate) fn chain(&self, index: u32) -> Option<Chain<'_>> {
+        Some(Chain { zone: self, home: self.bucket(index)? })
+    }
+
+    /// Adds homes if chains have grown long. The caller holds no lock.
+    #[inline(never)]
+    pub(crate) fn grow(&self, now: Now) {
+        for _ in 0..SPLITS_PER_REQUEST {
+            let homes = self.homes();
+            let crowded = self.header().spares.in_use() > homes / HOMES_PER_SPARE;
+            if !crowded || homes >= self.most_homes() || self.split(homes, now).is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Adds the home at index `homes`. Nobody else can reach it until the count is raised,
+    /// and only the holder of its sibling's lock may raise the count.
+    fn split(&self, homes: u32, now: Now) -> Option<()> {
+        let sibling = homes - (1 << homes.checked_ilog2()?);
+        let (old, new) = (self.chain(sibling)?, self.chain(homes)?);
+        let belongs = |entry: &Entry, index: u32| {
+            home_index(entry.fingerprint, homes + 1) == index && !entry.has_expired(now)
+        };
+
+        self.holding(&old.home.lock, || {
+            (self.homes() == homes).then_some(())?;
+            // A split that was cut short may have left copies here.
+            new.retain(|_| false);
+            let entries = old.occupied().map(|cell| cell.entry());
+            let mut leaving = entries.filter(|entry| belongs(entry, homes));
+            leaving.all(|entry| new.place(entry)).then_some(())?;
+            self.header().homes.store(homes + 1, Release);
+            old.retain(|entry| belongs(entry, sibling));
+            Some(())
+        })
+    }
+
+    /// Visits every live entry, holding one lock at a time. An entry that a split moves
+    /// meanwhile is visited again, never missed.
+    pub(crate) fn for_each_entry(&self, now: Now, mut visit: impl FnMut(Entry)) {
+        let mut entries = Vec::new();
+        for index in (0..).take_while(|index| *index < self.homes()) {
+            let Some(chain) = self.chain(index) else { return };
+            self.holding(&chain.home.lock, || {
+                let at_home = |entry: &Entry| home_index(entry.fingerprint, self.homes()) == index;
+                entries.extend(chain.occupied().map(|cell| cell.entry()).filter(at_home));
+            });
+            entries.drain(..).filter(|entry| !entry.has_expired(now)).for_each(&mut visit);
+        }
+    }
+
+    /// Stores an entry in a zone that no other process uses yet.
+    pub(crate) fn restore(&self, entry: Entry, now: Now) {
+        let Some(chain) = self.chain(home_index(entry.fingerprint, self.homes())) else { return };
+        match chain.find(entry.fingerprint) {
+            Some(cell) => cell.write(entry, cell.is_wide()),
+            None => chain.insert(entry, now),
+        }
+        self.grow(now);
+    }
+}

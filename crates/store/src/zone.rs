@@ -1,0 +1,167 @@
+//! A zone: its header, how one begins, and a process's place in it.
+
+use std::cell::Cell;
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use limits::{Kind, Millis, Now};
+
+use crate::bucket::Bucket;
+use crate::fingerprint::Secret;
+use crate::lock::{Lock, Ticket};
+use crate::spares::Spares;
+use crate::{KeySpace, Region};
+
+/// Changes with anything that another binary would misread: the header, the buckets,
+/// a packed usage or the hash.
+const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z1");
+
+const FIRST_HOMES: u32 = 64;
+
+/// The first lines are read by every request and seldom written. The rest are apart from them.
+#[repr(C)]
+pub(crate) struct Header {
+    layout: AtomicU64,
+    secret: [AtomicU64; 8],
+    /// What the system's monotonic clock read when the zone's own read zero.
+    origin: AtomicU64,
+    pub(crate) homes: AtomicU32,
+    tickets: AtomicU32,
+    pub(crate) spares: Spares,
+    pub(crate) forgotten: AtomicU64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ZoneError {
+    #[error("its size is not between 32 KiB and 64 GiB")]
+    Size,
+    #[error("it was laid out by another version of the module")]
+    Layout,
+    #[error("no random secret: {0}")]
+    Random(#[from] getrandom::Error),
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+/// One thread's handle on a zone.
+#[derive(Debug)]
+pub struct Zone {
+    region: Region,
+    ticket: Cell<Ticket>,
+    origin: Millis,
+}
+
+impl Zone {
+    /// Lays out an empty zone in fresh memory.
+    pub fn create(region: Region, now: Now) -> Result<Self, ZoneError> {
+        let mut secret = Secret::default();
+        for word in &mut secret {
+            *word = getrandom::u64()?;
+        }
+        // A minute's lead keeps clocks that lag this one from reading below zero.
+        Self::lay_out(region, secret, now.steady.wrapping_sub(60_000))
+    }
+
+    /// Lays out a zone in fresh memory, with the keys that `old` holds now.
+    pub fn succeed(region: Region, old: &Self, now: Now) -> Result<Self, ZoneError> {
+        let zone = Self::lay_out(region, old.secret(), old.origin)?;
+        // Keys arrive in the order of their homes, which would crowd a table still growing.
+        zone.header().homes.store(old.homes().min(zone.most_homes()), Release);
+        zone.header().forgotten.store(old.forgotten(), Relaxed);
+        let now = zone.local(now);
+        old.enrol()?;
+        old.for_each_entry(now, |entry| zone.restore(entry, now));
+        Ok(zone)
+    }
+
+    /// Takes up a zone that another binary laid out.
+    pub fn open(region: Region) -> Result<Self, ZoneError> {
+        let header: &Header = region.view::<_, Bucket>().0;
+        if header.layout.load(Relaxed) != LAYOUT {
+            return Err(ZoneError::Layout);
+        }
+        let origin = header.origin.load(Relaxed);
+        let zone = Self { region, ticket: Cell::new(Ticket::MAX), origin };
+        zone.enrol()?;
+        Ok(zone)
+    }
+
+    fn lay_out(region: Region, secret: Secret, origin: Millis) -> Result<Self, ZoneError> {
+        if !(32 << 10..=64 << 30).contains(&(region.len() as u64)) {
+            return Err(ZoneError::Size);
+        }
+        let header: &Header = region.view::<_, Bucket>().0;
+        header.secret.iter().zip(secret).for_each(|(word, value)| word.store(value, Relaxed));
+        header.origin.store(origin, Relaxed);
+        header.homes.store(FIRST_HOMES, Relaxed);
+        header.layout.store(LAYOUT, Relaxed);
+        Self::open(region)
+    }
+
+    /// Makes a forked worker a user of the zone in its own right. It must come before the
+    /// worker's first decision.
+    pub fn join(&self) -> io::Result<()> {
+        self.region.close_on_exec()?;
+        self.enrol()
+    }
+
+    fn enrol(&self) -> io::Result<()> {
+        let ticket = Ticket::MIN.saturating_add(self.header().tickets.fetch_add(1, Relaxed));
+        self.region.enrol(ticket)?;
+        self.ticket.set(ticket);
+        Ok(())
+    }
+
+    /// The keys of the rule that `identity` stands for.
+    pub fn key_space(&self, identity: &[u8], kind: Kind) -> KeySpace {
+        KeySpace::new(self.secret(), identity, kind)
+    }
+
+    /// How many live keys the zone has dropped for want of room.
+    pub fn forgotten(&self) -> u64 {
+        self.header().forgotten.load(Relaxed)
+    }
+
+    fn secret(&self) -> Secret {
+        self.header().secret.each_ref().map(|word| word.load(Relaxed))
+    }
+
+    /// The system's time on the zone's clock, which is small enough to pack.
+    #[inline(always)]
+    pub(crate) fn local(&self, now: Now) -> Now {
+        Now { steady: now.steady.wrapping_sub(self.origin), ..now }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.ticket.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &Header {
+        self.region.view::<_, Bucket>().0
+    }
+
+    #[inline(always)]
+    pub(crate) fn bucket(&self, index: u32) -> Option<&Bucket> {
+        self.region.view::<Header, _>().1.get(index as usize)
+    }
+
+    /// Half the buckets. With more, too many would sit part empty when the spares run out.
+    pub(crate) fn most_homes(&self) -> u32 {
+        (self.region.view::<Header, Bucket>().1.len() / 2) as u32
+    }
+
+    pub(crate) fn holding<T>(&self, lock: &Lock, work: impl FnOnce() -> T) -> T {
+        lock.acquire(self.ticket(), &self.region);
+        let result = work();
+        lock.release();
+        result
+    }
+}

@@ -1,0 +1,195 @@
+//! The directives.
+
+use limits::{Kind, parse_size};
+
+use super::block::{Logging, Shown};
+use super::name::Name;
+use super::{Block, Config, ConfigError, Rule, ZoneConfig};
+use crate::nginx::{Conf, Context, Level};
+
+pub struct Directive {
+    pub name: &'static str,
+    pub context: Context,
+    usage: &'static str,
+    read: fn(&mut Reading<'_>, first: &str, rest: &[&str]) -> Result<(), ConfigError>,
+}
+
+pub const DIRECTIVES: [Directive; 8] = [
+    Directive {
+        name: "throttle_token_bucket",
+        context: Context::Http,
+        usage: "NAME rate=RATE [burst=N] [parameters]",
+        read: |reading, name, rest| reading.rule(Kind::TokenBucket, name, rest),
+    },
+    Directive {
+        name: "throttle_fixed_window",
+        context: Context::Http,
+        usage: "NAME rate=RATE [timezone=NAME] [parameters]",
+        read: |reading, name, rest| reading.rule(Kind::FixedWindow, name, rest),
+    },
+    Directive {
+        name: "throttle_sliding_window",
+        context: Context::Http,
+        usage: "NAME rate=RATE [parameters]",
+        read: |reading, name, rest| reading.rule(Kind::SlidingWindow, name, rest),
+    },
+    Directive {
+        name: "throttle_zone",
+        context: Context::Http,
+        usage: "NAME SIZE",
+        read: |reading, name, rest| reading.zone(name, rest),
+    },
+    Directive {
+        name: "throttle",
+        context: Context::Anywhere,
+        usage: "NAME ... | -NAME ... | off",
+        read: |reading, first, rest| [first].iter().chain(rest).try_for_each(|w| reading.apply(w)),
+    },
+    Directive {
+        name: "throttle_dry_run",
+        context: Context::Anywhere,
+        usage: "on|off",
+        read: |reading, switch, rest| reading.dry_run(switch, rest),
+    },
+    Directive {
+        name: "throttle_headers",
+        context: Context::Anywhere,
+        usage: "NAME ... | all | off",
+        read: |reading, first, rest| reading.headers(first, rest),
+    },
+    Directive {
+        name: "throttle_log",
+        context: Context::Anywhere,
+        usage: "info|notice|warn|error [every] | off",
+        read: |reading, level, rest| reading.log(level, rest),
+    },
+];
+
+/// One directive, as it is read.
+pub struct Reading<'a> {
+    directive: &'a Directive,
+    pub conf: &'a Conf,
+    pub config: &'a mut Config,
+    block: &'a mut Block,
+}
+
+/// Reads a directive from its words, of which the first is its name.
+pub fn read(
+    directive: &Directive,
+    words: &[Vec<u8>],
+    conf: &Conf,
+    config: &mut Config,
+    block: &mut Block,
+) -> Result<(), ConfigError> {
+    let as_text = |word| {
+        str::from_utf8(word).map_err(|_| {
+            ConfigError::new("invalid word", &String::from_utf8_lossy(word), "expected UTF-8")
+        })
+    };
+    let words: Vec<&str> =
+        words.iter().map(Vec::as_slice).map(as_text).collect::<Result<_, _>>()?;
+    let mut reading = Reading { directive, conf, config, block };
+    match words.as_slice() {
+        [_, first, rest @ ..] => (directive.read)(&mut reading, first, rest),
+        _ => Err(reading.misuse("no arguments to", directive.name)),
+    }
+}
+
+impl Reading<'_> {
+    pub fn misuse(&self, problem: &str, token: &str) -> ConfigError {
+        let Directive { name, usage, .. } = self.directive;
+        ConfigError::new(problem, token, format!("expected \"{name} {usage}\""))
+    }
+
+    pub fn name(&self, text: &str) -> Result<Name, ConfigError> {
+        if text.contains('=') {
+            return Err(self.misuse("invalid name", text));
+        }
+        Name::new(text, self.conf.origin())
+    }
+
+    fn end(&self, rest: &[&str]) -> Result<(), ConfigError> {
+        rest.first().map_or(Ok(()), |word| Err(self.misuse("unexpected word", word)))
+    }
+
+    fn choice<T: Copy>(&self, word: &str, choices: &[(&str, T)]) -> Result<T, ConfigError> {
+        let found = choices.iter().find(|(name, _)| word.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| *value).ok_or_else(|| self.misuse("invalid value", word))
+    }
+
+    fn set<T>(
+        &mut self,
+        setting: fn(&mut Block) -> &mut Option<T>,
+        value: T,
+    ) -> Result<(), ConfigError> {
+        setting(self.block).replace(value).map_or(Ok(()), |_| {
+            Err(ConfigError::new(
+                "duplicate directive",
+                self.directive.name,
+                "expected it once in a block",
+            ))
+        })
+    }
+
+    fn rule(&mut self, kind: Kind, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let rule = Rule::read(self, kind, name, rest)?;
+        self.config.add_rule(rule)
+    }
+
+    fn zone(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let (size, rest) =
+            rest.split_first().ok_or_else(|| self.misuse("no size for zone", name))?;
+        self.end(rest)?;
+        let bytes =
+            parse_size(size.as_bytes()).filter(|bytes| (64 << 10..=64 << 30).contains(bytes));
+        let advice = "expected 64k to 64g, such as 10m";
+        let bytes = bytes.ok_or_else(|| ConfigError::new("invalid size", size, advice))?;
+        self.config.add_zone(ZoneConfig::new(self.name(name)?, bytes as usize))
+    }
+
+    fn apply(&mut self, word: &str) -> Result<(), ConfigError> {
+        if word.eq_ignore_ascii_case("off") {
+            self.block.drops_all = true;
+        } else if let Some(name) = word.strip_prefix('-') {
+            self.block.dropped.push(self.name(name)?);
+        } else {
+            self.block.applied.push(self.name(word)?);
+        }
+        Ok(())
+    }
+
+    fn dry_run(&mut self, switch: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        self.end(rest)?;
+        self.set(|block| &mut block.dry_run, self.choice(switch, &[("on", true), ("off", false)])?)
+    }
+
+    fn headers(&mut self, first: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let shown = match self.choice(first, &[("all", true), ("off", false)]) {
+            Ok(all) => {
+                self.end(rest).map(|()| if all { Shown::All } else { Shown::Only([].into()) })
+            }
+            Err(_) => {
+                let names = [first].into_iter().chain(rest.iter().copied());
+                names.map(|name| self.name(name)).collect::<Result<_, _>>().map(Shown::Only)
+            }
+        };
+        self.set(|block| &mut block.headers, shown?)
+    }
+
+    fn log(&mut self, level: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let levels = [
+            ("info", Some(Level::Info)),
+            ("notice", Some(Level::Notice)),
+            ("warn", Some(Level::Warn)),
+            ("error", Some(Level::Error)),
+            ("off", None),
+        ];
+        let level = self.choice(level, &levels)?;
+        let (every, rest) = match rest {
+            [word, rest @ ..] if level.is_some() => (self.choice(word, &[("every", true)])?, rest),
+            _ => (false, rest),
+        };
+        self.end(rest)?;
+        self.set(|block| &mut block.logging, Logging { level, every })
+    }
+}

@@ -1,0 +1,45 @@
+//! What `nginx -t` says.
+
+use std::fmt::{self, Display};
+
+use crate::nginx::{Origin, OutOfMemory};
+
+/// Long enough to recognise, and short enough that nginx keeps the rest of the line.
+const LONGEST_TOKEN: usize = 200;
+
+#[derive(Debug)]
+pub struct ConfigError {
+    message: String,
+    origin: Option<Origin>,
+}
+
+impl ConfigError {
+    /// Reads as `problem "token", advice`, and the advice says what was expected.
+    pub fn new(problem: &str, token: &str, advice: impl Display) -> Self {
+        let shown: String = token.chars().take(LONGEST_TOKEN).collect();
+        let cut = if shown.len() < token.len() { "..." } else { "" };
+        Self {
+            message: format!("{problem} \"{}{cut}\", {advice}", shown.escape_debug()),
+            origin: None,
+        }
+    }
+
+    /// Places the error, unless it has a place.
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin.get_or_insert_with(|| origin.clone());
+        self
+    }
+}
+
+impl From<OutOfMemory> for ConfigError {
+    fn from(error: OutOfMemory) -> Self {
+        Self { message: error.to_string(), origin: None }
+    }
+}
+
+impl Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.origin.iter().try_for_each(|origin| write!(f, " in {origin}"))
+    }
+}

@@ -1,0 +1,104 @@
+//! What a rule counts by: `key=`, `subnet=`, `empty_key=` and `show_key`.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::ConfigError;
+use super::directives::Reading;
+use super::parameters::Parameters;
+use crate::nginx::Value;
+
+const CLIENT: [&str; 2] = ["$throttle_client", "${throttle_client}"];
+
+pub struct KeyConfig {
+    /// `None` is the client's address.
+    pub value: Option<Value>,
+    /// As it was written. A rule whose key changes starts afresh.
+    pub source: String,
+    pub subnet: Subnet,
+    pub when_empty: EmptyKey,
+    pub shown: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum EmptyKey {
+    Client,
+    Skip,
+    Reject,
+}
+
+impl KeyConfig {
+    pub(super) fn read(
+        reading: &mut Reading<'_>,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<Self, ConfigError> {
+        let is_client = |text: &str| CLIENT.iter().any(|name| text.eq_ignore_ascii_case(name));
+        let key = parameters.word("key")?.filter(|key| !is_client(key.value));
+        let when_empty = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "client" => Ok(EmptyKey::Client),
+            "skip" => Ok(EmptyKey::Skip),
+            "reject" => Ok(EmptyKey::Reject),
+            _ => Err("expected client, skip or reject"),
+        };
+        Ok(Self {
+            value: key.map(|key| reading.config.compile(reading.conf, key)).transpose()?,
+            source: key.map_or(CLIENT[0], |key| key.value).into(),
+            subnet: parameters.parsed("subnet", Subnet::parse)?.unwrap_or_default(),
+            when_empty: parameters.parsed("empty_key", when_empty)?.unwrap_or(EmptyKey::Client),
+            shown: parameters.flag("show_key")?,
+        })
+    }
+}
+
+/// How much of an address makes a client, as masks.
+#[derive(Clone, Copy)]
+pub struct Subnet {
+    v4: u32,
+    v6: u128,
+}
+
+impl Default for Subnet {
+    /// Whoever has one IPv6 address has the rest of its /64 too.
+    fn default() -> Self {
+        Self { v4: u32::MAX, v6: u128::MAX << 64 }
+    }
+}
+
+impl Subnet {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (v4, v6) = text.split_once(',').unwrap_or((text, "64"));
+        let mask = |bits: &str, most: u32| {
+            let bits =
+                bits.trim().trim_start_matches('/').parse().ok().filter(|bits| *bits <= most);
+            let advice =
+                "expected prefix lengths for IPv4 (0 to 32) and IPv6 (0 to 128), such as 24,48";
+            bits.map(|bits: u32| u128::MAX.unbounded_shl(most - bits)).ok_or(advice)
+        };
+        Ok(Self { v4: mask(v4, 32)? as u32, v6: mask(v6, 128)? })
+    }
+
+    #[inline(always)]
+    pub fn cut(&self, address: IpAddr) -> IpAddr {
+        match address {
+            IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits() & self.v4).into(),
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & self.v6).into(),
+        }
+    }
+
+    /// A client as people write it: `192.0.2.1`, `2001:db8::/64`, or `unix:` with no address.
+    pub fn describe(&self, client: Option<IpAddr>) -> String {
+        let Some(address) = client.map(|address| self.cut(address)) else { return "unix:".into() };
+        let (kept, all) = if address.is_ipv4() {
+            (self.v4.count_ones(), 32)
+        } else {
+            (self.v6.count_ones(), 128)
+        };
+        if kept == all { address.to_string() } else { format!("{address}/{kept}") }
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}", self.v4.count_ones(), self.v6.count_ones())
+    }
+}

@@ -1,0 +1,205 @@
+//! The module as nginx sees it: its directives and the callbacks of its life.
+
+use std::ffi::{c_char, c_void};
+use std::ptr;
+
+use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK, Pool};
+use ngx::ffi::*;
+use ngx::http::HttpModuleConfExt;
+
+use super::phases::Handler;
+use super::{Conf, Level, OutOfMemory, Request, log};
+use crate::config::{self, Block, Config, ConfigError, DIRECTIVES, Stage};
+
+ngx::ngx_modules!(ngx_http_throttle_module);
+
+#[allow(non_upper_case_globals)]
+#[unsafe(no_mangle)]
+static mut ngx_http_throttle_module: ngx_module_t = ngx_module_t {
+    ctx: (&raw const CALLBACKS).cast_mut().cast(),
+    commands: (&raw mut COMMANDS).cast(),
+    type_: NGX_HTTP_MODULE as ngx_uint_t,
+    init_module: Some(init_module),
+    init_process: Some(init_process),
+    ..ngx_module_t::default()
+};
+
+static CALLBACKS: ngx_http_module_t = ngx_http_module_t {
+    preconfiguration: Some(preconfiguration),
+    postconfiguration: Some(postconfiguration),
+    create_main_conf: Some(create::<Main>),
+    init_main_conf: Some(init_main_conf),
+    create_srv_conf: None,
+    merge_srv_conf: None,
+    create_loc_conf: Some(create::<Block>),
+    merge_loc_conf: Some(merge_loc_conf),
+};
+
+/// The blocks in which a directive may stand.
+#[derive(Clone, Copy)]
+pub enum Context {
+    Http = NGX_HTTP_MAIN_CONF as isize,
+    Anywhere = (NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF) as isize,
+}
+
+/// Each takes any number of words, so that the complaint about them is ours and says more.
+#[expect(clippy::indexing_slicing, reason = "evaluated by the compiler")]
+static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
+    let mut commands = [const { ngx_command_t::empty() }; _];
+    let mut index = 0;
+    while index < DIRECTIVES.len() {
+        let directive = &DIRECTIVES[index];
+        commands[index] = ngx_command_t {
+            name: ngx_str_t { len: directive.name.len(), data: directive.name.as_ptr().cast_mut() },
+            type_: directive.context as ngx_uint_t | NGX_CONF_ANY as ngx_uint_t,
+            set: Some(read_directive),
+            conf: NGX_HTTP_LOC_CONF_OFFSET,
+            offset: index,
+            post: ptr::null_mut(),
+        };
+        index += 1;
+    }
+    commands
+};
+
+#[derive(Default)]
+pub(super) struct Main {
+    pub config: Config,
+    pub realip: Option<Handler>,
+}
+
+#[inline(always)]
+pub(super) fn module() -> &'static ngx_module_t {
+    let module = &raw const ngx_http_throttle_module;
+    // SAFETY: nginx writes it only while loading modules, when none of our code runs.
+    unsafe { &*module }
+}
+
+pub(super) fn config_of<'r>(request: Request<'r>) -> &'r Main {
+    // SAFETY: `create` put a `Main` at our index, and it outlives its requests.
+    unsafe { &*(*(*request.raw()).main_conf.add(module().ctx_index)).cast() }
+}
+
+unsafe extern "C" fn create<T: Default>(cf: *mut ngx_conf_t) -> *mut c_void {
+    const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
+    // SAFETY: nginx passes its parser. The pool drops the value with the configuration.
+    unsafe { Pool::from_ngx_pool((*cf).pool) }.allocate(T::default()).cast()
+}
+
+/// Runs one step of configuring, and reports its error.
+///
+/// # Safety
+/// `cf` is the argument of the running callback, which holds no reference to our `Main`.
+unsafe fn configure(
+    cf: *mut ngx_conf_t,
+    step: impl FnOnce(&Conf, &mut Main) -> Result<(), ConfigError>,
+) -> bool {
+    // SAFETY: by the caller's promise, and `create` put a `Main` at our index.
+    let (conf, main) = unsafe {
+        (Conf::new(cf), (*cf).http_main_conf_unchecked(module()).map(|mut main| main.as_mut()))
+    };
+    let Err(error) = main.ok_or(OutOfMemory.into()).and_then(|main| step(&conf, main)) else {
+        return true;
+    };
+    let line = error.at(&conf.origin()).to_string();
+    // SAFETY: the parser has a log.
+    unsafe { ngx::log::log_error(Level::Emerg as ngx_uint_t, conf.raw().log, 0, line.as_bytes()) };
+    false
+}
+
+fn conf_result(ok: bool) -> *mut c_char {
+    if ok { NGX_CONF_OK } else { NGX_CONF_ERROR }
+}
+
+fn status(ok: bool) -> ngx_int_t {
+    if ok { NGX_OK as ngx_int_t } else { NGX_ERROR as ngx_int_t }
+}
+
+unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
+    // SAFETY: nginx passes its parser.
+    status(unsafe { configure(cf, |conf, _| Ok(conf.add_variables()?)) })
+}
+
+unsafe extern "C" fn read_directive(
+    cf: *mut ngx_conf_t,
+    command: *mut ngx_command_t,
+    block: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx passes its parser, one of `COMMANDS`, and the `Block` that it stands in.
+    conf_result(unsafe {
+        let (directive, block) = (DIRECTIVES.get((*command).offset), &mut *block.cast());
+        configure(cf, |conf, main| {
+            config::read(
+                directive.ok_or(OutOfMemory)?,
+                &conf.words(),
+                conf,
+                &mut main.config,
+                block,
+            )
+        })
+    })
+}
+
+/// nginx merges every block but `http` itself, which comes here first.
+unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut c_char {
+    // SAFETY: nginx passes its parser, which stands in the `http` block.
+    conf_result(unsafe {
+        let http = (*cf).http_location_conf_unchecked::<Block>(module());
+        configure(cf, |conf, main| main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut()))
+    })
+}
+
+unsafe extern "C" fn merge_loc_conf(
+    cf: *mut ngx_conf_t,
+    outer: *mut c_void,
+    inner: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx passes its parser and two different `Block`s.
+    conf_result(unsafe {
+        let (outer, inner) = (&*outer.cast::<Block>(), &mut *inner.cast::<Block>());
+        configure(cf, |conf, main| {
+            main.config.merge(outer, inner)?;
+            if !inner.plan.steps.is_empty() {
+                conf.guard_returns();
+            }
+            Ok(())
+        })
+    })
+}
+
+unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
+    let finish = |conf: &Conf, main: &mut Main| {
+        main.config.check_variables(conf)?;
+        main.realip = conf.realip_handler();
+        let mut used = Stage::ALL.into_iter().filter(|stage| main.config.uses(*stage));
+        Ok(used.try_for_each(|stage| conf.install(stage))?)
+    };
+    // SAFETY: nginx passes its parser.
+    status(unsafe { configure(cf, finish) })
+}
+
+/// # Safety
+/// `cycle` is fully configured.
+unsafe fn config_in<'a>(cycle: *mut ngx_cycle_t) -> Option<&'a Config> {
+    // SAFETY: `create` put a `Main` at our index, if there is an `http` block.
+    unsafe { Some(&(*cycle).http_main_conf_unchecked::<Main>(module())?.as_ref().config) }
+}
+
+/// The configuration has been accepted, and its zones are mapped.
+unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+    // SAFETY: nginx passes the new cycle.
+    if let Some(config) = unsafe { config_in(cycle) } {
+        config.attach();
+    }
+    status(true)
+}
+
+unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+    // SAFETY: nginx passes the running cycle.
+    let joined = unsafe { config_in(cycle) }.map_or(Ok(()), Config::join);
+    status(
+        joined
+            .map_err(|error| log(Level::Emerg, format_args!("cannot join a zone: {error}")))
+            .is_ok(),
+    )
+}

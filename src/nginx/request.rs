@@ -1,0 +1,156 @@
+//! A request.
+
+use std::fmt::Arguments;
+use std::marker::PhantomData;
+use std::net::{IpAddr, Ipv6Addr};
+use std::ptr::{self, NonNull};
+
+use ngx::ffi::*;
+
+use super::Level;
+use super::log::log_to;
+use super::module::module;
+use crate::config::{Block, Plan};
+use crate::request::Entry;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("out of memory")]
+pub struct OutOfMemory;
+
+/// Where each request keeps its record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Slot(pub(super) ngx_uint_t);
+
+/// Its memory and its configuration both last for `'r`. The lifetime is invariant, so that
+/// nothing shorter-lived can be put in the request's record.
+#[derive(Clone, Copy)]
+pub struct Request<'r>(*mut ngx_http_request_t, PhantomData<*mut &'r ()>);
+
+impl<'r> Request<'r> {
+    /// # Safety
+    /// `r` is live for `'r`, on the event loop's thread.
+    #[inline(always)]
+    pub(super) unsafe fn new(r: *mut ngx_http_request_t) -> Self {
+        Self(r, PhantomData)
+    }
+
+    #[inline(always)]
+    pub(super) fn raw(self) -> *mut ngx_http_request_t {
+        self.0
+    }
+
+    /// Never held across a call into nginx, which may change the request.
+    #[inline(always)]
+    fn fields(&self) -> &ngx_http_request_t {
+        // SAFETY: live, as promised to `new`.
+        unsafe { &*self.0 }
+    }
+
+    #[inline(always)]
+    pub fn is_subrequest(self) -> bool {
+        self.fields().main != self.0
+    }
+
+    /// The plan of the block that the request is in now.
+    #[inline(always)]
+    pub fn plan(self) -> &'r Plan {
+        // SAFETY: every block has our configuration at our index, and it outlives its requests.
+        unsafe { &(*(*self.fields().loc_conf.add(module().ctx_index)).cast::<Block>()).plan }
+    }
+
+    /// The peer's address, or the one that realip put in its place. A Unix socket has none.
+    #[inline(always)]
+    pub fn client(self) -> Option<IpAddr> {
+        // SAFETY: a request has a connection, whose address is of the type its family names.
+        unsafe {
+            let address = (*self.fields().connection).sockaddr;
+            match i32::from((*address).sa_family) {
+                libc::AF_INET => {
+                    let address = address.cast::<libc::sockaddr_in>().read_unaligned();
+                    Some(address.sin_addr.s_addr.to_ne_bytes().into())
+                }
+                libc::AF_INET6 => {
+                    let address = address.cast::<libc::sockaddr_in6>().read_unaligned();
+                    Some(Ipv6Addr::from(address.sin6_addr.s6_addr).to_canonical())
+                }
+                _ => None,
+            }
+        }
+    }
+
+    /// The newest entry of the record, which subrequests share and redirects keep.
+    #[inline(always)]
+    pub fn record(self, slot: Slot) -> Option<&'r Entry<'r>> {
+        // SAFETY: the slot starts as null, and only `set_record` writes it.
+        unsafe { (*self.fields().variables.add(slot.0)).data.cast::<Entry>().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn set_record(self, slot: Slot, entry: &'r Entry<'r>) {
+        // SAFETY: the slot is the index of a variable that is never evaluated.
+        unsafe {
+            (*self.fields().variables.add(slot.0)).data = ptr::from_ref(entry).cast_mut().cast()
+        }
+    }
+
+    /// Moves a value into the request's pool, which will not drop it.
+    #[inline(always)]
+    pub fn keep<T: Copy>(self, value: T) -> Result<&'r T, OutOfMemory> {
+        const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
+        // SAFETY: the pool returns null, or aligned memory that lasts as long as the request.
+        unsafe {
+            let place = ngx_palloc(self.fields().pool, size_of::<T>());
+            let place = NonNull::new(place.cast::<T>()).ok_or(OutOfMemory)?;
+            place.write(value);
+            Ok(place.as_ref())
+        }
+    }
+
+    pub(super) fn keep_text(self, text: &[u8]) -> Result<ngx_str_t, OutOfMemory> {
+        // SAFETY: the pool is the live request's.
+        unsafe { ngx_str_t::from_bytes(self.fields().pool, text) }.ok_or(OutOfMemory)
+    }
+
+    /// Sets a response header, in place of any that this module set under that name.
+    /// `None` only removes. Headers stay through `error_page` and other redirects.
+    pub fn set_header(self, name: &'static str, value: Option<&[u8]>) -> Result<(), OutOfMemory> {
+        let value = value.map(|value| self.keep_text(value)).transpose()?;
+        // SAFETY: the list holds `ngx_table_elt_t`, in which zeros are valid, and nginx does
+        // not write through a header's name.
+        unsafe {
+            let headers = &raw mut (*self.0).headers_out.headers;
+            let mut part = &raw mut (*headers).part;
+            while let Some(ngx_list_part_t { elts, nelts, next }) = part.as_ref() {
+                for header in (0..*nelts).map(|at| elts.cast::<ngx_table_elt_t>().add(at)) {
+                    if ptr::eq((*header).key.data, name.as_ptr()) {
+                        (*header).hash = 0;
+                    }
+                }
+                part = *next;
+            }
+
+            let Some(value) = value else { return Ok(()) };
+            let key = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
+            let header = NonNull::new(ngx_list_push(headers).cast()).ok_or(OutOfMemory)?;
+            header.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() });
+        }
+        Ok(())
+    }
+
+    /// Whether nginx is serving an `error_page` that will keep an error status.
+    pub fn is_showing_error(self) -> bool {
+        self.fields().err_status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t
+    }
+
+    /// nginx follows one `error_page` for a request. This grants another.
+    pub fn allow_error_page(self) {
+        // SAFETY: live, and nothing else refers to its fields during this call.
+        unsafe { (*self.0).set_error_page(0) }
+    }
+
+    /// nginx adds the client, the server and the request line.
+    pub fn log(self, level: Level, message: Arguments<'_>) {
+        // SAFETY: a request has a connection, which has a log.
+        unsafe { log_to((*self.fields().connection).log, level, message) }
+    }
+}

@@ -1,0 +1,86 @@
+//! Rules for requests that `return`, or a redirecting `rewrite`, ends before any of our phases.
+//!
+//! A block's rewrite directives are compiled to a run of instructions, each starting with
+//! a pointer to its function. In blocks that have rules, the two functions that end a request
+//! are swapped for ones that apply the rules first. By then every `set` has run and no
+//! `rewrite … last` has left the block. Other requests pay nothing.
+
+use std::ffi::CStr;
+
+use ngx::ffi::*;
+use ngx::http::HttpModuleConfExt;
+
+use super::module::config_of;
+use super::{Conf, Request};
+use crate::request::enforce;
+
+type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
+
+/// The engine stops at a null function.
+static STOP: usize = 0;
+
+impl Conf {
+    /// Guards the block that is being merged.
+    pub(super) fn guard_returns(&self) {
+        let Some(code) = self.rewrite_code() else { return };
+        // SAFETY: the array holds `nelts` bytes of word-aligned instructions. An operand never
+        // equals the address of one of these functions, so a match starts an instruction.
+        unsafe {
+            let words = code.elts.cast::<usize>();
+            for word in (0..code.nelts / size_of::<usize>()).map(|at| words.add(at)) {
+                if *word == ngx_http_script_return_code as Code as usize {
+                    *word = guarded_return as Code as usize;
+                }
+                #[cfg(ngx_feature = "pcre")]
+                if *word == ngx_http_script_regex_end_code as Code as usize
+                    && (*word.cast::<ngx_http_script_regex_end_code_t>()).redirect() != 0
+                {
+                    *word = guarded_redirect as Code as usize;
+                }
+            }
+        }
+    }
+
+    fn rewrite_code(&self) -> Option<&ngx_array_t> {
+        // SAFETY: the cycle lists `modules_n` named modules. The rewrite module's block
+        // configuration starts with a pointer to its code, or null.
+        unsafe {
+            let cycle = &*self.raw().cycle;
+            let mut modules = (0..cycle.modules_n).map(|at| &**cycle.modules.add(at));
+            let rewrite = modules.find(|m| CStr::from_ptr(m.name) == c"ngx_http_rewrite_module")?;
+            self.raw().http_location_conf_unchecked::<*mut ngx_array_t>(rewrite)?.read().as_ref()
+        }
+    }
+}
+
+unsafe extern "C" fn guarded_return(engine: *mut ngx_http_script_engine_t) {
+    // SAFETY: the engine calls this where it would have called that.
+    unsafe { guard(engine, ngx_http_script_return_code) }
+}
+
+#[cfg(ngx_feature = "pcre")]
+unsafe extern "C" fn guarded_redirect(engine: *mut ngx_http_script_engine_t) {
+    // SAFETY: the engine calls this where it would have called that.
+    unsafe { guard(engine, ngx_http_script_regex_end_code) }
+}
+
+/// # Safety
+/// `engine` is running, and stands at an instruction that was compiled for `original`.
+unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
+    // SAFETY: a running engine has a live request, and realip's handler may run for it any
+    // number of times. A status and a null function are how an instruction ends a script.
+    unsafe {
+        let request = Request::new((*engine).request);
+        if let Some(realip) = config_of(request).realip.filter(|_| !request.is_subrequest()) {
+            // A location's own `set_real_ip_from` would only act in the preaccess phase.
+            realip(request.raw());
+        }
+        match enforce(request, request.plan(), &request.plan().steps) {
+            Ok(()) => original(engine),
+            Err(status) => {
+                (*engine).status = status.0 as _;
+                (*engine).ip = (&raw const STOP).cast_mut().cast();
+            }
+        }
+    }
+}
