@@ -1,5 +1,7 @@
 //! The directives.
 
+use std::ffi::CStr;
+
 use limits::{Kind, parse_size};
 
 use super::block::{Logging, Shown};
@@ -8,57 +10,63 @@ use super::{Block, Config, ConfigError, Rule, ZoneConfig};
 use crate::nginx::{Conf, Context, Level};
 
 pub struct Directive {
-    pub name: &'static str,
+    pub name: &'static CStr,
     pub context: Context,
     usage: &'static str,
     read: fn(&mut Reading<'_>, first: &str, rest: &[&str]) -> Result<(), ConfigError>,
 }
 
+impl Directive {
+    fn name(&self) -> &'static str {
+        self.name.to_str().unwrap_or_default()
+    }
+}
+
 pub const DIRECTIVES: [Directive; 8] = [
     Directive {
-        name: "throttle_token_bucket",
+        name: c"throttle_token_bucket",
         context: Context::Http,
         usage: "NAME rate=RATE [burst=N] [parameters]",
         read: |reading, name, rest| reading.rule(Kind::TokenBucket, name, rest),
     },
     Directive {
-        name: "throttle_fixed_window",
+        name: c"throttle_fixed_window",
         context: Context::Http,
         usage: "NAME rate=RATE [timezone=NAME] [parameters]",
         read: |reading, name, rest| reading.rule(Kind::FixedWindow, name, rest),
     },
     Directive {
-        name: "throttle_sliding_window",
+        name: c"throttle_sliding_window",
         context: Context::Http,
         usage: "NAME rate=RATE [parameters]",
         read: |reading, name, rest| reading.rule(Kind::SlidingWindow, name, rest),
     },
     Directive {
-        name: "throttle_zone",
+        name: c"throttle_zone",
         context: Context::Http,
         usage: "NAME SIZE",
         read: |reading, name, rest| reading.zone(name, rest),
     },
     Directive {
-        name: "throttle",
+        name: c"throttle",
         context: Context::Anywhere,
         usage: "NAME ... | -NAME ... | off",
         read: |reading, first, rest| [first].iter().chain(rest).try_for_each(|w| reading.apply(w)),
     },
     Directive {
-        name: "throttle_dry_run",
+        name: c"throttle_dry_run",
         context: Context::Anywhere,
         usage: "on|off",
         read: |reading, switch, rest| reading.dry_run(switch, rest),
     },
     Directive {
-        name: "throttle_headers",
+        name: c"throttle_headers",
         context: Context::Anywhere,
         usage: "NAME ... | all | off",
         read: |reading, first, rest| reading.headers(first, rest),
     },
     Directive {
-        name: "throttle_log",
+        name: c"throttle_log",
         context: Context::Anywhere,
         usage: "info|notice|warn|error [every] | off",
         read: |reading, level, rest| reading.log(level, rest),
@@ -91,13 +99,13 @@ pub fn read(
     let mut reading = Reading { directive, conf, config, block };
     match words.as_slice() {
         [_, first, rest @ ..] => (directive.read)(&mut reading, first, rest),
-        _ => Err(reading.misuse("no arguments to", directive.name)),
+        _ => Err(reading.misuse("no arguments to", directive.name())),
     }
 }
 
 impl Reading<'_> {
     pub fn misuse(&self, problem: &str, token: &str) -> ConfigError {
-        let Directive { name, usage, .. } = self.directive;
+        let (name, usage) = (self.directive.name(), self.directive.usage);
         ConfigError::new(problem, token, format!("expected \"{name} {usage}\""))
     }
 
@@ -125,7 +133,7 @@ impl Reading<'_> {
         setting(self.block).replace(value).map_or(Ok(()), |_| {
             Err(ConfigError::new(
                 "duplicate directive",
-                self.directive.name,
+                self.directive.name(),
                 "expected it once in a block",
             ))
         })

@@ -50,7 +50,10 @@ static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
     while index < DIRECTIVES.len() {
         let directive = &DIRECTIVES[index];
         commands[index] = ngx_command_t {
-            name: ngx_str_t { len: directive.name.len(), data: directive.name.as_ptr().cast_mut() },
+            name: ngx_str_t {
+                len: directive.name.count_bytes(),
+                data: directive.name.as_ptr().cast_mut().cast(),
+            },
             type_: directive.context as ngx_uint_t | NGX_CONF_ANY as ngx_uint_t,
             set: Some(read_directive),
             conf: NGX_HTTP_LOC_CONF_OFFSET,
