@@ -35,7 +35,7 @@ class Config:
         return f"""
             {self.main}
             {"user root;" if os.geteuid() == 0 else ""}
-            daemon off; pid nginx.pid; error_log stderr warn;
+            daemon off; pid nginx.pid; error_log stderr error;
             events {{ worker_connections 1000; }}
             http {{
                 access_log off; keepalive_requests 1000000000;

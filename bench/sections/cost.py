@@ -54,7 +54,7 @@ def by_key_count(rounds: int) -> Table:
 
 def by_shape(rounds: int) -> Table:
     cases = [LONG, ONE_ADDRESS, MANY_ADDRESSES, COMPOSITE, TIER, HEADERS]
-    note = f"{TIMED} 10,000 keys, unless one is named. Headers are written after the timed stretch."
+    note = f"{TIMED} 10,000 keys, unless one is named."
     return compare("Time, by shape of rule", note, cases, partial(nanoseconds, rounds=rounds))
 
 
