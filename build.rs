@@ -1,4 +1,4 @@
-//! Tells the compiler which nginx this build is for, since structures differ between them.
+//! Tells the compiler which features nginx was configured with, as `cfg(ngx_feature = "...")`.
 
 use std::env;
 
@@ -10,12 +10,5 @@ fn main() {
     println!("cargo::rustc-check-cfg=cfg(ngx_feature, values({known}))");
     for feature in from_nginx("FEATURES").split(',') {
         println!("cargo::rustc-cfg=ngx_feature=\"{feature}\"");
-    }
-
-    // From 1.23.0, headers of one name are linked through a `next` field.
-    println!("cargo::rustc-check-cfg=cfg(nginx1_23_0)");
-    let version = from_nginx("VERSION_NUMBER").parse::<u32>();
-    if version.is_ok_and(|number| number >= 1_023_000) {
-        println!("cargo::rustc-cfg=nginx1_23_0");
     }
 }
