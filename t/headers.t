@@ -1,0 +1,120 @@
+#!/usr/bin/env perl
+
+# throttle_headers: the RateLimit and RateLimit-Policy fields.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::Throttle::Blocks qw(run_blocks);
+
+run_blocks();
+
+__DATA__
+
+=== they are off by default, but Retry-After is not
+--- http_config
+throttle_token_bucket one rate=1r/m;
+--- config
+throttle one;
+--- exchanges
+GET / -> 200 [!RateLimit] [!RateLimit-Policy] [!Retry-After]
+GET / -> 429 [!RateLimit] [!RateLimit-Policy] [Retry-After: 60]
+
+=== each kind of rule says what remains, and when there will be more
+--- http_config
+throttle_token_bucket   bucket  rate=2r/m;
+throttle_fixed_window   fixed   rate=2r/h;
+throttle_sliding_window sliding rate=2r/10m;
+throttle_headers all;
+--- config
+location /bucket  { throttle bucket;  empty_gif; }
+location /fixed   { throttle fixed;   empty_gif; }
+location /sliding { throttle sliding; empty_gif; }
+--- exchanges
+GET /bucket  -> 200 [RateLimit-Policy: "bucket";q=2;w=60]   [RateLimit: "bucket";r=1;t=30]
+GET /bucket  -> 200 [RateLimit-Policy: "bucket";q=2;w=60]   [RateLimit: "bucket";r=0;t=30] [!Retry-After]
+GET /bucket  -> 429 [RateLimit-Policy: "bucket";q=2;w=60]   [RateLimit: "bucket";r=0;t=30] [Retry-After: 30]
+GET /fixed   -> 200 [RateLimit-Policy: "fixed";q=2;w=3600]  [RateLimit: "fixed";r=1;t=2370]
+GET /fixed   -> 200 [RateLimit-Policy: "fixed";q=2;w=3600]  [RateLimit: "fixed";r=0;t=2370]
+GET /fixed   -> 429 [RateLimit-Policy: "fixed";q=2;w=3600]  [RateLimit: "fixed";r=0;t=2370] [Retry-After: 2370]
+GET /sliding -> 200 [RateLimit-Policy: "sliding";q=2;w=600] [RateLimit: "sliding";r=1;t=600]
+GET /sliding -> 200 [RateLimit-Policy: "sliding";q=2;w=600] [RateLimit: "sliding";r=0;t=600]
+GET /sliding -> 429 [RateLimit-Policy: "sliding";q=2;w=600] [RateLimit: "sliding";r=0;t=600] [Retry-After: 600]
+
+=== rules are listed as applied, outer level first; a refusal shows that it charged none
+--- http_config
+throttle_token_bucket third  rate=1r/s;
+throttle_token_bucket second rate=10r/m after_auth;
+throttle_fixed_window first  rate=1000r/d;
+throttle first;
+throttle_headers all;
+--- config
+location /both { throttle third; empty_gif; }
+location /late { throttle second; empty_gif; }
+--- exchanges
+GET /both -> 200 [RateLimit-Policy: "first";q=1000;w=86400,"third";q=1;w=1]
+GET /both -> 429 [RateLimit: "first";r=999;t=49170,"third";r=0;t=1] [Retry-After: 1]
+GET /late -> 200 [RateLimit: "first";r=998;t=49170,"second";r=9;t=6]
+
+=== named rules show, in the order applied, and a level's choice replaces the one above
+--- http_config
+throttle_token_bucket a rate=9r/s;
+throttle_token_bucket b rate=8r/s;
+throttle_token_bucket c rate=7r/s;
+throttle_token_bucket unused rate=1r/s;
+throttle a b c;
+throttle_headers c a;
+--- config
+location /b      { throttle_headers b;      empty_gif; }
+location /all    { throttle_headers all;    empty_gif; }
+location /off    { throttle_headers off;    empty_gif; }
+location /unused { throttle_headers unused; empty_gif; }
+--- exchanges
+GET /       -> 200 [RateLimit-Policy: "a";q=9;w=1,"c";q=7;w=1]
+GET /b      -> 200 [RateLimit-Policy: "b";q=8;w=1]
+GET /all    -> 200 [RateLimit-Policy: "a";q=9;w=1,"b";q=8;w=1,"c";q=7;w=1]
+GET /off    -> 200 [!RateLimit-Policy] [!RateLimit]
+GET /unused -> 200 [!RateLimit-Policy] [!RateLimit]
+
+=== q is the rate's count, w is rounded up, and t is 0 while nothing is used
+--- http_config
+throttle_token_bucket   bucket  rate=5r/100ms  burst=20 cost=0;
+throttle_fixed_window   fixed   rate=6r/1500ms cost=0;
+throttle_sliding_window sliding rate=7r/w      cost=0;
+throttle_headers all;
+--- config
+throttle bucket fixed sliding;
+--- exchanges
+GET / -> 200 [RateLimit-Policy: "bucket";q=5;w=1,"fixed";q=6;w=2,"sliding";q=7;w=604800]
+GET / -> 200 [RateLimit: "bucket";r=20;t=0,"fixed";r=6;t=0,"sliding";r=7;t=0]
+
+=== the policy is the request's tier, and a skipped rule does not show
+--- http_config
+throttle_token_bucket plan key=$args rate=$arg_rate default_rate=10r/m;
+throttle_headers plan;
+--- config
+throttle plan;
+--- exchanges
+GET /?rate=500r/h -> 200 [RateLimit-Policy: "plan";q=500;w=3600]
+GET /?rate=bad    -> 200 [RateLimit-Policy: "plan";q=10;w=60]
+GET /?rate=off    -> 200 [!RateLimit-Policy] [!RateLimit]
+
+=== they come once with returned, redirected and proxied answers, and with error pages
+--- http_config
+throttle_token_bucket four rate=4r/m;
+server { listen $TEST_NGINX_BACKEND; return 500; }
+--- config
+throttle four;
+throttle_headers all;
+error_page 429 /;
+location /return  { return 302 /; }
+location /tried   { try_files /missing /; }
+location /proxied { proxy_pass http://$TEST_NGINX_BACKEND; }
+location /auth    { auth_request /; empty_gif; }
+--- exchanges
+GET /return  -> 302 [RateLimit: "four";r=3;t=15]
+GET /tried   -> 200 [RateLimit: "four";r=2;t=15]
+GET /proxied -> 500 [RateLimit: "four";r=1;t=15]
+GET /auth    -> 200 [RateLimit: "four";r=0;t=15]
+GET /return  -> 429 [RateLimit: "four";r=0;t=15] [Retry-After: 15] [Content-Type: image/gif]

@@ -1,0 +1,42 @@
+package Test::Throttle::Process;
+
+# Watching nginx's processes, which as daemons are not the test's children.
+
+use v5.20;
+use warnings;
+
+use Exporter    qw(import);
+use Time::HiRes qw(sleep time);
+
+use Test::Throttle::Sandbox qw(read_file);
+
+our @EXPORT_OK = qw($PATIENCE is_alive process_state wait_until);
+
+# Seconds after which nginx counts as hung.
+our $PATIENCE = 20;
+
+# Polls $condition, and returns its first true value.
+sub wait_until {
+    my ($what, $condition) = @_;
+    my $deadline = time + $PATIENCE;
+    while (time < $deadline) {
+        my $value = $condition->();
+        return $value if $value;
+        sleep 0.002;
+    }
+    die "gave up waiting until $what";
+}
+
+# The letter that ps shows, such as T for stopped, or '' for no such process.
+sub process_state {
+    my ($pid) = @_;
+    return read_file("/proc/$pid/stat") =~ /.*\) (\w)/s ? $1 : '';
+}
+
+# A zombie is dead: in a container, init may take seconds to reap it, or never do so.
+sub is_alive {
+    my ($pid) = @_;
+    return process_state($pid) !~ /^[ZX]?$/;
+}
+
+1;

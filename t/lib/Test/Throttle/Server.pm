@@ -1,0 +1,186 @@
+package Test::Throttle::Server;
+
+# A running nginx, for tests that need several workers, signals or a moving clock.
+# Every server must be stopped, which tests that its error log holds nothing grave.
+
+use v5.20;
+use warnings;
+
+use parent 'Test::Throttle::Config';
+
+use Exporter   qw(import);
+use List::Util qw(all none tail);
+use Test::More ();
+
+use Test::Throttle::Client;
+use Test::Throttle::ErrorLog;
+use Test::Throttle::Process qw(is_alive wait_until);
+use Test::Throttle::Sandbox qw(read_file);
+
+our @EXPORT_OK = qw(start_nginx);
+
+my %running_masters;
+
+# Takes the settings of Test::Throttle::Config.
+sub start_nginx {
+    my (%setting) = @_;
+    my $self = __PACKAGE__->new(%setting);
+    $self->{log} = Test::Throttle::ErrorLog->new($self->path('error.log'));
+    $self->start;
+    return $self;
+}
+
+sub start {
+    my ($self) = @_;
+    my ($status, $printed) = $self->run_nginx;
+    die "nginx did not start:\n$printed" if $status;
+    return $self->_adopt_master;
+}
+
+sub port {
+    my ($self) = @_;
+    return $self->{port};
+}
+
+sub error_log {
+    my ($self) = @_;
+    return $self->{log};
+}
+
+sub workers {
+    my ($self)  = @_;
+    my @started = map {/(\d+)$/} $self->{log}->lines(qr/ $self->{master}#\d+: start worker process \d+$/);
+    return grep { is_alive($_) } @started;
+}
+
+sub client {
+    my ($self) = @_;
+    return Test::Throttle::Client->new($self->{port});
+}
+
+# Returns (process id => client), with a client for each worker.
+sub client_of_each_worker {
+    my ($self) = @_;
+    my %client;
+    wait_until(
+        'every worker has answered',
+        sub {
+            my $client = $self->client;
+            $client{ $client->get('/worker')->content } = $client;
+            keys %client == $self->{workers};
+        }
+    );
+    return %client;
+}
+
+# The same clients, without the ids.
+sub clients {
+    my ($self) = @_;
+    my %client_of = $self->client_of_each_worker;
+    return values %client_of;
+}
+
+# As clients' methods, on a new connection.
+sub get {
+    my ($self, @request) = @_;
+    return $self->client->get(@request);
+}
+
+sub admitted {
+    my ($self, @requests) = @_;
+    return $self->client->admitted(@requests);
+}
+
+# Reloads with the changed settings. On return, only new workers take connections,
+# though old ones may still be finishing requests.
+sub reload {
+    my ($self, %setting) = @_;
+    my @old     = $self->workers;
+    my $refusal = $self->try_reload(%setting);
+    die "the reload failed: $refusal" if $refusal;
+    wait_until(
+        'old workers stop listening',
+        sub {
+            all { _has_stopped_listening($_) } @old;
+        }
+    );
+    return;
+}
+
+# Returns the line with which nginx turned the new settings down, or '' if it took them.
+sub try_reload {
+    my ($self, %setting) = @_;
+    my $outcome = qr/\[emerg\]|start worker processes$/;
+    my $earlier = $self->{log}->lines($outcome);
+    $self->change(%setting);
+    kill HUP => $self->{master};
+
+    my $line = wait_until('the reload ends', sub { ($self->{log}->lines($outcome))[$earlier] });
+    return '' if $line !~ /\[emerg\]/;
+    $self->{log}->expect(qr/^\Q$line\E$/);
+    return $line;
+}
+
+# A binary upgrade as the nginx manual describes it: USR2, then QUIT to the old master.
+sub upgrade {
+    my ($self, %setting) = @_;
+    my $old = $self->{master};
+    $self->change(%setting);
+    kill USR2 => $old;
+    $self->_adopt_master;
+    _end_master($old);
+    return;
+}
+
+# Kills a worker with SIGKILL, and waits for the master to replace it.
+sub kill_worker {
+    my ($self, $pid) = @_;
+    die "$pid is not a worker of this nginx" if none { $_ == $pid } $self->workers;
+    $self->{log}->expect(qr/worker process $pid exited on signal 9$/);
+    kill KILL => $pid;
+    wait_until("worker $pid is replaced", sub { !is_alive($pid) && $self->workers == $self->{workers} });
+    return;
+}
+
+sub stop {
+    my ($self) = @_;
+    _end_master($self->{master});
+    local $Test::Builder::Level = $Test::Builder::Level + 2;
+    return $self->{log}->is_clean('nothing grave in the error log');
+}
+
+# A worker takes this title and closes its listening sockets with no event in between.
+sub _has_stopped_listening {
+    my ($pid) = @_;
+    return !is_alive($pid) || read_file("/proc/$pid/cmdline") =~ /shutting down/;
+}
+
+sub _adopt_master {
+    my ($self) = @_;
+    my $previous = $self->{master} // 0;
+    $self->{master} = wait_until('a new master has written its process id',
+        sub { read_file($self->path('nginx.pid')) =~ /^(\d+)\n/ && $1 != $previous && $1 + 0 });
+    $running_masters{ $self->{master} } = $self;
+    wait_until('the workers have started', sub { $self->workers == $self->{workers} });
+    return;
+}
+
+sub _end_master {
+    my ($pid) = @_;
+    kill QUIT => $pid;
+    wait_until("master $pid has exited", sub { !is_alive($pid) });
+    delete $running_masters{$pid};
+    return;
+}
+
+# Reached with servers running only when a test has died, or forgot to stop one.
+END {
+    for my $master (keys %running_masters) {
+        my $server = $running_masters{$master};
+        kill KILL => $master, $server->workers;
+        Test::More::diag(join "\n", "nginx was left running. Its log ends:", tail 30, $server->{log}->lines(qr/./));
+        $? ||= 1;
+    }
+}
+
+1;
