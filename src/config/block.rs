@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::name::Name;
-use super::{Config, ConfigError, Rule};
+use super::{Config, ConfigError, Rule, Step};
 use crate::nginx::{Level, Slot};
 
 /// The most rules that apply in one block. A request locks a key of each at once.
@@ -50,28 +50,20 @@ pub struct Block {
     pub(super) logging: Option<Logging>,
 }
 
-/// A rule as one block applies it.
-#[derive(Clone)]
-pub struct Step {
-    pub rule: Rc<Rule>,
-    pub dry: bool,
-    pub shown: bool,
-}
-
 /// All that a request needs of its block.
 #[derive(Default)]
 pub struct Plan {
     /// In the order applied, outer blocks first.
-    pub steps: Box<[Step]>,
-    early: Box<[Step]>,
-    after_auth: Box<[Step]>,
+    pub steps: Box<[Rc<Step>]>,
+    early: Box<[Rc<Step>]>,
+    after_auth: Box<[Rc<Step>]>,
     pub slot: Slot,
     pub logging: Logging,
 }
 
 impl Plan {
     #[inline(always)]
-    pub fn steps_at(&self, stage: Stage) -> &[Step] {
+    pub fn steps_at(&self, stage: Stage) -> &[Rc<Step>] {
         match stage {
             Stage::Early => &self.early,
             Stage::AfterAuth => &self.after_auth,
@@ -81,7 +73,7 @@ impl Plan {
 
 impl Block {
     /// Makes the plan. Rules add up from level to level; other settings are inherited.
-    pub(super) fn inherit(&mut self, outer: &Self, config: &Config) -> Result<(), ConfigError> {
+    pub(super) fn inherit(&mut self, outer: &Self, config: &mut Config) -> Result<(), ConfigError> {
         let rules = self.rules(outer, config)?;
         if let Some(Shown::Only(names)) = &self.headers {
             names.iter().try_for_each(|name| config.rule(name).map(drop))?;
@@ -90,7 +82,8 @@ impl Block {
         self.headers = self.headers.take().or_else(|| outer.headers.clone());
         self.logging = self.logging.or(outer.logging);
 
-        let steps: Box<[Step]> = rules.into_iter().map(|rule| self.step(rule)).collect();
+        let steps: Box<[Rc<Step>]> =
+            rules.into_iter().map(|rule| self.step(rule, config)).collect();
         let at = |stage| steps.iter().filter(|step| step.rule.stage == stage).cloned().collect();
         let (early, after_auth) = (at(Stage::Early), at(Stage::AfterAuth));
         let logging = self.logging.unwrap_or_default();
@@ -119,13 +112,13 @@ impl Block {
         Ok(rules)
     }
 
-    fn step(&self, rule: Rc<Rule>) -> Step {
+    fn step(&self, rule: Rc<Rule>, config: &mut Config) -> Rc<Step> {
         let dry = rule.dry_run || self.dry_run == Some(true);
         let shown = match &self.headers {
             Some(Shown::All) => true,
             Some(Shown::Only(names)) => names.iter().any(|name| name.text == rule.name.text),
             None => false,
         };
-        Step { rule, dry, shown: shown && !dry }
+        config.step(rule, dry, shown && !dry)
     }
 }

@@ -7,6 +7,7 @@ mod key;
 mod name;
 mod parameters;
 mod rule;
+mod step;
 
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -14,11 +15,12 @@ use std::rc::Rc;
 
 use ahash::AHashMap;
 
-pub use block::{Block, MOST_RULES, Plan, Stage, Step};
+pub use block::{Block, MOST_RULES, Plan, Stage};
 pub use directives::{DIRECTIVES, read};
 pub use error::ConfigError;
 pub use key::{EmptyKey, KeyConfig, Subnet};
-pub use rule::{Counts, Rule};
+pub use rule::Rule;
+pub use step::{Counts, KeySpaces, Step};
 
 use crate::nginx::{Conf, SharedZone, Slot, Value};
 use crate::request::LogPace;
@@ -50,6 +52,8 @@ impl ZoneConfig {
 #[derive(Default)]
 pub struct Config {
     rules: AHashMap<String, Rc<Rule>>,
+    /// By the rule's name, and whether it is dry and shown. Blocks share them.
+    steps: AHashMap<(String, bool, bool), Rc<Step>>,
     zones: Vec<Rc<ZoneConfig>>,
     /// The variables that rules read.
     variables: Vec<Name>,
@@ -83,6 +87,11 @@ impl Config {
         found.ok_or_else(|| name.unknown("zone", declared))
     }
 
+    fn step(&mut self, rule: Rc<Rule>, dry: bool, shown: bool) -> Rc<Step> {
+        let entry = self.steps.entry((rule.name.text.clone(), dry, shown));
+        entry.or_insert_with(|| Rc::new(Step { rule, dry, shown, counts: OnceCell::new() })).clone()
+    }
+
     fn compile(&mut self, conf: &Conf, word: Word<'_>) -> Result<Value, ConfigError> {
         let advice = "expected a variable's name after each \"$\", as in $name or ${name}";
         let (value, names) = conf.compile(word.value)?.ok_or_else(|| word.invalid(advice))?;
@@ -112,7 +121,7 @@ impl Config {
     /// Makes the plan of a `server` or `location`.
     pub fn merge(&mut self, outer: &Block, inner: &mut Block) -> Result<(), ConfigError> {
         inner.inherit(outer, self)?;
-        for Step { rule, dry, .. } in &inner.plan.steps {
+        for Step { rule, dry, .. } in inner.plan.steps.iter().map(Rc::as_ref) {
             rule.enforced.update(|enforced| enforced || !dry);
             if !self.uses(rule.stage) {
                 self.stages.push(rule.stage);
@@ -137,12 +146,12 @@ impl Config {
 
     /// Ties each rule to its zone, now that the zones are mapped.
     pub fn attach(&self) {
-        for rule in self.rules.values() {
-            if let Ok(config) = self.zone(&rule.zone)
+        for step in self.steps.values() {
+            if let Ok(config) = self.zone(&step.rule.zone)
                 && let Some(zone) = config.zone()
             {
                 config.forgotten_reported.set(zone.forgotten());
-                rule.attach(config, zone);
+                step.attach(config, zone);
             }
         }
     }

@@ -1,18 +1,17 @@
 //! A rule, and the parameters that declare it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{Calendar, Kind, MAX_COUNT, Rate, parse_count};
-use store::{KeySpace, Zone};
+use limits::{Calendar, Kind, Limit, MAX_COUNT, Rate, parse_count};
 
 use super::directives::Reading;
-use super::key::KeyConfig;
+use super::key::{EmptyKey, KeyConfig};
 use super::name::Name;
 use super::parameters::{Parameters, Word};
-use super::{ConfigError, Stage, ZoneConfig};
+use super::{ConfigError, Stage};
 use crate::nginx::Value;
-use crate::request::{LogPace, Status};
+use crate::request::LogPace;
 
 pub struct Rule {
     pub name: Name,
@@ -21,16 +20,15 @@ pub struct Rule {
     pub rate: Setting<Rate>,
     /// `None` is the count of the rate.
     pub burst: Setting<Option<u32>>,
-    pub calendar: Calendar,
+    calendar: Rc<Calendar>,
     pub cost: Setting<u32>,
     pub condition: Option<Value>,
     pub stage: Stage,
-    pub status: Status,
+    pub status: u16,
     pub dry_run: bool,
     pub(super) zone: Name,
     /// Whether some block applies it other than as a dry run.
     pub(super) enforced: Cell<bool>,
-    pub counts: OnceCell<Counts>,
     pub log_pace: LogPace,
 }
 
@@ -38,20 +36,6 @@ pub struct Rule {
 pub struct Setting<T> {
     pub variable: Option<Value>,
     pub default: T,
-}
-
-/// Where a rule's counts are.
-pub struct Counts {
-    pub zone: Rc<Zone>,
-    pub zone_config: Rc<ZoneConfig>,
-    pub enforced: KeySpaces,
-    pub dry: KeySpaces,
-}
-
-/// Apart, so that a key that spells an address cannot spend that address's count.
-pub struct KeySpaces {
-    pub texts: KeySpace,
-    pub clients: KeySpace,
 }
 
 impl Rule {
@@ -72,7 +56,7 @@ impl Rule {
         let key = KeyConfig::read(reading, &mut parameters)?;
         let (condition, cost) = (parameters.word("if")?, parameters.word("cost")?);
         let stage = if parameters.flag("after_auth")? { Stage::AfterAuth } else { Stage::Early };
-        let status = parameters.parsed("status", status)?.unwrap_or(Status(429));
+        let status = parameters.parsed("status", status)?.unwrap_or(429);
         let dry_run = parameters.flag("dry_run")?;
         let zone = reading.name(parameters.word("zone")?.map_or("default", |word| word.value))?;
         parameters.finish()?;
@@ -88,9 +72,8 @@ impl Rule {
             condition: condition
                 .map(|word| reading.config.compile(reading.conf, word))
                 .transpose()?,
-            calendar: calendar.unwrap_or_else(Calendar::utc),
+            calendar: calendar.unwrap_or_else(Calendar::utc).into(),
             enforced: Cell::new(false),
-            counts: OnceCell::new(),
             log_pace: LogPace::default(),
             name,
             kind,
@@ -102,22 +85,18 @@ impl Rule {
         })
     }
 
-    /// A rule is known by its name, kind and key. If it is enforced anywhere, its dry runs
-    /// count apart, or they could get someone refused.
-    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, zone: &Rc<Zone>) {
-        let spaces = |apart: &str| {
-            let space = |of: &str| {
-                let identity = format!("{}{apart} {of} {}", self.name.text, self.key.source);
-                zone.key_space(identity.as_bytes(), self.kind)
-            };
-            KeySpaces { texts: space("text"), clients: space(&self.key.subnet.to_string()) }
-        };
-        self.counts.get_or_init(|| Counts {
-            zone: zone.clone(),
-            zone_config: zone_config.clone(),
-            enforced: spaces(""),
-            dry: spaces(if self.enforced.get() { "/dry" } else { "" }),
-        });
+    /// Whether one request's terms can differ from another's, or bar it outright.
+    pub(super) fn varies(&self) -> bool {
+        let variables =
+            [&self.rate.variable, &self.burst.variable, &self.cost.variable, &self.condition];
+        variables.iter().any(|variable| variable.is_some())
+            || self.rate.default.count == 0
+            || matches!(self.key.when_empty, EmptyKey::Reject)
+    }
+
+    /// `burst` defaults to the count of the rate.
+    pub fn limit(&self, rate: Rate, burst: Option<u32>) -> Limit {
+        Limit::new(self.kind, rate, burst.unwrap_or(rate.count), &self.calendar)
     }
 }
 
@@ -169,9 +148,9 @@ fn calendar(name: &str) -> Result<Calendar, &'static str> {
 }
 
 /// nginx answers 408 and 499 by closing the connection, and turns 494 to 497 into 400.
-fn status(text: &str) -> Result<Status, &'static str> {
+fn status(text: &str) -> Result<u16, &'static str> {
     match text.parse() {
-        Ok(code @ (400..=407 | 409..=493 | 500..=599)) => Ok(Status(code)),
+        Ok(code @ (400..=407 | 409..=493 | 500..=599)) => Ok(code),
         _ => Err("expected a status from 400 to 599, but not 408 or 494 to 499"),
     }
 }

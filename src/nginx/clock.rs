@@ -1,5 +1,7 @@
 //! The time.
 
+use std::mem::MaybeUninit;
+
 use limits::Now;
 use ngx::ffi::{ngx_current_msec, ngx_timeofday};
 
@@ -7,11 +9,12 @@ use ngx::ffi::{ngx_current_msec, ngx_timeofday};
 /// be far behind. The kernel's coarse clock costs a few nanoseconds and is at most a tick behind.
 #[inline(always)]
 pub fn now() -> Now {
-    let mut coarse = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only fills `coarse`, and nginx's clock is written on this thread alone.
-    let cached = unsafe {
-        libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut coarse);
-        ngx_current_msec as u64
+    let mut coarse = MaybeUninit::uninit();
+    // SAFETY: Linux has this clock, so the call fills `coarse`. nginx's clock is written on
+    // this thread alone.
+    let (coarse, cached) = unsafe {
+        libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, coarse.as_mut_ptr());
+        (coarse.assume_init(), ngx_current_msec as u64)
     };
     let steady =
         cached.max(coarse.tv_sec as u64 * 1000 + u64::from(coarse.tv_nsec as u32 / 1_000_000));

@@ -16,6 +16,7 @@ pub use clock::now;
 pub use conf::{Conf, Origin};
 pub use log::{Level, log};
 pub use module::Context;
+pub use phases::Outcome;
 pub use request::{OutOfMemory, Request, Slot};
 pub use value::Value;
 pub use zone::SharedZone;

@@ -10,6 +10,27 @@ use crate::request::enforce;
 
 pub(super) type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
+/// What nginx is to do with a request.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Outcome(pub(super) ngx_int_t);
+
+impl Outcome {
+    /// `NGX_OK` would skip the phase's other handlers.
+    pub const PASS: Self = Self(NGX_DECLINED as ngx_int_t);
+
+    /// Ends the request with an HTTP status.
+    pub fn end(status: u16) -> Self {
+        Self(status as ngx_int_t)
+    }
+}
+
+impl From<Result<Self, OutOfMemory>> for Outcome {
+    #[inline(always)]
+    fn from(result: Result<Self, OutOfMemory>) -> Self {
+        result.unwrap_or(Self::end(500))
+    }
+}
+
 impl Conf {
     /// The realip module's handler. Its symbol is private, but it is the only handler that
     /// stands in both of these phases.
@@ -61,12 +82,8 @@ unsafe extern "C" fn after_auth(r: *mut ngx_http_request_t) -> ngx_int_t {
     handle(unsafe { Request::new(r) }, Stage::AfterAuth)
 }
 
-/// `NGX_OK` would skip the phase's other handlers, so a request passes by being declined.
 #[inline(always)]
 fn handle(request: Request<'_>, stage: Stage) -> ngx_int_t {
     let plan = request.plan();
-    match enforce(request, plan, plan.steps_at(stage)) {
-        Ok(()) => NGX_DECLINED as ngx_int_t,
-        Err(status) => status.0 as ngx_int_t,
-    }
+    enforce(request, plan, plan.steps_at(stage)).0
 }

@@ -1,5 +1,6 @@
 //! A request.
 
+use std::cell::Cell;
 use std::fmt::Arguments;
 use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv6Addr};
@@ -11,7 +12,7 @@ use super::Level;
 use super::log::log_to;
 use super::module::module;
 use crate::config::{Block, Plan};
-use crate::request::Entry;
+use crate::request::Newest;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("out of memory")]
@@ -78,19 +79,13 @@ impl<'r> Request<'r> {
         }
     }
 
-    /// The newest entry of the record, which subrequests share and redirects keep.
+    /// The request's record, which subrequests share and redirects keep.
     #[inline(always)]
-    pub fn record(self, slot: Slot) -> Option<&'r Entry<'r>> {
-        // SAFETY: the slot starts as null, and only `set_record` writes it.
-        unsafe { (*self.fields().variables.add(slot.0)).data.cast::<Entry>().as_ref() }
-    }
-
-    #[inline(always)]
-    pub fn set_record(self, slot: Slot, entry: &'r Entry<'r>) {
-        // SAFETY: the slot is the index of a variable that is never evaluated.
-        unsafe {
-            (*self.fields().variables.add(slot.0)).data = ptr::from_ref(entry).cast_mut().cast()
-        }
+    pub fn record(self, slot: Slot) -> &'r Cell<Newest<'r>> {
+        const { assert!(size_of::<Newest>() <= size_of::<ngx_http_variable_value_t>()) };
+        // SAFETY: the slot is that of a variable that is never evaluated, so its bytes are
+        // ours. They start as zeros, which is `Newest::Nothing`.
+        unsafe { &*self.fields().variables.add(slot.0).cast() }
     }
 
     /// Moves a value into the request's pool, which will not drop it.
@@ -98,8 +93,17 @@ impl<'r> Request<'r> {
     pub fn keep<T: Copy>(self, value: T) -> Result<&'r T, OutOfMemory> {
         const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
         // SAFETY: the pool returns null, or aligned memory that lasts as long as the request.
+        // The first branch is `ngx_palloc`'s own first try, without the call.
         unsafe {
-            let place = ngx_palloc(self.fields().pool, size_of::<T>());
+            let pool = self.fields().pool;
+            let block = &mut (*(*pool).current).d;
+            let mut place =
+                block.last.map_addr(|last| (last + NGX_ALIGNMENT - 1) & !(NGX_ALIGNMENT - 1));
+            if place.addr() + size_of::<T>() <= block.end.addr() {
+                block.last = place.add(size_of::<T>());
+            } else {
+                place = ngx_palloc(pool, size_of::<T>()).cast();
+            }
             let place = NonNull::new(place.cast::<T>()).ok_or(OutOfMemory)?;
             place.write(value);
             Ok(place.as_ref())

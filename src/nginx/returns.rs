@@ -11,7 +11,7 @@ use ngx::ffi::*;
 use ngx::http::HttpModuleConfExt;
 
 use super::module::config_of;
-use super::{Conf, Request};
+use super::{Conf, Outcome, Request};
 use crate::request::enforce;
 
 type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
@@ -76,9 +76,9 @@ unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
             realip(request.raw());
         }
         match enforce(request, request.plan(), &request.plan().steps) {
-            Ok(()) => original(engine),
-            Err(status) => {
-                (*engine).status = status.0 as _;
+            Outcome::PASS => original(engine),
+            status => {
+                (*engine).status = status.0;
                 (*engine).ip = (&raw const STOP).cast_mut().cast();
             }
         }

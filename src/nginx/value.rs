@@ -10,7 +10,7 @@ pub struct Value(Form);
 
 enum Form {
     /// A lone variable is read in place. The script engine would copy it.
-    Variable(ngx_uint_t),
+    Variable(ngx_uint_t, *const ngx_http_core_main_conf_t),
     Script(Box<ngx_http_complex_value_t>),
 }
 
@@ -38,7 +38,7 @@ impl Conf {
         let Some(names) = variables(text) else { return Ok(None) };
         let form = match names.as_slice() {
             [name] if text == format!("${name}") || text == format!("${{{name}}}") => {
-                Form::Variable(self.variable_index(name)?)
+                Form::Variable(self.variable_index(name)?, self.core()?)
             }
             _ => Form::Script(self.compile_script(text)?),
         };
@@ -63,27 +63,61 @@ impl Value {
     /// A variable that is not found, or fails, is empty.
     #[inline(always)]
     pub fn evaluate<'r>(&self, request: Request<'r>) -> &'r [u8] {
-        let mut text = ngx_str_t::empty();
-        // SAFETY: the value was compiled for the request's own configuration, the script is
-        // only read, and nginx keeps the text of a value until the request ends.
+        // SAFETY: the value was compiled for the request's own configuration, and nginx keeps
+        // the text of a value until the request ends.
         unsafe {
-            match &self.0 {
-                Form::Variable(index) => {
-                    let value = ngx_http_get_flushed_variable(request.raw(), *index).as_ref();
-                    if let Some(value) = value.filter(|value| value.not_found() == 0) {
-                        text = ngx_str_t { len: value.len() as usize, data: value.data };
-                    }
-                }
-                Form::Script(script) => {
-                    let (script, mut made) = (ptr::from_ref(&**script).cast_mut(), text);
-                    if ngx_http_complex_value(request.raw(), script, &mut made)
-                        == NGX_OK as ngx_int_t
-                    {
-                        text = made;
-                    }
-                }
-            }
+            let text = match &self.0 {
+                Form::Variable(index, core) => read_variable(request.raw(), *index, *core),
+                Form::Script(script) => run_script(request.raw(), script),
+            };
             if text.len == 0 { &[] } else { std::slice::from_raw_parts(text.data, text.len) }
         }
     }
+}
+
+/// Does what `ngx_http_get_flushed_variable` does, in a third of its instructions. The flags
+/// are read as one word, since bindgen's accessors put a bit field together byte by byte.
+///
+/// # Safety
+/// `r` is live, and `index` is a variable of its configuration, `core`.
+#[inline(always)]
+unsafe fn read_variable(
+    r: *mut ngx_http_request_t,
+    index: ngx_uint_t,
+    core: *const ngx_http_core_main_conf_t,
+) -> ngx_str_t {
+    const LENGTH: u32 = (1 << 28) - 1;
+    const VALID: u32 = 1 << 28;
+    const NO_CACHEABLE: u32 = 1 << 29;
+    const NOT_FOUND: u32 = 1 << 30;
+
+    // SAFETY: both arrays have a place for each variable. A value starts with these bits.
+    unsafe {
+        let value = (*r).variables.add(index);
+        let bits = value.cast::<u32>();
+        if !matches!(*bits & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
+            let variable = &*(*core).variables.elts.cast::<ngx_http_variable_t>().add(index);
+            *bits = 0;
+            if variable
+                .get_handler
+                .is_none_or(|get| get(r, value, variable.data) != NGX_OK as ngx_int_t)
+            {
+                *bits = NOT_FOUND;
+            } else if variable.flags & NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t != 0 {
+                *bits |= NO_CACHEABLE;
+            }
+        }
+        let len = if *bits & NOT_FOUND == 0 { *bits & LENGTH } else { 0 };
+        ngx_str_t { len: len as usize, data: (*value).data }
+    }
+}
+
+/// # Safety
+/// `r` is live, and `script` is of its configuration.
+#[inline(never)]
+unsafe fn run_script(r: *mut ngx_http_request_t, script: &ngx_http_complex_value_t) -> ngx_str_t {
+    let mut text = ngx_str_t::empty();
+    // SAFETY: by the caller's promise. The script is only read.
+    let status = unsafe { ngx_http_complex_value(r, ptr::from_ref(script).cast_mut(), &mut text) };
+    if status == NGX_OK as ngx_int_t { text } else { ngx_str_t::empty() }
 }

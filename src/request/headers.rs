@@ -31,7 +31,7 @@ pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
 fn set_list(
     request: Request<'_>,
     header: &'static str,
-    judgements: &[&Judgement<'_>],
+    judgements: &[Judgement<'_>],
     parameters: impl Fn(&Judgement<'_>) -> [(&'static str, u64); 2],
 ) -> Result<(), OutOfMemory> {
     let mut list = String::with_capacity(128);

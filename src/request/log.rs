@@ -38,7 +38,7 @@ impl LogPace {
 
 pub fn report(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
     let rule = &*judgement.step.rule;
-    let Some(counts) = rule.counts.get() else { return };
+    let Some(counts) = judgement.step.counts.get() else { return };
     if judgement.verdict.added {
         report_full_zone(counts);
     }
@@ -55,8 +55,8 @@ pub fn report(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
     request.log(level, format_args!("rule \"{name}\" {verb} key {key}{retry}{more}"));
 }
 
-fn report_full_zone(Counts { zone, zone_config, .. }: &Counts) {
-    let forgotten = zone.forgotten();
+fn report_full_zone(Counts { terms, zone_config, .. }: &Counts) {
+    let forgotten = terms.zone.forgotten();
     if forgotten > zone_config.forgotten_reported.get()
         && zone_config.log_pace.due(BETWEEN_FULL_ZONES).is_some()
     {
@@ -82,7 +82,9 @@ fn describe_key(request: Request<'_>, rule: &Rule, counts: &Counts) -> String {
             let (start, cut) = text.split_at(text.len().min(LONGEST_KEY));
             format!("\"{}{}\"", start.escape_ascii(), if cut.is_empty() { "" } else { "..." })
         }
-        Some(key @ Key::Text(_)) => format!("#{:08x}", key.fingerprint(counts, false).digest()),
+        Some(key @ Key::Text(_)) => {
+            format!("#{:08x}", key.fingerprint(&counts.spaces).digest())
+        }
         Some(Key::Barred) | None => "\"\"".into(),
     }
 }

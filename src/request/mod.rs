@@ -1,101 +1,114 @@
 //! A request meets its block's rules.
 
-mod claim;
+mod ask;
 mod headers;
 mod key;
 mod log;
 mod record;
 mod variables;
 
-use arrayvec::ArrayVec;
-use store::decide;
+use std::num::NonZeroU64;
+use std::rc::Rc;
+use std::slice;
 
+use arrayvec::ArrayVec;
+use store::{Claim, decide, decide_alone};
+
+use ask::Ask;
+pub use key::Key;
 pub use log::LogPace;
-pub use record::Entry;
+pub use record::Newest;
 pub use variables::VARIABLES;
 
 use crate::config::{MOST_RULES, Plan, Step};
-use crate::nginx::{OutOfMemory, Request, now};
+use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use record::{Judgement, Record};
-
-/// The HTTP status that ends a request.
-#[derive(Clone, Copy, Debug)]
-pub struct Status(pub u16);
-
-impl From<OutOfMemory> for Status {
-    fn from(_: OutOfMemory) -> Self {
-        Self(500)
-    }
-}
 
 /// Decides `steps`, which are all or part of `plan`, together.
 #[inline(always)]
-pub fn enforce<'r>(request: Request<'r>, plan: &'r Plan, steps: &'r [Step]) -> Result<(), Status> {
-    // The same code twice over: with room for one rule, the compiler drops the loops.
-    match steps.len() {
-        0 => Ok(()),
-        1 => enforce_up_to::<1>(request, plan, steps),
-        _ => enforce_up_to::<MOST_RULES>(request, plan, steps),
+pub fn enforce<'r>(request: Request<'r>, plan: &'r Plan, steps: &'r [Rc<Step>]) -> Outcome {
+    match steps {
+        [] => Outcome::PASS,
+        _ if request.is_subrequest() => Outcome::PASS,
+        [step] => enforce_alone(request, plan, step),
+        _ => enforce_together(request, plan, steps).into(),
+    }
+}
+
+/// What [`enforce_together`] comes to for a request's first rule, alone, on its usual terms.
+#[inline(never)]
+fn enforce_alone<'r>(request: Request<'r>, plan: &'r Plan, step: &'r Rc<Step>) -> Outcome {
+    let record = Record::of(request, plan);
+    let Some(counts) = step.counts.get().filter(|counts| !counts.varies && record.is_empty())
+    else {
+        return enforce_together(request, plan, slice::from_ref(step)).into();
+    };
+    let Some(key) = Key::fingerprint_of(request, &step.rule.key, &counts.spaces) else {
+        return Outcome::PASS;
+    };
+    match decide_alone(Claim { terms: &counts.terms, key }, now) {
+        Ok(remaining) => {
+            record.begin_with_pass(step, remaining);
+            Outcome::PASS
+        }
+        Err(verdict) => {
+            let added = record.add(Judgement::usual(step, verdict), None);
+            added.and_then(|()| respond(request, plan, 1)).into()
+        }
     }
 }
 
 #[inline(never)]
-fn enforce_up_to<'r, const N: usize>(
+fn enforce_together<'r>(
     request: Request<'r>,
     plan: &'r Plan,
-    steps: &'r [Step],
-) -> Result<(), Status> {
-    if request.is_subrequest() {
-        return Ok(());
-    }
-    let mut record = Record::of(request, plan);
-    let before = record;
-
-    let mut claims = ArrayVec::<_, N>::new();
-    let mut judgements = ArrayVec::<_, N>::new();
-    for step in steps.iter().take(N).filter(|step| !before.excuses(step)) {
-        if let Some((claim, rate)) = claim::of(request, step) {
-            claim.prefetch();
-            let _ = claims.try_push(claim);
-            let _ = judgements.try_push(Judgement { step, rate, verdict: Default::default() });
+    steps: &'r [Rc<Step>],
+) -> Result<Outcome, OutOfMemory> {
+    let record = Record::of(request, plan);
+    let mut asks = ArrayVec::<_, MOST_RULES>::new();
+    for step in steps {
+        if !record.excuses(step)
+            && let Some(ask) = Ask::of(request, step)
+        {
+            ask.claim().prefetch();
+            let _ = asks.try_push(ask);
         }
     }
 
-    decide::<N>(&claims, now, |index, verdict| {
-        if let Some(judgement) = judgements.get_mut(index) {
-            judgement.verdict = verdict;
-        }
+    decide::<MOST_RULES>(asks.iter().map(Ask::claim), now, |index, verdict| {
+        asks.get(index).inspect(|ask| ask.verdict.set(verdict));
     });
 
-    let mut quiet = true;
-    for judgement in &judgements {
-        record.add(*judgement, None)?;
-        quiet &= judgement.verdict.fits && !judgement.verdict.added && !judgement.step.shown;
+    let mut routine = true;
+    for judgement in asks.iter().map(Ask::judgement) {
+        record.add(judgement, None)?;
+        routine &= judgement.is_routine();
     }
-    if quiet { Ok(()) } else { respond(request, plan, before) }
+    if routine { Ok(Outcome::PASS) } else { respond(request, plan, asks.len()) }
 }
 
-/// Tells the client and the log what was decided since `before`.
+/// Tells the client and the log of the newest `count` judgements.
 #[inline(never)]
-fn respond<'r>(request: Request<'r>, plan: &'r Plan, before: Record<'r>) -> Result<(), Status> {
-    let mut record = Record::of(request, plan);
-    let decided = || record.judgements_since(before);
+fn respond<'r>(request: Request<'r>, plan: &'r Plan, count: usize) -> Result<Outcome, OutOfMemory> {
+    let record = Record::of(request, plan);
+    let decided = || record.judgements().take(count);
     if decided().any(|judgement| judgement.step.shown) {
         headers::set_rate_limit(record)?;
     }
     for judgement in decided() {
-        log::report(request, plan, judgement);
+        log::report(request, plan, &judgement);
     }
 
     // The longest wait is the only honest one, and a rule that no wait satisfies outranks all.
     let refusing = decided().filter(|judgement| judgement.refuses());
-    let Some(&refusal) = refusing.max_by_key(|it| it.verdict.retry_in.unwrap_or(u64::MAX)) else {
-        return Ok(());
+    let Some(refusal) = refusing.max_by_key(|it| it.verdict.retry_in.unwrap_or(NonZeroU64::MAX))
+    else {
+        return Ok(Outcome::PASS);
     };
     headers::set_retry_after(request, &refusal)?;
-    if before.refusal().is_none() {
+    if record.refusal().is_none() {
         request.allow_error_page();
     }
     record.add(refusal, Some(plan))?;
-    Err(refusal.step.rule.status)
+    Ok(Outcome::end(refusal.step.rule.status))
 }

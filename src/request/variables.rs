@@ -35,7 +35,7 @@ fn would_refuse(request: Request<'_>) -> Option<String> {
 }
 
 /// The rule that refused, else the enforced one with least left. Of equals, the first applied.
-fn deciding<'r>(request: Request<'r>) -> Option<&'r Judgement<'r>> {
+fn deciding(request: Request<'_>) -> Option<Judgement<'_>> {
     let record = record(request);
     let enforced = record.judgements().filter(|it| !it.step.dry);
     record.refusal().or_else(|| enforced.max_by_key(|it| u32::MAX - it.verdict.remaining))

@@ -29,7 +29,7 @@ pub trait Usage: Copy {
     /// Whole units in use, rounded up.
     fn used(&self) -> u64;
 
-    /// Adds to the units in use.
+    /// Adds to the units in use. The usage has been drained at `now`.
     fn charge(&mut self, cost: u32, now: Now);
 
     /// How long until at most `target` units are in use.
@@ -51,8 +51,11 @@ pub trait Algorithm {
     /// The usage of a key that has spent nothing.
     fn fresh(&self, now: Now) -> Self::Usage;
 
+    /// Whether a usage is kept under these settings.
+    fn is_current(&self, usage: &Self::Usage, now: Now) -> bool;
+
     /// Moves a drained usage to these settings, keeping what is in use.
-    fn adopt(&self, usage: &mut Self::Usage, now: Now);
+    fn adopt(&self, old: Self::Usage, now: Now) -> Self::Usage;
 
     /// A key's usage at `now`, under these settings.
     #[inline(always)]
@@ -60,8 +63,14 @@ pub trait Algorithm {
         let Some(words) = stored else { return self.fresh(now) };
         let mut usage = Self::Usage::unpack(words);
         usage.drain(now);
-        self.adopt(&mut usage, now);
-        usage
+        if self.is_current(&usage, now) { usage } else { self.adopt(usage, now) }
+    }
+
+    /// What is left once `cost` is added to `used`, if it fits.
+    #[inline(always)]
+    fn remaining_after(&self, used: u64, cost: u32) -> Option<u32> {
+        let room = self.capacity().checked_sub(cost)?;
+        u64::from(room).checked_sub(used).map(|left| left as u32)
     }
 
     /// How long until `cost` fits: zero if it does now, `None` if it never will.

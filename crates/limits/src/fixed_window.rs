@@ -1,5 +1,7 @@
 //! The fixed window: a count that ends with a window of the wall clock.
 
+use std::rc::Rc;
+
 use crate::algorithm::low;
 use crate::{Algorithm, Calendar, Millis, Now, Packed, Rate, Usage};
 
@@ -8,29 +10,30 @@ use crate::{Algorithm, Calendar, Millis, Now, Packed, Rate, Usage};
 const CLOCK_SKEW: Millis = 1000;
 
 /// At most `rate.count` in each window that `calendar` cuts.
-#[derive(Clone, Copy, Debug)]
-pub struct FixedWindow<'a> {
-    pub rate: Rate,
-    pub calendar: &'a Calendar,
+#[derive(Clone, Debug)]
+pub struct FixedWindow {
+    rate: Rate,
+    calendar: Rc<Calendar>,
+    /// Stands for the period and the time zone.
+    schedule: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tally {
     used: u32,
-    /// Stands for the period and time zone that gave `ends`.
+    /// The schedule that gave `ends`.
     schedule: u32,
     began: Millis,
     ends: Millis,
 }
 
-impl FixedWindow<'_> {
-    #[inline(always)]
-    fn schedule(&self) -> u32 {
-        self.calendar.id() ^ self.rate.period.id()
+impl FixedWindow {
+    pub fn new(rate: Rate, calendar: Rc<Calendar>) -> Self {
+        Self { rate, schedule: calendar.id() ^ rate.period.id(), calendar }
     }
 }
 
-impl Algorithm for FixedWindow<'_> {
+impl Algorithm for FixedWindow {
     type Usage = Tally;
 
     #[inline(always)]
@@ -41,15 +44,19 @@ impl Algorithm for FixedWindow<'_> {
     #[inline(always)]
     fn fresh(&self, now: Now) -> Tally {
         let ends = self.calendar.window_end(self.rate.period, now.wall);
-        Tally { used: 0, schedule: self.schedule(), began: now.wall, ends }
+        Tally { used: 0, schedule: self.schedule, began: now.wall, ends }
     }
 
     #[inline(always)]
-    fn adopt(&self, tally: &mut Tally, now: Now) {
-        let current = tally.began.saturating_sub(CLOCK_SKEW)..tally.ends;
-        if tally.schedule != self.schedule() || !current.contains(&now.wall) {
-            *tally = Tally { used: tally.used, ..self.fresh(now) };
-        }
+    fn is_current(&self, tally: &Tally, now: Now) -> bool {
+        tally.schedule == self.schedule
+            && now.wall < tally.ends
+            && tally.began <= now.wall + CLOCK_SKEW
+    }
+
+    #[inline(always)]
+    fn adopt(&self, old: Tally, now: Now) -> Tally {
+        Tally { used: old.used, ..self.fresh(now) }
     }
 }
 

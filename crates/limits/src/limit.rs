@@ -1,5 +1,7 @@
 //! The kinds of rule, as values.
 
+use std::rc::Rc;
+
 use crate::fixed_window::Tally;
 use crate::sliding_window::Slices;
 use crate::token_bucket::Deficit;
@@ -14,20 +16,20 @@ pub enum Kind {
 }
 
 /// A rule's settings for one request.
-#[derive(Clone, Copy, Debug)]
-pub enum Limit<'a> {
+#[derive(Clone, Debug)]
+pub enum Limit {
     TokenBucket(TokenBucket),
-    FixedWindow(FixedWindow<'a>),
+    FixedWindow(FixedWindow),
     SlidingWindow(SlidingWindow),
 }
 
-impl<'a> Limit<'a> {
+impl Limit {
     /// Each kind takes the settings that it has a use for.
     #[inline(always)]
-    pub fn new(kind: Kind, rate: Rate, burst: u32, calendar: &'a Calendar) -> Self {
+    pub fn new(kind: Kind, rate: Rate, burst: u32, calendar: &Rc<Calendar>) -> Self {
         match kind {
-            Kind::TokenBucket => Self::TokenBucket(TokenBucket { rate, burst }),
-            Kind::FixedWindow => Self::FixedWindow(FixedWindow { rate, calendar }),
+            Kind::TokenBucket => Self::TokenBucket(TokenBucket::new(rate, burst)),
+            Kind::FixedWindow => Self::FixedWindow(FixedWindow::new(rate, calendar.clone())),
             Kind::SlidingWindow => Self::SlidingWindow(SlidingWindow { rate }),
         }
     }

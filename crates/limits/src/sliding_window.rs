@@ -5,27 +5,65 @@
 //! tenth late. The time of the newest request is exact, and everything returns one period
 //! after it.
 
+use std::iter::repeat_n;
+
 use crate::algorithm::{COUNT_BITS, STEADY_BITS, low};
 use crate::{Algorithm, Millis, Now, Packed, Period, Rate, Usage};
 
-const SLICES: u64 = 10;
+const SLICES: usize = 10;
 
-/// A window that starts inside one slice ends inside another.
-const KEPT: u64 = SLICES + 1;
+/// The bits of the period that are packed beside `newest`. The rest are beside `total`.
+const PERIOD_SPLIT: u32 = 48 - STEADY_BITS;
 
 /// At most `rate.count` in any span of `rate.period`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct SlidingWindow {
     pub rate: Rate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slices {
-    /// Newest first: `counts[0]` is the slice that holds `newest`.
-    counts: [u32; KEPT as usize],
+    total: u32,
     /// When the key was last charged.
     newest: Millis,
+    /// The slices before the one that holds `newest`, latest first. That one has the rest of `total`.
+    earlier: Counts,
     period: Period,
+    /// How many slices have begun since `newest`, as of the last drain. It is not stored.
+    begun: usize,
+}
+
+/// Two to a word, as they are stored, since most requests do not look inside.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Counts([u64; SLICES / 2]);
+
+impl Counts {
+    fn iter(self) -> impl DoubleEndedIterator<Item = u32> {
+        self.0.into_iter().flat_map(|pair| [pair as u32, (pair >> 32) as u32])
+    }
+
+    fn from_iter(counts: impl Iterator<Item = u32>) -> Self {
+        let mut counts = counts.map(u64::from);
+        Self([(); _].map(|()| counts.next().unwrap_or(0) | counts.next().unwrap_or(0) << 32))
+    }
+
+    fn sum(self) -> u32 {
+        self.iter().fold(0, u32::saturating_add)
+    }
+
+    /// Those that are still in the window when `begun` more slices have begun, and the sum of the rest.
+    #[inline(never)]
+    fn drained(self, begun: usize) -> (Self, u32) {
+        let kept = Self::from_iter(self.iter().take(SLICES.saturating_sub(begun)));
+        (kept, self.sum() - kept.sum())
+    }
+
+    /// Moves back by `begun` slices, of which the earliest gets the rest of `total`.
+    #[inline(never)]
+    fn shifted(self, begun: usize, total: u32) -> Self {
+        let latest = repeat_n(0, begun - 1).chain([total.saturating_sub(self.sum())]);
+        Self::from_iter(latest.chain(self.iter()))
+    }
 }
 
 impl Algorithm for SlidingWindow {
@@ -38,32 +76,24 @@ impl Algorithm for SlidingWindow {
 
     #[inline(always)]
     fn fresh(&self, now: Now) -> Slices {
-        Slices { counts: [0; _], newest: now.steady, period: self.rate.period }
+        let (newest, period) = (now.steady, self.rate.period);
+        Slices { total: 0, newest, earlier: Counts::default(), period, begun: 0 }
     }
 
     #[inline(always)]
-    fn adopt(&self, slices: &mut Slices, now: Now) {
-        if !slices.period.same_length(self.rate.period) {
-            let used = slices.used().try_into().unwrap_or(u32::MAX);
-            *slices = self.fresh(now);
-            slices.charge(used, now);
-        }
+    fn is_current(&self, slices: &Slices, _: Now) -> bool {
+        slices.period.same_length(self.rate.period)
+    }
+
+    fn adopt(&self, old: Slices, now: Now) -> Slices {
+        Slices { total: old.total, ..self.fresh(now) }
     }
 }
 
 impl Slices {
     #[inline(always)]
     fn slice_of(&self, time: Millis) -> u64 {
-        time * SLICES / self.period.millis()
-    }
-
-    /// How many slices have begun since the newest request.
-    #[inline(always)]
-    fn begun(&self, now: Now) -> usize {
-        if now.steady <= self.newest {
-            return 0;
-        }
-        (self.slice_of(now.steady) - self.slice_of(self.newest)).min(KEPT) as usize
+        time * SLICES as u64 / self.period.millis()
     }
 
     #[inline(always)]
@@ -78,62 +108,62 @@ impl Usage for Slices {
     #[inline(always)]
     fn drain(&mut self, now: Now) {
         if now.steady >= self.empty_at() {
-            self.counts = [0; _];
-        } else {
-            let gone = self.begun(now);
-            self.counts.iter_mut().rev().take(gone).for_each(|count| *count = 0);
+            (self.total, self.earlier) = (0, Counts::default());
+        } else if now.steady > self.newest {
+            self.begun = (self.slice_of(now.steady) - self.slice_of(self.newest)) as usize;
+            if self.begun > 0 {
+                let (kept, gone) = self.earlier.drained(self.begun);
+                (self.total, self.earlier) = (self.total.saturating_sub(gone), kept);
+            }
         }
     }
 
     #[inline(always)]
     fn used(&self) -> u64 {
-        self.counts.iter().copied().map(u64::from).sum()
+        self.total.into()
     }
 
     #[inline(always)]
     fn charge(&mut self, cost: u32, now: Now) {
-        if cost == 0 {
-            return;
+        if cost > 0 {
+            if self.begun > 0 {
+                (self.earlier, self.begun) = (self.earlier.shifted(self.begun, self.total), 0);
+            }
+            self.total = self.total.saturating_add(cost).min((1 << COUNT_BITS) - 1);
+            self.newest = self.newest.max(now.steady);
         }
-        if let begun @ 1.. = self.begun(now) {
-            // The slices that come round to the front are those that `drain` emptied.
-            self.counts.rotate_right(begun);
-        }
-        self.counts[0] = self.counts[0].saturating_add(cost).min((1 << COUNT_BITS) - 1);
-        self.newest = self.newest.max(now.steady);
     }
 
     fn wait(&self, target: u64, now: Now) -> Millis {
         let (mut used, mut until) = (self.used(), now.steady);
-        for (count, slice) in self.counts.iter().rev().zip(self.slice_of(self.newest) + 1..) {
+        let earliest_first = self.earlier.iter().rev().chain([u32::MAX]);
+        for (count, slice) in earliest_first.zip(self.slice_of(self.newest) + 1..) {
             if used <= target {
                 break;
             }
-            used -= u64::from(*count);
-            until = (slice * self.period.millis()).div_ceil(SLICES).min(self.empty_at());
+            used = used.saturating_sub(count.into());
+            until = (slice * self.period.millis()).div_ceil(SLICES as u64).min(self.empty_at());
         }
         until.saturating_sub(now.steady)
     }
 
     #[inline(always)]
     fn pack(&self) -> Packed {
-        let [head, a, b, c, d, e, f, g, h, i, j] = self.counts.map(u64::from);
-        let rest = u128::from(self.newest)
-            | u128::from(head) << STEADY_BITS
-            | u128::from(self.period.pack()) << (STEADY_BITS + COUNT_BITS);
-        let (rest_low, rest_high) = (low(rest as u64, 48), (rest >> 48) as u64);
-        [a | b << 32, c | d << 32, rest_low, e | f << 32, g | h << 32, rest_high, i | j << 32]
+        let ([a, b, c, d, e], period) = (self.earlier.0, self.period.pack());
+        let with_newest = self.newest | period << STEADY_BITS;
+        let with_total = u64::from(self.total) | period >> PERIOD_SPLIT << COUNT_BITS;
+        [a, b, with_newest, c, d, with_total, e]
     }
 
     #[inline(always)]
-    fn unpack([ab, cd, rest_low, ef, gh, rest_high, ij]: Packed) -> Self {
-        let rest = u128::from(low(rest_low, 48)) | u128::from(rest_high) << 48;
-        let head = low((rest >> STEADY_BITS) as u64, COUNT_BITS);
-        let counts = [head, ab, ab >> 32, cd, cd >> 32, ef, ef >> 32, gh, gh >> 32, ij, ij >> 32];
+    fn unpack([a, b, with_newest, c, d, with_total, e]: Packed) -> Self {
+        let period_low = low(with_newest >> STEADY_BITS, PERIOD_SPLIT);
         Self {
-            counts: counts.map(|count| count as u32),
-            newest: low(rest_low, STEADY_BITS),
-            period: Period::unpack((rest >> (STEADY_BITS + COUNT_BITS)) as u64),
+            total: low(with_total, COUNT_BITS) as u32,
+            newest: low(with_newest, STEADY_BITS),
+            earlier: Counts([a, b, c, d, e]),
+            period: Period::unpack(period_low | with_total >> COUNT_BITS << PERIOD_SPLIT),
+            begun: 0,
         }
     }
 }

@@ -1,23 +1,59 @@
 //! The token bucket, kept as the amount that is missing from it.
 
-use crate::algorithm::{COUNT_BITS, STEADY_BITS, low};
-use crate::{Algorithm, Millis, Now, Packed, Period, Rate, Usage};
+use crate::algorithm::{COUNT_BITS, low};
+use crate::{Algorithm, Millis, Now, Packed, Rate, Usage};
 
-/// Starts with `burst` tokens and refills evenly at `rate`.
-#[derive(Clone, Copy, Debug)]
+/// Starts with `burst` tokens and refills evenly at a rate.
+#[derive(Clone, Debug)]
 pub struct TokenBucket {
-    pub rate: Rate,
-    pub burst: u32,
+    pace: Pace,
+    burst: u32,
+}
+
+/// A rate, in a unit that needs no rounding: a token has as many parts as the period has
+/// ticks, so each tick refills as many parts as the rate has tokens.
+///
+/// From the top: 32 bits of parts in a token, 2 bits of the shift from milliseconds to ticks,
+/// and 30 bits of refill.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Pace(u64);
+
+impl Pace {
+    fn new(rate: Rate) -> Self {
+        // Past 49 days a tick is 8 ms, which keeps the largest deficit within 64 bits.
+        let shift = if rate.period.millis() <= u32::MAX.into() { 0 } else { 3 };
+        Self(rate.period.millis() >> shift << 32 | shift << COUNT_BITS | u64::from(rate.count))
+    }
+
+    #[inline(always)]
+    fn token(self) -> u64 {
+        (self.0 >> 32).max(1)
+    }
+
+    #[inline(always)]
+    fn shift(self) -> u32 {
+        self.0 as u32 >> COUNT_BITS
+    }
+
+    #[inline(always)]
+    fn refill(self) -> u64 {
+        low(self.0, COUNT_BITS)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Deficit {
-    /// Missing tokens, times the period in milliseconds. In this unit a millisecond
-    /// refills exactly `rate.count`, so nothing is ever rounded.
-    level: u128,
-    /// When `level` was true.
+    /// The parts of tokens that are missing.
+    parts: u64,
+    /// When that was so.
     at: Millis,
-    rate: Rate,
+    pace: Pace,
+}
+
+impl TokenBucket {
+    pub fn new(rate: Rate, burst: u32) -> Self {
+        Self { pace: Pace::new(rate), burst }
+    }
 }
 
 impl Algorithm for TokenBucket {
@@ -30,24 +66,18 @@ impl Algorithm for TokenBucket {
 
     #[inline(always)]
     fn fresh(&self, now: Now) -> Deficit {
-        Deficit { level: 0, at: now.steady, rate: self.rate }
+        Deficit { parts: 0, at: now.steady, pace: self.pace }
     }
 
     #[inline(always)]
-    fn adopt(&self, deficit: &mut Deficit, _: Now) {
-        if !deficit.rate.period.same_length(self.rate.period) {
-            let scaled = deficit.level * u128::from(self.rate.period.millis());
-            deficit.level = scaled.div_ceil(deficit.token().into());
-        }
-        deficit.rate = self.rate;
+    fn is_current(&self, deficit: &Deficit, _: Now) -> bool {
+        deficit.pace == self.pace
     }
-}
 
-impl Deficit {
-    /// One token, in the unit of `level`.
-    #[inline(always)]
-    fn token(&self) -> u64 {
-        self.rate.period.millis()
+    fn adopt(&self, old: Deficit, _: Now) -> Deficit {
+        let scaled = u128::from(old.parts) * u128::from(self.pace.token());
+        let parts = scaled.div_ceil(old.pace.token().into()).try_into().unwrap_or(u64::MAX);
+        Deficit { parts, at: old.at, pace: self.pace }
     }
 }
 
@@ -58,53 +88,39 @@ impl Usage for Deficit {
     fn drain(&mut self, now: Now) {
         // Never moving `at` back keeps a lagging clock from refilling the same span twice.
         if now.steady > self.at {
-            let refill = u128::from(now.steady - self.at) * u128::from(self.rate.count);
-            self.level = self.level.saturating_sub(refill);
+            let ticks = (now.steady >> self.pace.shift()) - (self.at >> self.pace.shift());
+            self.parts = self.parts.saturating_sub(ticks.saturating_mul(self.pace.refill()));
             self.at = now.steady;
         }
     }
 
     #[inline(always)]
     fn used(&self) -> u64 {
-        div_ceil(self.level, self.token())
+        self.parts.div_ceil(self.pace.token())
     }
 
     #[inline(always)]
     fn charge(&mut self, cost: u32, _: Now) {
-        self.level += u128::from(cost) * u128::from(self.token());
+        self.parts = self.parts.saturating_add(u64::from(cost) * self.pace.token());
     }
 
     fn wait(&self, target: u64, now: Now) -> Millis {
-        match self.level.saturating_sub(u128::from(target) * u128::from(self.token())) {
-            0 => 0,
-            excess => div_ceil(excess, self.rate.count.max(1).into())
-                .saturating_add(self.at.saturating_sub(now.steady)),
+        let excess = self.parts.saturating_sub(target.saturating_mul(self.pace.token()));
+        if excess == 0 {
+            return 0;
         }
+        let ticks = excess.div_ceil(self.pace.refill().max(1));
+        let tick = ticks.saturating_add(self.at >> self.pace.shift());
+        tick.saturating_mul(1 << self.pace.shift()).saturating_sub(now.steady)
     }
 
     #[inline(always)]
     fn pack(&self) -> Packed {
-        let rate = u64::from(self.rate.count) | self.rate.period.pack() << 32;
-        let level_high = (self.level >> 64) as u64;
-        [self.level as u64, rate, self.at | level_high << STEADY_BITS, 0, 0, 0, 0]
+        [self.parts, self.pace.0, self.at, 0, 0, 0, 0]
     }
 
     #[inline(always)]
-    fn unpack([level_low, rate, rest, ..]: Packed) -> Self {
-        let level_high = low(rest >> STEADY_BITS, 8);
-        Self {
-            level: u128::from(level_low) | u128::from(level_high) << 64,
-            at: low(rest, STEADY_BITS),
-            rate: Rate { count: low(rate, COUNT_BITS) as u32, period: Period::unpack(rate >> 32) },
-        }
-    }
-}
-
-/// Saturates. Only a level near 10⁹ tokens a year needs the slow 128-bit division.
-#[inline(always)]
-fn div_ceil(dividend: u128, divisor: u64) -> u64 {
-    match u64::try_from(dividend) {
-        Ok(small) => small.div_ceil(divisor),
-        Err(_) => dividend.div_ceil(divisor.into()).try_into().unwrap_or(u64::MAX),
+    fn unpack([parts, pace, at, ..]: Packed) -> Self {
+        Self { parts, at: low(at, 48), pace: Pace(pace) }
     }
 }

@@ -16,6 +16,10 @@ fn rate(text: &str) -> Rate {
     Rate::parse(text.as_bytes()).unwrap()
 }
 
+fn fixed(rate: Rate) -> FixedWindow {
+    FixedWindow::new(rate, Calendar::utc().into())
+}
+
 /// One key, stored between requests as a zone stores it.
 #[derive(Clone, Default)]
 struct Key(Option<Packed>);
@@ -24,7 +28,7 @@ impl Key {
     /// Charges `cost`, or says how long to wait.
     fn ask(&mut self, rule: &impl Algorithm, cost: u32, now: Now) -> Result<(), Option<Millis>> {
         let mut usage = rule.settle(self.0, now);
-        let fits = usage.used() + u64::from(cost) <= rule.capacity().into();
+        let fits = rule.remaining_after(usage.used(), cost).is_some();
         let wait = rule.wait_for(&usage, cost, now);
         assert_eq!(fits, wait == Some(0));
         if fits {
@@ -70,9 +74,11 @@ fn traffic() -> impl Strategy<Value = Vec<(u64, u64)>> {
 }
 
 fn requests(traffic: Vec<(u64, u64)>, rate: Rate, capacity: u32) -> Vec<(Millis, u32)> {
-    let mut time = 12_345;
+    let mut time: Millis = 12_345;
     let scale = |(gap, cost): (u64, u64)| {
         time += (gap * rate.period.millis()).div_ceil(1000);
+        // A bucket with a period this long refills every 8 ms.
+        time = time.next_multiple_of(if rate.period.millis() >> 32 > 0 { 8 } else { 1 });
         (time, (cost * u64::from(capacity)).div_ceil(1000) as u32)
     };
     traffic.into_iter().map(scale).take_while(|(time, _)| *time < 1 << 39).collect()
@@ -105,7 +111,7 @@ proptest! {
                 u128::from(total) * period <= u128::from(burst) * period + refill
             };
             let expected = fits_since(time) && log.iter().all(|(start, _)| fits_since(*start));
-            prop_assert_eq!(key.admits(&TokenBucket { rate, burst }, cost, time), expected);
+            prop_assert_eq!(key.admits(&TokenBucket::new(rate, burst), cost, time), expected);
             log.extend(expected.then_some((time, cost)));
         }
     }
@@ -113,12 +119,12 @@ proptest! {
     #[test]
     fn a_fixed_window_admits_its_count_in_each_window(rate in rates(), traffic in traffic()) {
         prop_assume!(!rate.period.millis().is_multiple_of(7 * 86_400_000));
-        let (mut key, mut log, calendar) = (Key::default(), Vec::new(), &Calendar::utc());
+        let (mut key, mut log) = (Key::default(), Vec::new());
         let window = |time| (START + time) / rate.period.millis();
         for (time, cost) in requests(traffic, rate, rate.count) {
             let total = spent(&log, |t| window(t) == window(time)) + u64::from(cost);
             let expected = total <= rate.count.into();
-            prop_assert_eq!(key.admits(&FixedWindow { rate, calendar }, cost, time), expected);
+            prop_assert_eq!(key.admits(&fixed(rate), cost, time), expected);
             log.extend(expected.then_some((time, cost)));
         }
     }
@@ -143,7 +149,7 @@ proptest! {
 
     #[test]
     fn a_lagging_clock_mints_no_tokens(lags in prop::collection::vec(0..500u64, 2000)) {
-        let (mut key, rule) = (Key::default(), TokenBucket { rate: rate("100r/s"), burst: 5 });
+        let (mut key, rule) = (Key::default(), TokenBucket::new(rate("100r/s"), 5));
         let mut admitted = key.spend_all(&rule, at(1000));
         for (time, lag) in (1001..).zip(lags) {
             admitted += key.spend_all(&rule, at(time - lag));
@@ -161,9 +167,9 @@ proptest! {
             usage.pack();
             usage.used() >= before.min(MAX_COUNT.into())
         }
-        let (now, calendar) = (at(time), &Calendar::utc());
-        let sound = exercise(TokenBucket { rate, burst: rate.count }, words, cost, now)
-            && exercise(FixedWindow { rate, calendar }, words, cost, now)
+        let now = at(time);
+        let sound = exercise(TokenBucket::new(rate, rate.count), words, cost, now)
+            && exercise(fixed(rate), words, cost, now)
             && exercise(SlidingWindow { rate }, words, cost, now);
         prop_assert!(sound);
         for kind in Kind::ALL {
@@ -184,15 +190,14 @@ fn carries_use_over<A: Algorithm>(rule: impl Fn(Rate) -> A) {
 
 #[test]
 fn use_carries_over_a_new_count_and_period() {
-    let calendar = &Calendar::utc();
-    carries_use_over(|rate| TokenBucket { rate, burst: rate.count });
-    carries_use_over(|rate| FixedWindow { rate, calendar });
+    carries_use_over(|rate| TokenBucket::new(rate, rate.count));
+    carries_use_over(fixed);
     carries_use_over(|rate| SlidingWindow { rate });
 }
 
 #[test]
 fn a_lagging_clock_does_not_reopen_a_fixed_window() {
-    let rule = FixedWindow { rate: rate("3r/s"), calendar: &Calendar::utc() };
+    let rule = fixed(rate("3r/s"));
     let mut key = Key::default();
     let admitted = [999, 1000, 997, 1001].map(|time| key.spend_all(&rule, at(time)));
     assert_eq!(admitted, [3, 3, 0, 0]);
@@ -200,7 +205,7 @@ fn a_lagging_clock_does_not_reopen_a_fixed_window() {
 
 #[test]
 fn a_clock_set_back_holds_a_key_for_one_window_only() {
-    let rule = FixedWindow { rate: rate("3r/s"), calendar: &Calendar::utc() };
+    let rule = fixed(rate("3r/s"));
     let mut key = Key::default();
     let admitted = [3_600_000, 0, 1000].map(|time| key.spend_all(&rule, at(time)));
     assert_eq!(admitted, [3, 0, 3]);

@@ -55,8 +55,14 @@ impl Bucket {
     /// A wide usage's data is compared too, but is as unlikely to match as another key.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
-        let is_key = |word: &AtomicU64| key.is_same_key(Fingerprint(word.load(Relaxed)));
-        self.fingerprints.iter().position(is_key).map(|index| Cell { bucket: self, index })
+        self.position(|found| found.is_same_key(key))
+    }
+
+    #[inline(always)]
+    pub(crate) fn position(&self, wanted: impl Fn(Fingerprint) -> bool) -> Option<Cell<'_>> {
+        let index =
+            self.fingerprints.iter().position(|word| wanted(Fingerprint(word.load(Relaxed))))?;
+        Some(Cell { bucket: self, index })
     }
 
     /// The cells at which an entry starts.
@@ -135,15 +141,22 @@ impl Cell<'_> {
         Entry { fingerprint: self.fingerprint(), words: self.read(self.is_wide()) }
     }
 
+    /// Gives the entry that is here a new usage.
+    #[inline(always)]
+    pub(crate) fn update(self, [a, b, c, d, e, f, g]: Packed, wide: bool) {
+        self.store([a, b, c]);
+        if wide {
+            self.partner().store([d, e, f]);
+            self.partner().head().store(g, Release);
+        }
+    }
+
     /// If the writer dies halfway, a vacant cell stays vacant, and no data is left where it
     /// would be read as a fingerprint.
     #[inline(always)]
     pub(crate) fn write(self, entry: Entry, wide: bool) {
         let [a, b, c, d, e, f, g] = entry.words;
-        self.store([a, b, c]);
-        if wide {
-            self.partner().store([d, e, f]);
-        }
+        self.update([a, b, c, d, e, f, 0], wide);
         self.head().store(entry.fingerprint.0, Release);
         if wide {
             self.partner().head().store(g, Release);

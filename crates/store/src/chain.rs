@@ -36,7 +36,26 @@ impl<'a> Chain<'a> {
 
     #[inline(always)]
     pub(crate) fn find(self, key: Fingerprint) -> Option<Cell<'a>> {
-        self.home.find(key).or_else(|| self.buckets().skip(1).find_map(|spare| spare.find(key)))
+        self.home.find(key).or_else(|| self.find_in_spares(key))
+    }
+
+    /// Finds a key only if its flags are the same too.
+    #[inline(always)]
+    pub(crate) fn find_exactly(self, key: Fingerprint) -> Option<Cell<'a>> {
+        let same = |cell: &Cell| cell.fingerprint().0 == key.0;
+        self.home
+            .position(|found| found.0 == key.0)
+            .or_else(|| self.find_in_spares(key).filter(same))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_in_spares(self, key: Fingerprint) -> Option<Cell<'a>> {
+        self.buckets().skip(1).find_map(|spare| spare.find(key))
+    }
+
+    pub(crate) fn await_release(self) {
+        self.home.lock.await_release(self.zone.region());
     }
 
     /// Links a spare to the end, if one is left.

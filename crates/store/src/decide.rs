@@ -1,159 +1,93 @@
-//! The one decision path: lock every rule's key, judge, and charge all or none.
+//! The decision: lock every rule's key, judge, and charge all or none.
 
 use arrayvec::ArrayVec;
-use limits::{Algorithm, Limit, Millis, Now, Usage, with_algorithm};
+use limits::Now;
 
-use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
-use crate::region::prefetch;
-use crate::table::home_index;
-use crate::{Fingerprint, Zone};
-
-/// What one request asks of one rule.
-#[derive(Clone, Copy)]
-pub struct Claim<'a> {
-    pub zone: &'a Zone,
-    pub key: Fingerprint,
-    pub limit: Limit<'a>,
-    pub cost: u32,
-    /// A dry claim is judged as if all were enforced, and holds back no enforced claim.
-    pub dry: bool,
-    /// Whether to work out [`Verdict::more_in`] for a claim that fits.
-    pub detailed: bool,
-}
-
-/// How one rule sees a request, after any charge.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
-    pub fits: bool,
-    pub remaining: u32,
-    /// Until a claim that does not fit would. `None` if it fits, or never will.
-    pub retry_in: Option<Millis>,
-    /// Until `remaining` rises. Zero if it cannot.
-    pub more_in: Millis,
-    /// The key was new to its zone, which may have forgotten another for it.
-    pub added: bool,
-}
-
-impl<'a> Claim<'a> {
-    /// Starts to fetch the key's bucket, so that several claims wait for memory together.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        if let Some(chain) = self.chain(self.zone.homes()) {
-            prefetch(chain.home);
-        }
-    }
-
-    #[inline(always)]
-    fn chain(&self, homes: u32) -> Option<Chain<'a>> {
-        self.zone.chain(home_index(self.key, homes))
-    }
-
-    #[inline(always)]
-    fn fits(&self, chain: Chain<'_>, now: Now) -> bool {
-        with_algorithm!(&self.limit, |rule| {
-            let (_, usage) = self.look_up(rule, chain, now);
-            has_room(rule, &usage, self.cost)
-        })
-    }
-
-    #[inline(always)]
-    fn look_up<'c, A: Algorithm>(
-        &self,
-        rule: &A,
-        chain: Chain<'c>,
-        now: Now,
-    ) -> (Option<Cell<'c>>, A::Usage) {
-        let cell = chain.find(self.key);
-        (cell, rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now))
-    }
-
-    /// Judges the claim, and charges it if it fits and the `others_fit`.
-    #[inline(always)]
-    fn apply<A: Algorithm>(&self, rule: &A, chain: Chain, others_fit: bool, now: Now) -> Verdict {
-        let (cell, mut usage) = self.look_up(rule, chain, now);
-        let (capacity, before) = (u64::from(rule.capacity()), usage.used());
-        let fits = has_room(rule, &usage, self.cost);
-        let charge = if fits && others_fit { self.cost } else { 0 };
-        usage.charge(charge, now);
-        let used = before + u64::from(charge);
-
-        // Written even when nothing is charged: use under a new period counts from now.
-        let was_refused = cell.is_some_and(|cell| cell.fingerprint().was_refused()) && before > 0;
-        let fingerprint = self.key.with_refused(was_refused || !fits);
-        let entry = Entry { fingerprint, words: usage.pack() };
-        match cell {
-            Some(cell) => cell.write(entry, A::Usage::WIDE),
-            None if charge > 0 => chain.insert(entry, now),
-            None => {}
-        }
-
-        let mut verdict = Verdict {
-            fits,
-            remaining: capacity.saturating_sub(used) as u32,
-            added: cell.is_none() && charge > 0,
-            ..Verdict::default()
-        };
-        if !fits {
-            verdict.retry_in = rule.wait_for(&usage, self.cost, now);
-        }
-        if self.detailed {
-            verdict.more_in = rule.wait_for(&usage, verdict.remaining + 1, now).unwrap_or(0);
-        }
-        verdict
-    }
-}
-
-#[inline(always)]
-fn has_room<A: Algorithm>(rule: &A, usage: &A::Usage, cost: u32) -> bool {
-    usage.used().saturating_add(cost.into()) <= rule.capacity().into()
-}
+use crate::{Claim, Verdict};
 
 /// Decides the claims of one request together, and reports each verdict with its index.
 ///
 /// `N` bounds the number of claims. `clock` is read once the locks are held, so that a key's
 /// times never run backwards by more than the clock's grain. `report` runs under them too.
 #[inline(always)]
-pub fn decide<const N: usize>(
-    claims: &[Claim<'_>],
+pub fn decide<'a, const N: usize>(
+    claims: impl Iterator<Item = Claim<'a>> + Clone,
     clock: impl FnOnce() -> Now,
     mut report: impl FnMut(usize, Verdict),
 ) {
     let mut held = ArrayVec::<Held, N>::new();
-    while let Err(busy) = lock_all(claims, &mut held) {
+    while let Err(busy) = lock_all(claims.clone(), &mut held) {
         // Waiting with empty hands cannot deadlock.
         unlock_all(&mut held);
-        busy.home.lock.await_release(busy.zone.region());
+        busy.await_release();
     }
     let now = clock();
 
-    // The first claim is judged as it is applied, so a lone claim is looked up once.
-    let (mut enforced_fit, mut all_fit) = (true, true);
-    for (claim, held) in claims.iter().zip(&held).skip(1) {
-        if !claim.fits(held.chain, claim.zone.local(now)) {
-            (enforced_fit, all_fit) = (enforced_fit && claim.dry, false);
-        }
+    // The first claim is judged as it is applied, before any other is.
+    let mut mood = Mood { enforced_fit: true, all_fit: true };
+    for Held { claim, chain, .. } in held.get(1..).unwrap_or_default() {
+        mood.note(*claim, claim.fits(*chain, chain.zone.local(now)));
     }
     let mut added = false;
-    for (index, (claim, held)) in claims.iter().zip(&held).enumerate() {
-        let (others_fit, now) =
-            (if claim.dry { all_fit } else { enforced_fit }, claim.zone.local(now));
-        let verdict =
-            with_algorithm!(&claim.limit, |rule| claim.apply(rule, held.chain, others_fit, now));
-        if !verdict.fits {
-            (enforced_fit, all_fit) = (enforced_fit && claim.dry, false);
-        }
+    for (index, &Held { claim, chain, .. }) in held.iter().enumerate() {
+        let others_fit = if claim.terms.dry { mood.all_fit } else { mood.enforced_fit };
+        let now = chain.zone.local(now);
+        let passed = if others_fit { claim.pass(chain, || now) } else { None };
+        let verdict = passed.map_or_else(|| claim.apply(chain, others_fit, now), Verdict::passed);
+        mood.note(claim, verdict.fits);
         added |= verdict.added;
         report(index, verdict);
     }
     unlock_all(&mut held);
 
     if added {
-        claims.iter().for_each(|claim| claim.zone.grow(claim.zone.local(now)));
+        claims.map(|claim| &claim.terms.zone).for_each(|zone| zone.grow(zone.local(now)));
+    }
+}
+
+/// [`decide`] for one claim, which has no others to wait for or agree with. The commonest
+/// verdict comes as `Ok`, with what remains: it fits, and there is nothing more to say.
+#[inline(always)]
+pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now) -> Result<u32, Verdict> {
+    let Some(chain) = claim.terms.zone.lock_home(claim.key) else { return Err(Verdict::default()) };
+    match claim.pass(chain, || chain.zone.local(clock())) {
+        Some(remaining) => {
+            chain.home.lock.release();
+            Ok(remaining)
+        }
+        None => Err(finish_alone(claim, chain, clock)),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn finish_alone(claim: Claim<'_>, chain: Chain<'_>, clock: impl Fn() -> Now) -> Verdict {
+    let now = chain.zone.local(clock());
+    let verdict = claim.apply(chain, true, now);
+    chain.home.lock.release();
+    if verdict.added {
+        chain.zone.grow(now);
+    }
+    verdict
+}
+
+struct Mood {
+    enforced_fit: bool,
+    all_fit: bool,
+}
+
+impl Mood {
+    #[inline(always)]
+    fn note(&mut self, claim: Claim<'_>, fits: bool) {
+        if !fits {
+            *self = Self { enforced_fit: self.enforced_fit && claim.terms.dry, all_fit: false };
+        }
     }
 }
 
 struct Held<'a> {
+    claim: Claim<'a>,
     chain: Chain<'a>,
     /// False where an earlier claim has the same home.
     locked: bool,
@@ -162,21 +96,21 @@ struct Held<'a> {
 /// Locks the home of each claim, or names one that is busy.
 #[inline(always)]
 fn lock_all<'a, const N: usize>(
-    claims: &[Claim<'a>],
+    claims: impl Iterator<Item = Claim<'a>>,
     held: &mut ArrayVec<Held<'a>, N>,
 ) -> Result<(), Chain<'a>> {
-    for claim in claims.iter().take(N) {
-        let (me, homes) = (claim.zone.ticket(), claim.zone.homes());
-        let Some(chain) = claim.chain(homes) else { break };
+    for claim in claims.take(N) {
+        let zone = &*claim.terms.zone;
+        let (me, homes) = (zone.ticket(), zone.homes());
+        let Some(chain) = zone.home_of(claim.key, homes) else { break };
         let locked = match chain.home.lock.try_acquire(me) {
             Ok(()) => true,
             Err(owner) if owner == me.get() => false,
             Err(_) => return Err(chain),
         };
-        let _ = held.try_push(Held { chain, locked });
-        // A split may have moved the key before the lock was taken. Start again: this home
-        // will be free at once.
-        if claim.zone.homes() != homes {
+        let _ = held.try_push(Held { claim, chain, locked });
+        // A split may have moved the key meanwhile. Start again: this home will be free at once.
+        if zone.homes() != homes {
             return Err(chain);
         }
     }

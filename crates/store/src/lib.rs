@@ -9,6 +9,7 @@
 
 mod bucket;
 mod chain;
+mod claim;
 mod decide;
 mod fingerprint;
 mod lock;
@@ -18,7 +19,8 @@ mod spares;
 mod table;
 mod zone;
 
-pub use decide::{Claim, Verdict, decide};
+pub use claim::{Claim, Terms, Verdict};
+pub use decide::{decide, decide_alone};
 pub use fingerprint::{Fingerprint, KeySpace};
 pub use region::Region;
 pub use zone::{Zone, ZoneError};

@@ -71,7 +71,8 @@ fn pause(round: u32) {
     }
 }
 
-#[cfg(all(test, loom))]
+#[cfg(test)]
+#[cfg(loom)]
 mod loom_model {
     use loom::cell::UnsafeCell;
     use loom::sync::Arc;

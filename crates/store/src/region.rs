@@ -6,6 +6,7 @@
 //! could be reused.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::{fs, io, slice};
@@ -98,21 +99,6 @@ impl Region {
         self.len
     }
 
-    /// The memory as a header and the items that fit behind it.
-    #[inline(always)]
-    pub(crate) fn view<H: Shared, T: Shared>(&self) -> (&H, &[T]) {
-        const {
-            assert!(size_of::<H>() <= 4096 && size_of::<H>().is_multiple_of(align_of::<T>()));
-        }
-        let count = self.len.saturating_sub(size_of::<H>()) / size_of::<T>();
-        // SAFETY: a mapping is at least one aligned page, which holds `H`, and `count` items
-        // fit in the rest. Both types are valid as any bits and are written only atomically.
-        unsafe {
-            let items = self.start.add(size_of::<H>()).cast::<T>();
-            (self.start.cast::<H>().as_ref(), slice::from_raw_parts(items.as_ptr(), count))
-        }
-    }
-
     /// Keeps the programs that this process runs from inheriting the region.
     pub(crate) fn close_on_exec(&self) -> io::Result<()> {
         Ok(fcntl_setfd(&self.file, FdFlags::CLOEXEC)?)
@@ -135,6 +121,36 @@ impl Region {
         match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(lock),
+        }
+    }
+}
+
+/// A region, seen as a header and the items that fit behind it.
+#[derive(Debug)]
+pub(crate) struct View<H, T> {
+    pub(crate) region: Region,
+    count: usize,
+    types: PhantomData<fn() -> (H, T)>,
+}
+
+impl<H: Shared, T: Shared> View<H, T> {
+    pub(crate) fn new(region: Region) -> Self {
+        const { assert!(size_of::<H>() <= 4096 && size_of::<H>().is_multiple_of(align_of::<T>())) };
+        let count = region.len.saturating_sub(size_of::<H>()) / size_of::<T>();
+        Self { region, count, types: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &H {
+        // SAFETY: a mapping is at least one aligned page, which holds a `Shared` header.
+        unsafe { self.region.start.cast().as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn items(&self) -> &[T] {
+        // SAFETY: `count` aligned `Shared` items fit behind the header.
+        unsafe {
+            slice::from_raw_parts(self.region.start.add(size_of::<H>()).cast().as_ptr(), self.count)
         }
     }
 }

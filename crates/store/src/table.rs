@@ -6,6 +6,7 @@ use limits::Now;
 
 use crate::bucket::Entry;
 use crate::chain::Chain;
+use crate::region::prefetch;
 use crate::{Fingerprint, Zone};
 
 /// The table grows while more than one home in this many needs a spare. That is about two
@@ -15,20 +16,34 @@ const HOMES_PER_SPARE: u32 = 16;
 /// Enough to keep up with the spares that one request takes, at a few microseconds in all.
 const SPLITS_PER_REQUEST: u32 = 16;
 
-/// The home of `key` in a table of `homes`. Homes are added in order, each taking half the
-/// keys of the one whose index lacks its top bit.
-#[inline(always)]
-pub(crate) fn home_index(key: Fingerprint, homes: u32) -> u32 {
-    let mask = u32::MAX >> (homes | 1).leading_zeros();
-    let index = key.digest() & mask;
-    if index < homes { index } else { index & mask >> 1 }
+/// The number of homes, with the mask that covers their indexes in its top half.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Homes(pub(crate) u64);
+
+impl Homes {
+    pub(crate) fn new(count: u32) -> Self {
+        Self(u64::from(u32::MAX.unbounded_shr(count.leading_zeros())) << 32 | u64::from(count))
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// Homes are added in order, each taking half the keys of the one whose index lacks its top bit.
+    #[inline(always)]
+    fn index_of(self, key: Fingerprint) -> u32 {
+        let mask = (self.0 >> 32) as u32;
+        let index = key.digest() & mask;
+        if index < self.count() { index } else { index & mask >> 1 }
+    }
 }
 
 impl Zone {
     /// A key's home can change until its lock is held.
     #[inline(always)]
-    pub(crate) fn homes(&self) -> u32 {
-        self.header().homes.load(Acquire)
+    pub(crate) fn homes(&self) -> Homes {
+        Homes(self.header().homes.load(Acquire))
     }
 
     #[inline(always)]
@@ -36,11 +51,47 @@ impl Zone {
         Some(Chain { zone: self, home: self.bucket(index)? })
     }
 
+    #[inline(always)]
+    pub(crate) fn home_of(&self, key: Fingerprint, homes: Homes) -> Option<Chain<'_>> {
+        self.chain(homes.index_of(key))
+    }
+
+    /// The caller holds no other lock, and releases this one.
+    #[inline(always)]
+    pub(crate) fn lock_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
+        self.try_lock_home(key).or_else(|| self.await_home(key))
+    }
+
+    #[inline(always)]
+    fn try_lock_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
+        let homes = self.homes();
+        let chain = self.home_of(key, homes)?;
+        // Taking the lock would wait for one line of the bucket before asking for the other.
+        prefetch(chain.home);
+        chain.home.lock.try_acquire(self.ticket()).ok()?;
+        if self.homes() != homes {
+            chain.home.lock.release();
+            return None;
+        }
+        Some(chain)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
+        loop {
+            self.home_of(key, self.homes())?.await_release();
+            if let Some(chain) = self.try_lock_home(key) {
+                return Some(chain);
+            }
+        }
+    }
+
     /// Adds homes if chains have grown long. The caller holds no lock.
     #[inline(never)]
     pub(crate) fn grow(&self, now: Now) {
         for _ in 0..SPLITS_PER_REQUEST {
-            let homes = self.homes();
+            let homes = self.homes().count();
             let crowded = self.header().spares.in_use() > homes / HOMES_PER_SPARE;
             if !crowded || homes >= self.most_homes() || self.split(homes, now).is_none() {
                 return;
@@ -53,18 +104,19 @@ impl Zone {
     fn split(&self, homes: u32, now: Now) -> Option<()> {
         let sibling = homes - (1 << homes.checked_ilog2()?);
         let (old, new) = (self.chain(sibling)?, self.chain(homes)?);
+        let grown = Homes::new(homes + 1);
         let belongs = |entry: &Entry, index: u32| {
-            home_index(entry.fingerprint, homes + 1) == index && !entry.has_expired(now)
+            grown.index_of(entry.fingerprint) == index && !entry.has_expired(now)
         };
 
         self.holding(&old.home.lock, || {
-            (self.homes() == homes).then_some(())?;
+            (self.homes().count() == homes).then_some(())?;
             // A split that was cut short may have left copies here.
             new.retain(|_| false);
             let entries = old.occupied().map(|cell| cell.entry());
             let mut leaving = entries.filter(|entry| belongs(entry, homes));
             leaving.all(|entry| new.place(entry)).then_some(())?;
-            self.header().homes.store(homes + 1, Release);
+            self.header().homes.store(grown.0, Release);
             old.retain(|entry| belongs(entry, sibling));
             Some(())
         })
@@ -74,10 +126,10 @@ impl Zone {
     /// meanwhile is visited again, never missed.
     pub(crate) fn for_each_entry(&self, now: Now, mut visit: impl FnMut(Entry)) {
         let mut entries = Vec::new();
-        for index in (0..).take_while(|index| *index < self.homes()) {
+        for index in (0..).take_while(|index| *index < self.homes().count()) {
             let Some(chain) = self.chain(index) else { return };
             self.holding(&chain.home.lock, || {
-                let at_home = |entry: &Entry| home_index(entry.fingerprint, self.homes()) == index;
+                let at_home = |entry: &Entry| self.homes().index_of(entry.fingerprint) == index;
                 entries.extend(chain.occupied().map(|cell| cell.entry()).filter(at_home));
             });
             entries.drain(..).filter(|entry| !entry.has_expired(now)).for_each(&mut visit);
@@ -86,7 +138,7 @@ impl Zone {
 
     /// Stores an entry in a zone that no other process uses yet.
     pub(crate) fn restore(&self, entry: Entry, now: Now) {
-        let Some(chain) = self.chain(home_index(entry.fingerprint, self.homes())) else { return };
+        let Some(chain) = self.home_of(entry.fingerprint, self.homes()) else { return };
         match chain.find(entry.fingerprint) {
             Some(cell) => cell.write(entry, cell.is_wide()),
             None => chain.insert(entry, now),

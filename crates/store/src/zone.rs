@@ -10,7 +10,9 @@ use limits::{Kind, Millis, Now};
 use crate::bucket::Bucket;
 use crate::fingerprint::Secret;
 use crate::lock::{Lock, Ticket};
+use crate::region::View;
 use crate::spares::Spares;
+use crate::table::Homes;
 use crate::{KeySpace, Region};
 
 /// Changes with anything that another binary would misread: the header, the buckets,
@@ -26,7 +28,7 @@ pub(crate) struct Header {
     secret: [AtomicU64; 8],
     /// What the system's monotonic clock read when the zone's own read zero.
     origin: AtomicU64,
-    pub(crate) homes: AtomicU32,
+    pub(crate) homes: AtomicU64,
     tickets: AtomicU32,
     pub(crate) spares: Spares,
     pub(crate) forgotten: AtomicU64,
@@ -45,9 +47,8 @@ pub enum ZoneError {
 }
 
 /// One thread's handle on a zone.
-#[derive(Debug)]
 pub struct Zone {
-    region: Region,
+    view: View<Header, Bucket>,
     ticket: Cell<Ticket>,
     origin: Millis,
 }
@@ -67,7 +68,9 @@ impl Zone {
     pub fn succeed(region: Region, old: &Self, now: Now) -> Result<Self, ZoneError> {
         let zone = Self::lay_out(region, old.secret(), old.origin)?;
         // Keys arrive in the order of their homes, which would crowd a table still growing.
-        zone.header().homes.store(old.homes().min(zone.most_homes()), Release);
+        zone.header()
+            .homes
+            .store(Homes::new(old.homes().count().min(zone.most_homes())).0, Release);
         zone.header().forgotten.store(old.forgotten(), Relaxed);
         let now = zone.local(now);
         old.enrol()?;
@@ -77,12 +80,13 @@ impl Zone {
 
     /// Takes up a zone that another binary laid out.
     pub fn open(region: Region) -> Result<Self, ZoneError> {
-        let header: &Header = region.view::<_, Bucket>().0;
+        let view = View::<Header, _>::new(region);
+        let header = view.header();
         if header.layout.load(Relaxed) != LAYOUT {
             return Err(ZoneError::Layout);
         }
         let origin = header.origin.load(Relaxed);
-        let zone = Self { region, ticket: Cell::new(Ticket::MAX), origin };
+        let zone = Self { view, ticket: Cell::new(Ticket::MAX), origin };
         zone.enrol()?;
         Ok(zone)
     }
@@ -91,24 +95,25 @@ impl Zone {
         if !(32 << 10..=64 << 30).contains(&(region.len() as u64)) {
             return Err(ZoneError::Size);
         }
-        let header: &Header = region.view::<_, Bucket>().0;
+        let view = View::<Header, Bucket>::new(region);
+        let header = view.header();
         header.secret.iter().zip(secret).for_each(|(word, value)| word.store(value, Relaxed));
         header.origin.store(origin, Relaxed);
-        header.homes.store(FIRST_HOMES, Relaxed);
+        header.homes.store(Homes::new(FIRST_HOMES).0, Relaxed);
         header.layout.store(LAYOUT, Relaxed);
-        Self::open(region)
+        Self::open(view.region)
     }
 
     /// Makes a forked worker a user of the zone in its own right. It must come before the
     /// worker's first decision.
     pub fn join(&self) -> io::Result<()> {
-        self.region.close_on_exec()?;
+        self.region().close_on_exec()?;
         self.enrol()
     }
 
     fn enrol(&self) -> io::Result<()> {
         let ticket = Ticket::MIN.saturating_add(self.header().tickets.fetch_add(1, Relaxed));
-        self.region.enrol(ticket)?;
+        self.region().enrol(ticket)?;
         self.ticket.set(ticket);
         Ok(())
     }
@@ -140,26 +145,26 @@ impl Zone {
 
     #[inline(always)]
     pub(crate) fn region(&self) -> &Region {
-        &self.region
+        &self.view.region
     }
 
     #[inline(always)]
     pub(crate) fn header(&self) -> &Header {
-        self.region.view::<_, Bucket>().0
+        self.view.header()
     }
 
     #[inline(always)]
     pub(crate) fn bucket(&self, index: u32) -> Option<&Bucket> {
-        self.region.view::<Header, _>().1.get(index as usize)
+        self.view.items().get(index as usize)
     }
 
     /// Half the buckets. With more, too many would sit part empty when the spares run out.
     pub(crate) fn most_homes(&self) -> u32 {
-        (self.region.view::<Header, Bucket>().1.len() / 2) as u32
+        (self.view.items().len() / 2) as u32
     }
 
     pub(crate) fn holding<T>(&self, lock: &Lock, work: impl FnOnce() -> T) -> T {
-        lock.acquire(self.ticket(), &self.region);
+        lock.acquire(self.ticket(), self.region());
         let result = work();
         lock.release();
         result

@@ -6,7 +6,7 @@ mod support;
 
 use std::io::{Read, Write, pipe};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
@@ -49,8 +49,9 @@ impl Worker {
 
 #[test]
 fn a_lock_waits_for_its_live_owner_and_passes_on_from_a_dead_one() {
-    let (zone, rule) = (zone(1 << 20), Rule::new("a", Kind::TokenBucket, "5r/h"));
-    rule.ask(&zone, 1, 2, 0);
+    let zone = zone(1 << 20);
+    let rule = Rule::new(&zone, "a", Kind::TokenBucket, "5r/h");
+    rule.ask(1, 2, 0);
     let (mut locked, mut tell) = pipe().unwrap();
     let owner = Worker::fork(&zone, || {
         let hang = || {
@@ -59,49 +60,54 @@ fn a_lock_waits_for_its_live_owner_and_passes_on_from_a_dead_one() {
                 thread::park();
             }
         };
-        decide::<1>(&[rule.claim(&zone, 1, 1)], hang, |_, _| ());
+        decide::<1>([rule.claim(1)].into_iter(), hang, |_, _| ());
     });
     locked.read_exact(&mut [0]).unwrap();
 
-    let (answer, answered) = channel();
-    thread::spawn(move || answer.send(rule.ask(&zone, 1, 1, 0).remaining));
-    assert_eq!(answered.recv_timeout(Duration::from_millis(300)), Err(RecvTimeoutError::Timeout));
-    // Not reaped yet, so its pid still answers.
-    owner.kill();
-    assert_eq!(answered.recv_timeout(Duration::from_secs(20)), Ok(2));
+    let (killing, killed) = channel();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(300));
+            killing.send(()).unwrap();
+            owner.kill();
+        });
+        // The owner is not reaped until afterwards, so its pid still answers.
+        assert_eq!(rule.ask(1, 1, 0).remaining, 2);
+        assert!(killed.try_recv().is_ok(), "took the lock from a live owner");
+    });
     assert_eq!(owner.status(), libc::SIGKILL);
 }
 
 #[test]
 fn counts_are_exact_while_workers_grow_the_table_in_opposite_orders() {
-    let rules = Kind::ALL.map(|kind| Rule::new("a", kind, "100r/h"));
     let zone = zone(32 << 20);
+    let rules = Kind::ALL.map(|kind| Rule::new(&zone, "a", kind, "100r/h"));
     let workers = [[0, 1, 2], [2, 1, 0], [1, 2, 0], [0, 2, 1]].map(|order| {
         Worker::fork(&zone, || {
             for key in (0..3).flat_map(|_| 0..30_000) {
-                verdicts(&order.map(|rule| rules[rule].claim(&zone, key, 1)), 0);
+                verdicts(&order.map(|rule| rules[rule].claim(key)), 0);
             }
         })
     });
     assert_eq!(workers.map(Worker::status), [0; 4]);
-    assert!(rules.iter().all(|rule| (0..30_000).all(|key| rule.used(&zone, key, 0) == 12)));
+    assert!(rules.iter().all(|rule| (0..30_000).all(|key| rule.used(key, 0) == 12)));
 }
 
 #[test]
 fn workers_killed_at_any_moment_harm_no_other_key() {
-    let rules = Kind::ALL.map(|kind| Rule::new("kept", kind, "100r/h"));
-    let churn = Kind::ALL.map(|kind| Rule::new("churn", kind, "1r/s"));
     let zone = zone(256 << 20);
+    let rules = Kind::ALL.map(|kind| Rule::new(&zone, "kept", kind, "100r/h"));
+    let churn = Kind::ALL.map(|kind| Rule::new(&zone, "churn", kind, "1r/s"));
     for round in 0..200 {
         let time = u64::from(round / 20) * 1000;
         for key in round * 20..(round + 1) * 20 {
-            assert!(rules.iter().all(|rule| rule.ask(&zone, key, 7, time).fits));
+            assert!(rules.iter().all(|rule| rule.ask(key, 7, time).fits));
         }
         let (mut started, mut tell) = pipe().unwrap();
         let worker = Worker::fork(&zone, || {
             tell.write_all(b"!").unwrap();
             for key in round * 10_000..(round + 1) * 10_000 {
-                verdicts(&churn.each_ref().map(|rule| rule.claim(&zone, key, 1)), time);
+                verdicts(&churn.each_ref().map(|rule| rule.claim(key)), time);
             }
         });
         started.read_exact(&mut [0]).unwrap();
@@ -109,5 +115,5 @@ fn workers_killed_at_any_moment_harm_no_other_key() {
         worker.kill();
         worker.status();
     }
-    assert!(rules.iter().all(|rule| (0..4000).all(|key| rule.used(&zone, key, 9000) == 7)));
+    assert!(rules.iter().all(|rule| (0..4000).all(|key| rule.used(key, 9000) == 7)));
 }

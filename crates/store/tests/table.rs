@@ -4,6 +4,7 @@
 mod support;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use limits::*;
 use proptest::prelude::*;
@@ -14,19 +15,20 @@ use throttle_store::*;
 #[test]
 fn ten_megabytes_hold_their_keys() {
     for (kind, keys) in Kind::ALL.into_iter().zip([250_000, 250_000, 100_000]) {
-        let (zone, rule) = (zone(10 << 20), Rule::new("a", kind, "5r/h"));
-        assert!((0..keys).all(|key| rule.ask(&zone, key, 1, 0).fits));
-        assert_eq!((0..keys).filter(|key| rule.used(&zone, *key, 1) != 1).count(), 0, "{kind:?}");
+        let zone = zone(10 << 20);
+        let rule = Rule::new(&zone, "a", kind, "5r/h");
+        assert!((0..keys).all(|key| rule.ask(key, 1, 0).fits));
+        assert_eq!((0..keys).filter(|key| rule.used(*key, 1) != 1).count(), 0, "{kind:?}");
         assert_eq!(zone.forgotten(), 0);
     }
 }
 
 /// Every one of the flood must be let in, and counted.
-fn flood(zone: &Zone, kind: Kind) {
-    let rule = Rule::new("flood", kind, "5r/h");
+fn flood(zone: &Rc<Zone>, kind: Kind) {
+    let rule = Rule::new(zone, "flood", kind, "5r/h");
     for key in 0..100_000 {
-        assert!(rule.ask(zone, key, 1, 1).fits);
-        assert_eq!(rule.used(zone, key, 1), 1);
+        assert!(rule.ask(key, 1, 1).fits);
+        assert_eq!(rule.used(key, 1), 1);
     }
     assert!(zone.forgotten() > 60_000);
 }
@@ -34,22 +36,24 @@ fn flood(zone: &Zone, kind: Kind) {
 #[test]
 fn a_flood_frees_no_offender_and_locks_out_nobody() {
     for (kept, flooding) in Kind::ALL.into_iter().flat_map(|a| Kind::ALL.map(|b| (a, b))) {
-        let (zone, rule) = (zone(1 << 20), Rule::new("kept", kept, "5r/h"));
+        let zone = zone(1 << 20);
+        let rule = Rule::new(&zone, "kept", kept, "5r/h");
         for key in 0..1000 {
-            assert!(rule.ask(&zone, key, 1, 0).fits && !rule.ask(&zone, key, 5, 0).fits);
+            assert!(rule.ask(key, 1, 0).fits && !rule.ask(key, 5, 0).fits);
         }
         flood(&zone, flooding);
-        assert!((0..1000).all(|key| rule.used(&zone, key, 2) == 1), "{kept:?} {flooding:?}");
+        assert!((0..1000).all(|key| rule.used(key, 2) == 1), "{kept:?} {flooding:?}");
     }
 }
 
 #[test]
 fn the_least_used_are_forgotten_first() {
     for kind in Kind::ALL {
-        let (zone, rule) = (zone(1 << 20), Rule::new("kept", kind, "5r/h"));
-        rule.ask(&zone, 0, 2, 0);
+        let zone = zone(1 << 20);
+        let rule = Rule::new(&zone, "kept", kind, "5r/h");
+        rule.ask(0, 2, 0);
         flood(&zone, kind);
-        assert_eq!(rule.used(&zone, 0, 2), 2);
+        assert_eq!(rule.used(0, 2), 2);
     }
 }
 
@@ -57,9 +61,9 @@ fn the_least_used_are_forgotten_first() {
 fn expired_keys_make_room_before_any_live_key_is_forgotten() {
     let zone = zone(256 << 10);
     for (round, kind) in (0..60).zip(Kind::ALL.into_iter().cycle()) {
-        let rule = Rule::new("a", kind, "1r/s");
+        let rule = Rule::new(&zone, "a", kind, "1r/s");
         let mut keys = round * 1000..(round + 1) * 1000;
-        assert!(keys.all(|key| rule.ask(&zone, key, 1, u64::from(round) * 1000).fits));
+        assert!(keys.all(|key| rule.ask(key, 1, u64::from(round) * 1000).fits));
     }
     assert_eq!(zone.forgotten(), 0);
 }
@@ -67,14 +71,17 @@ fn expired_keys_make_room_before_any_live_key_is_forgotten() {
 #[test]
 fn a_successor_keeps_the_counts_that_fit() {
     for kind in Kind::ALL {
-        let (old, rule) = (zone(4 << 20), Rule::new("a", kind, "5r/h"));
-        assert!((0..30_000).all(|key| rule.ask(&old, key, 1, 0).fits));
-        assert!(!rule.ask(&old, 77, 5, 0).fits);
+        let old = zone(4 << 20);
+        let rule = Rule::new(&old, "a", kind, "5r/h");
+        assert!((0..30_000).all(|key| rule.ask(key, 1, 0).fits));
+        assert!(!rule.ask(77, 5, 0).fits);
 
-        let larger = Zone::succeed(region(8 << 20), &old, at(5)).unwrap();
-        assert!((0..30_000).all(|key| rule.used(&larger, key, 9) == 1));
-        let smaller = Zone::succeed(region(64 << 10), &old, at(5)).unwrap();
-        assert_eq!(rule.used(&smaller, 77, 9), 1);
+        let resized = |size| {
+            Rule::new(&Zone::succeed(region(size), &old, at(5)).unwrap().into(), "a", kind, "5r/h")
+        };
+        let larger = resized(8 << 20);
+        assert!((0..30_000).all(|key| larger.used(key, 9) == 1));
+        assert_eq!(resized(64 << 10).used(77, 9), 1);
     }
 }
 
@@ -91,18 +98,20 @@ fn model(
 ) -> Vec<bool> {
     let fits: Vec<bool> = (asks.iter())
         .map(|&(rule, key, claim)| {
-            with_algorithm!(&claim.limit, |it| {
+            with_algorithm!(&claim.terms.limit, |it| {
                 let usage = it.settle(map.get(&(rule, key)).copied(), now);
-                it.wait_for(&usage, claim.cost, now) == Some(0)
+                it.wait_for(&usage, claim.terms.cost, now) == Some(0)
             })
         })
         .collect();
     let all = fits.iter().all(|fits| *fits);
-    let enforced = asks.iter().zip(&fits).all(|(ask, fits)| *fits || ask.2.dry);
-    for &(rule, key, claim) in asks.iter().filter(|ask| if ask.2.dry { all } else { enforced }) {
-        with_algorithm!(&claim.limit, |it| {
+    let enforced = asks.iter().zip(&fits).all(|(ask, fits)| *fits || ask.2.terms.dry);
+    for &(rule, key, claim) in
+        asks.iter().filter(|ask| if ask.2.terms.dry { all } else { enforced })
+    {
+        with_algorithm!(&claim.terms.limit, |it| {
             let mut usage = it.settle(map.get(&(rule, key)).copied(), now);
-            usage.charge(claim.cost, now);
+            usage.charge(claim.terms.cost, now);
             map.insert((rule, key), usage.pack());
         });
     }
@@ -121,13 +130,13 @@ proptest! {
     fn a_growing_table_decides_all_or_nothing_as_a_map_does(
         requests in prop::collection::vec((0..3u64, [0..300u32, 0..300, 0..300], 1..4u32, 1..64u8), 5000),
     ) {
-        let rules = Kind::ALL.map(|kind| Rule::new("a", kind, "4r/2s"));
         let (zone, mut map, mut time) = (zone(1 << 20), HashMap::new(), 0);
+        let rules = Kind::ALL.map(|kind| Rule::new(&zone, "a", kind, "4r/2s"));
         for (gap, keys, cost, choice) in requests {
             time += gap;
-            let claims: Vec<_> = (0..3).map(|rule| {
-                Claim { dry: choice >> 3 == 1 << rule, ..rules[rule].claim(&zone, keys[rule], cost) }
-            }).collect();
+            let mut rules = rules.each_ref().map(|rule| rule.costing(cost));
+            (0..3).for_each(|rule| rules[rule].terms.dry = choice >> 3 == 1 << rule);
+            let claims = [0, 1, 2].map(|rule| rules[rule].claim(keys[rule]));
             let asks: Vec<_> = (0..3).filter(|rule| choice & 1 << rule != 0)
                 .map(|rule| (rule, keys[rule], &claims[rule])).collect();
             let chosen: Vec<_> = asks.iter().map(|ask| *ask.2).collect();

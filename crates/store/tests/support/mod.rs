@@ -1,6 +1,8 @@
 //! A rule in a zone, on virtual time.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+use std::rc::Rc;
+
 use limits::*;
 use throttle_store::*;
 
@@ -13,42 +15,45 @@ pub fn region(size: usize) -> Region {
     Region::new("test", size - 4096).unwrap()
 }
 
-pub fn zone(size: usize) -> Zone {
-    Zone::create(region(size), at(0)).unwrap()
+pub fn zone(size: usize) -> Rc<Zone> {
+    Zone::create(region(size), at(0)).unwrap().into()
 }
 
+#[derive(Clone)]
 pub struct Rule {
-    pub name: &'static str,
-    pub kind: Kind,
-    pub rate: Rate,
-    calendar: Calendar,
+    pub terms: Terms,
+    count: u32,
+    keys: KeySpace,
 }
 
 impl Rule {
-    pub fn new(name: &'static str, kind: Kind, rate: &str) -> Self {
-        Self { name, kind, rate: Rate::parse(rate.as_bytes()).unwrap(), calendar: Calendar::utc() }
+    pub fn new(zone: &Rc<Zone>, name: &str, kind: Kind, rate: &str) -> Self {
+        let rate = Rate::parse(rate.as_bytes()).unwrap();
+        let limit = Limit::new(kind, rate, rate.count, &Calendar::utc().into());
+        let terms = Terms { zone: zone.clone(), limit, cost: 1, dry: false, detailed: false };
+        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), kind) }
     }
 
-    pub fn limit(&self) -> Limit<'_> {
-        Limit::new(self.kind, self.rate, self.rate.count, &self.calendar)
+    pub fn costing(&self, cost: u32) -> Self {
+        Self { terms: Terms { cost, ..self.terms.clone() }, ..self.clone() }
     }
 
-    pub fn claim<'a>(&'a self, zone: &'a Zone, key: u32, cost: u32) -> Claim<'a> {
-        let key = zone.key_space(self.name.as_bytes(), self.kind).fingerprint(&key.to_le_bytes());
-        Claim { zone, key, limit: self.limit(), cost, dry: false, detailed: false }
+    pub fn claim(&self, key: u32) -> Claim<'_> {
+        Claim { terms: &self.terms, key: self.keys.fingerprint(&key.to_le_bytes()) }
     }
 
-    pub fn ask(&self, zone: &Zone, key: u32, cost: u32, time: Millis) -> Verdict {
-        verdicts(&[self.claim(zone, key, cost)], time)[0]
+    pub fn ask(&self, key: u32, cost: u32, time: Millis) -> Verdict {
+        decide_alone(self.costing(cost).claim(key), || at(time))
+            .map_or_else(|it| it, Verdict::passed)
     }
 
-    pub fn used(&self, zone: &Zone, key: u32, time: Millis) -> u32 {
-        self.rate.count - self.ask(zone, key, 0, time).remaining
+    pub fn used(&self, key: u32, time: Millis) -> u32 {
+        self.count - self.ask(key, 0, time).remaining
     }
 }
 
 pub fn verdicts(claims: &[Claim], time: Millis) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
-    decide::<8>(claims, || at(time), |_, verdict| verdicts.push(verdict));
+    decide::<8>(claims.iter().copied(), || at(time), |_, verdict| verdicts.push(verdict));
     verdicts
 }

@@ -1,0 +1,74 @@
+//! What a request asks of one rule.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use limits::{Rate, parse_cost, parse_count};
+use store::{Claim, Fingerprint, Terms, Verdict};
+
+use super::key::Key;
+use super::record::Judgement;
+use crate::config::{Counts, Step};
+use crate::nginx::Request;
+
+pub struct Ask<'r> {
+    step: &'r Step,
+    key: Fingerprint,
+    terms: Cow<'r, Terms>,
+    rate: Rate,
+    pub verdict: Cell<Verdict>,
+}
+
+impl<'r> Ask<'r> {
+    /// `None` if the rule does not apply to this request.
+    #[inline(always)]
+    pub fn of(request: Request<'r>, step: &'r Step) -> Option<Self> {
+        let counts = step.counts.get()?;
+        if counts.varies {
+            return Self::on_own_terms(request, step, counts);
+        }
+        let key = Key::fingerprint_of(request, &step.rule.key, &counts.spaces)?;
+        let (terms, rate) = (Cow::Borrowed(&counts.terms), step.rule.rate.default);
+        Some(Self { step, key, terms, rate, verdict: Cell::default() })
+    }
+
+    #[inline(never)]
+    fn on_own_terms(request: Request<'r>, step: &'r Step, counts: &Counts) -> Option<Self> {
+        let rule = &*step.rule;
+        if let Some(condition) = &rule.condition
+            && matches!(condition.evaluate(request), b"" | b"0")
+        {
+            return None;
+        }
+        let mut rate = match rule.rate.variable.as_ref().map(|tier| tier.evaluate(request)) {
+            Some(tier) if tier.trim_ascii().eq_ignore_ascii_case(b"off") => return None,
+            Some(tier) => Rate::parse(tier).unwrap_or(rule.rate.default),
+            None => rule.rate.default,
+        };
+        let burst = rule.burst.variable.as_ref().and_then(|it| parse_count(it.evaluate(request)));
+        let cost = rule.cost.variable.as_ref().and_then(|it| parse_cost(it.evaluate(request)));
+        let (mut burst, mut cost) =
+            (burst.or(rule.burst.default), cost.unwrap_or(rule.cost.default));
+
+        let mut key = Key::of(request, &rule.key)?;
+        if rate.count == 0 || burst == Some(0) || matches!(key, Key::Barred) {
+            // A claim that cannot fit, so that the other rules see it as any other refusal.
+            (key, rate.count, burst, cost) = (Key::Barred, 0, None, 1);
+        }
+        let Terms { ref zone, dry, detailed, .. } = counts.terms;
+        let terms =
+            Terms { zone: zone.clone(), limit: rule.limit(rate, burst), cost, dry, detailed };
+        let key = key.fingerprint(&counts.spaces);
+        Some(Self { step, key, terms: Cow::Owned(terms), rate, verdict: Cell::default() })
+    }
+
+    #[inline(always)]
+    pub fn claim(&self) -> Claim<'_> {
+        Claim { terms: &self.terms, key: self.key }
+    }
+
+    #[inline(always)]
+    pub fn judgement(&self) -> Judgement<'r> {
+        Judgement { step: self.step, rate: self.rate, verdict: self.verdict.get() }
+    }
+}
