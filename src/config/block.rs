@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::name::Name;
-use super::{Config, ConfigError, Rule, Step};
+use super::{Config, ConfigError, Counts, Rule, Step};
 use crate::nginx::{Level, Slot};
 
 /// The most rules that apply in one block. A request locks a key of each at once.
@@ -57,11 +57,22 @@ pub struct Plan {
     pub steps: Box<[Rc<Step>]>,
     early: Box<[Rc<Step>]>,
     after_auth: Box<[Rc<Step>]>,
+    /// Where the early stage is one rule on its usual terms, a copy of how it counts. Each
+    /// pointer that a request follows is a cache miss, since the kernel ran just before it.
+    pub lone: Option<(Rc<Step>, Counts)>,
     pub slot: Slot,
     pub logging: Logging,
 }
 
 impl Plan {
+    /// Follows [`Config::attach`].
+    pub fn attach(&mut self) {
+        if let [step] = &*self.early {
+            let counts = step.counts.get().filter(|counts| !counts.varies);
+            self.lone = counts.map(|counts| (step.clone(), counts.clone()));
+        }
+    }
+
     #[inline(always)]
     pub fn steps_at(&self, stage: Stage) -> &[Rc<Step>] {
         match stage {
@@ -87,7 +98,7 @@ impl Block {
         let at = |stage| steps.iter().filter(|step| step.rule.stage == stage).cloned().collect();
         let (early, after_auth) = (at(Stage::Early), at(Stage::AfterAuth));
         let logging = self.logging.unwrap_or_default();
-        self.plan = Plan { steps, early, after_auth, slot: config.slot, logging };
+        self.plan = Plan { steps, early, after_auth, lone: None, slot: config.slot, logging };
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use crate::nginx::Value;
 
 const CLIENT: [&str; 2] = ["$throttle_client", "${throttle_client}"];
 
+#[derive(Clone)]
 pub struct KeyConfig {
     /// `None` is the client's address.
     pub value: Option<Value>,
@@ -53,14 +54,14 @@ impl KeyConfig {
 /// How much of an address makes a client, as masks.
 #[derive(Clone, Copy)]
 pub struct Subnet {
-    v4: u32,
-    v6: u128,
+    v4: Ipv4Addr,
+    v6: Ipv6Addr,
 }
 
 impl Default for Subnet {
     /// Whoever has one IPv6 address has the rest of its /64 too.
     fn default() -> Self {
-        Self { v4: u32::MAX, v6: u128::MAX << 64 }
+        Self { v4: u32::MAX.into(), v6: (u128::MAX << 64).into() }
     }
 }
 
@@ -74,14 +75,14 @@ impl Subnet {
                 "expected prefix lengths for IPv4 (0 to 32) and IPv6 (0 to 128), such as 24,48";
             bits.map(|bits: u32| u128::MAX.unbounded_shl(most - bits)).ok_or(advice)
         };
-        Ok(Self { v4: mask(v4, 32)? as u32, v6: mask(v6, 128)? })
+        Ok(Self { v4: (mask(v4, 32)? as u32).into(), v6: mask(v6, 128)?.into() })
     }
 
     #[inline(always)]
     pub fn cut(&self, address: IpAddr) -> IpAddr {
         match address {
-            IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits() & self.v4).into(),
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & self.v6).into(),
+            IpAddr::V4(address) => (address & self.v4).into(),
+            IpAddr::V6(address) => (address & self.v6).into(),
         }
     }
 
@@ -89,9 +90,9 @@ impl Subnet {
     pub fn describe(&self, client: Option<IpAddr>) -> String {
         let Some(address) = client.map(|address| self.cut(address)) else { return "unix:".into() };
         let (kept, all) = if address.is_ipv4() {
-            (self.v4.count_ones(), 32)
+            (self.v4.to_bits().count_ones(), 32)
         } else {
-            (self.v6.count_ones(), 128)
+            (self.v6.to_bits().count_ones(), 128)
         };
         if kept == all { address.to_string() } else { format!("{address}/{kept}") }
     }
@@ -99,6 +100,6 @@ impl Subnet {
 
 impl fmt::Display for Subnet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{},{}", self.v4.count_ones(), self.v6.count_ones())
+        write!(f, "{},{}", self.v4.to_bits().count_ones(), self.v6.to_bits().count_ones())
     }
 }

@@ -85,11 +85,15 @@ impl Rule {
         })
     }
 
+    pub(super) fn terms_variables(&self) -> impl Iterator<Item = &Value> {
+        [&self.rate.variable, &self.burst.variable, &self.cost.variable, &self.condition]
+            .into_iter()
+            .flatten()
+    }
+
     /// Whether one request's terms can differ from another's, or bar it outright.
     pub(super) fn varies(&self) -> bool {
-        let variables =
-            [&self.rate.variable, &self.burst.variable, &self.cost.variable, &self.condition];
-        variables.iter().any(|variable| variable.is_some())
+        self.terms_variables().next().is_some()
             || self.rate.default.count == 0
             || matches!(self.key.when_empty, EmptyKey::Reject)
     }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use store::{KeySpace, Terms, Zone};
 
-use super::{Rule, ZoneConfig};
+use super::{KeyConfig, Rule, ZoneConfig};
+use crate::nginx::Value;
 
 pub struct Step {
     pub rule: Rc<Rule>,
@@ -17,7 +18,9 @@ pub struct Step {
 }
 
 /// Where and how a step counts.
+#[derive(Clone)]
 pub struct Counts {
+    pub key: KeyConfig,
     /// With the rule's defaults.
     pub terms: Terms,
     /// Whether a request may need other terms.
@@ -27,6 +30,7 @@ pub struct Counts {
 }
 
 /// Apart, so that a key that spells an address cannot spend that address's count.
+#[derive(Clone)]
 pub struct KeySpaces {
     pub texts: KeySpace,
     pub clients: KeySpace,
@@ -37,12 +41,14 @@ impl Step {
     /// count apart, or they could get someone refused.
     pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, zone: &Rc<Zone>) {
         let rule = &*self.rule;
+        rule.terms_variables().chain(&rule.key.value).for_each(Value::bind);
         let apart = if self.dry && rule.enforced.get() { "/dry" } else { "" };
         let space = |of: &str| {
             let identity = format!("{}{apart} {of} {}", rule.name.text, rule.key.source);
             zone.key_space(identity.as_bytes(), rule.kind)
         };
         self.counts.get_or_init(|| Counts {
+            key: rule.key.clone(),
             terms: Terms {
                 zone: zone.clone(),
                 limit: rule.limit(rule.rate.default, rule.burst.default),

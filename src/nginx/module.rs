@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK, Pool};
 use ngx::ffi::*;
@@ -69,9 +71,18 @@ static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
 pub(super) struct Main {
     pub config: Config,
     pub realip: Option<Handler>,
+    /// Every merged block. They are in the same pool as this.
+    blocks: Vec<*mut Block>,
 }
 
+/// The module's `ctx_index`, which reloads keep. An exported static is one more pointer away.
+static INDEX: AtomicUsize = AtomicUsize::new(0);
+
 #[inline(always)]
+pub(super) fn index() -> usize {
+    INDEX.load(Relaxed)
+}
+
 pub(super) fn module() -> &'static ngx_module_t {
     let module = &raw const ngx_http_throttle_module;
     // SAFETY: nginx writes it only while loading modules, when none of our code runs.
@@ -80,7 +91,7 @@ pub(super) fn module() -> &'static ngx_module_t {
 
 pub(super) fn config_of<'r>(request: Request<'r>) -> &'r Main {
     // SAFETY: `create` put a `Main` at our index, and it outlives its requests.
-    unsafe { &*(*(*request.raw()).main_conf.add(module().ctx_index)).cast() }
+    unsafe { &*(*(*request.raw()).main_conf.add(index())).cast() }
 }
 
 unsafe extern "C" fn create<T: Default>(cf: *mut ngx_conf_t) -> *mut c_void {
@@ -165,6 +176,7 @@ unsafe extern "C" fn merge_loc_conf(
             if !inner.plan.steps.is_empty() {
                 conf.guard_returns();
             }
+            main.blocks.push(inner);
             Ok(())
         })
     })
@@ -183,23 +195,27 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
 
 /// # Safety
 /// `cycle` is fully configured.
-unsafe fn config_in<'a>(cycle: *mut ngx_cycle_t) -> Option<&'a Config> {
+unsafe fn main_in<'a>(cycle: *mut ngx_cycle_t) -> Option<&'a Main> {
     // SAFETY: `create` put a `Main` at our index, if there is an `http` block.
-    unsafe { Some(&(*cycle).http_main_conf_unchecked::<Main>(module())?.as_ref().config) }
+    unsafe { Some((*cycle).http_main_conf_unchecked(module())?.as_ref()) }
 }
 
 /// The configuration has been accepted, and its zones are mapped.
 unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
-    // SAFETY: nginx passes the new cycle.
-    if let Some(config) = unsafe { config_in(cycle) } {
-        config.attach();
+    INDEX.store(module().ctx_index, Relaxed);
+    // SAFETY: nginx passes the new cycle, whose blocks no request refers to yet.
+    unsafe {
+        if let Some(main) = main_in(cycle) {
+            main.config.attach();
+            main.blocks.iter().for_each(|block| (**block).plan.attach());
+        }
     }
     status(true)
 }
 
 unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: nginx passes the running cycle.
-    let joined = unsafe { config_in(cycle) }.map_or(Ok(()), Config::join);
+    let joined = unsafe { main_in(cycle) }.map_or(Ok(()), |main| main.config.join());
     status(
         joined
             .map_err(|error| log(Level::Emerg, format_args!("cannot join a zone: {error}")))

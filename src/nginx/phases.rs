@@ -6,7 +6,7 @@ use ngx::ffi::*;
 
 use super::{Conf, OutOfMemory, Request};
 use crate::config::Stage;
-use crate::request::enforce;
+use crate::request::enforce_stage;
 
 pub(super) type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
@@ -74,16 +74,10 @@ impl Conf {
 
 unsafe extern "C" fn early(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
-    handle(unsafe { Request::new(r) }, Stage::Early)
+    enforce_stage(unsafe { Request::new(r) }, Stage::Early).0
 }
 
 unsafe extern "C" fn after_auth(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
-    handle(unsafe { Request::new(r) }, Stage::AfterAuth)
-}
-
-#[inline(always)]
-fn handle(request: Request<'_>, stage: Stage) -> ngx_int_t {
-    let plan = request.plan();
-    enforce(request, plan, plan.steps_at(stage)).0
+    enforce_stage(unsafe { Request::new(r) }, Stage::AfterAuth).0
 }

@@ -10,7 +10,7 @@ use ngx::ffi::*;
 
 use super::Level;
 use super::log::log_to;
-use super::module::module;
+use super::module::index;
 use crate::config::{Block, Plan};
 use crate::request::Newest;
 
@@ -56,7 +56,7 @@ impl<'r> Request<'r> {
     #[inline(always)]
     pub fn plan(self) -> &'r Plan {
         // SAFETY: every block has our configuration at our index, and it outlives its requests.
-        unsafe { &(*(*self.fields().loc_conf.add(module().ctx_index)).cast::<Block>()).plan }
+        unsafe { &(*(*self.fields().loc_conf.add(index())).cast::<Block>()).plan }
     }
 
     /// The peer's address, or the one that realip put in its place. A Unix socket has none.

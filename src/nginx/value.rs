@@ -1,17 +1,35 @@
 //! Text with variables in it.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::{mem, ptr};
 
 use ngx::ffi::*;
 
 use super::{Conf, OutOfMemory, Request};
 
+const LENGTH: u32 = (1 << 28) - 1;
+const VALID: u32 = 1 << 28;
+const NO_CACHEABLE: u32 = 1 << 29;
+const NOT_FOUND: u32 = 1 << 30;
+
+#[derive(Clone)]
 pub struct Value(Form);
 
+#[derive(Clone)]
 enum Form {
     /// A lone variable is read in place. The script engine would copy it.
-    Variable(ngx_uint_t, *const ngx_http_core_main_conf_t),
-    Script(Box<ngx_http_complex_value_t>),
+    Variable(Variable),
+    Script(Rc<ngx_http_complex_value_t>),
+}
+
+#[derive(Clone)]
+struct Variable {
+    index: ngx_uint_t,
+    core: *const ngx_http_core_main_conf_t,
+    /// A copy of what `core` says of it: its handler, the handler's argument, and the bits
+    /// that its values take on.
+    getter: Cell<(ngx_http_get_variable_pt, usize, u32)>,
 }
 
 /// The variables that `text` names, or `None` if a `$` is followed by no name.
@@ -38,9 +56,10 @@ impl Conf {
         let Some(names) = variables(text) else { return Ok(None) };
         let form = match names.as_slice() {
             [name] if text == format!("${name}") || text == format!("${{{name}}}") => {
-                Form::Variable(self.variable_index(name)?, self.core()?)
+                let (index, core) = (self.variable_index(name)?, self.core()?);
+                Form::Variable(Variable { index, core, getter: Cell::default() })
             }
-            _ => Form::Script(self.compile_script(text)?),
+            _ => Form::Script(self.compile_script(text)?.into()),
         };
         Ok(Some((Value(form), names)))
     }
@@ -60,6 +79,17 @@ impl Conf {
 }
 
 impl Value {
+    /// Must follow the end of the `http` block, where nginx gives variables their handlers.
+    pub fn bind(&self) {
+        if let Form::Variable(Variable { index, core, getter }) = &self.0 {
+            // SAFETY: the value is part of the configuration `core`, which gave it that index.
+            let known =
+                unsafe { &*(**core).variables.elts.cast::<ngx_http_variable_t>().add(*index) };
+            let volatile = known.flags & NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t != 0;
+            getter.set((known.get_handler, known.data, if volatile { NO_CACHEABLE } else { 0 }));
+        }
+    }
+
     /// A variable that is not found, or fails, is empty.
     #[inline(always)]
     pub fn evaluate<'r>(&self, request: Request<'r>) -> &'r [u8] {
@@ -67,7 +97,7 @@ impl Value {
         // the text of a value until the request ends.
         unsafe {
             let text = match &self.0 {
-                Form::Variable(index, core) => read_variable(request.raw(), *index, *core),
+                Form::Variable(variable) => variable.read(request.raw()),
                 Form::Script(script) => run_script(request.raw(), script),
             };
             if text.len == 0 { &[] } else { std::slice::from_raw_parts(text.data, text.len) }
@@ -75,40 +105,27 @@ impl Value {
     }
 }
 
-/// Does what `ngx_http_get_flushed_variable` does, in a third of its instructions. The flags
-/// are read as one word, since bindgen's accessors put a bit field together byte by byte.
-///
-/// # Safety
-/// `r` is live, and `index` is a variable of its configuration, `core`.
-#[inline(always)]
-unsafe fn read_variable(
-    r: *mut ngx_http_request_t,
-    index: ngx_uint_t,
-    core: *const ngx_http_core_main_conf_t,
-) -> ngx_str_t {
-    const LENGTH: u32 = (1 << 28) - 1;
-    const VALID: u32 = 1 << 28;
-    const NO_CACHEABLE: u32 = 1 << 29;
-    const NOT_FOUND: u32 = 1 << 30;
-
-    // SAFETY: both arrays have a place for each variable. A value starts with these bits.
-    unsafe {
-        let value = (*r).variables.add(index);
-        let bits = value.cast::<u32>();
-        if !matches!(*bits & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
-            let variable = &*(*core).variables.elts.cast::<ngx_http_variable_t>().add(index);
-            *bits = 0;
-            if variable
-                .get_handler
-                .is_none_or(|get| get(r, value, variable.data) != NGX_OK as ngx_int_t)
-            {
-                *bits = NOT_FOUND;
-            } else if variable.flags & NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t != 0 {
-                *bits |= NO_CACHEABLE;
+impl Variable {
+    /// Does what `ngx_http_get_flushed_variable` does, in a third of its instructions. The flags
+    /// are read as one word, since bindgen's accessors put a bit field together byte by byte.
+    ///
+    /// # Safety
+    /// `r` is live, and of the variable's configuration.
+    #[inline(always)]
+    unsafe fn read(&self, r: *mut ngx_http_request_t) -> ngx_str_t {
+        // SAFETY: a request has a value for each variable, and a value starts with these bits.
+        unsafe {
+            let value = (*r).variables.add(self.index);
+            let bits = value.cast::<u32>();
+            if !matches!(*bits & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
+                let (get, argument, extra_bits) = self.getter.get();
+                *bits = 0;
+                let got = get.is_some_and(|get| get(r, value, argument) == NGX_OK as ngx_int_t);
+                *bits = if got { *bits | extra_bits } else { NOT_FOUND };
             }
+            let len = if *bits & NOT_FOUND == 0 { *bits & LENGTH } else { 0 };
+            ngx_str_t { len: len as usize, data: (*value).data }
         }
-        let len = if *bits & NOT_FOUND == 0 { *bits & LENGTH } else { 0 };
-        ngx_str_t { len: len as usize, data: (*value).data }
     }
 }
 

@@ -27,7 +27,7 @@ impl<'r> Ask<'r> {
         if counts.varies {
             return Self::on_own_terms(request, step, counts);
         }
-        let key = Key::fingerprint_of(request, &step.rule.key, &counts.spaces)?;
+        let key = Key::fingerprint_of(request, &counts.key, &counts.spaces)?;
         let (terms, rate) = (Cow::Borrowed(&counts.terms), step.rule.rate.default);
         Some(Self { step, key, terms, rate, verdict: Cell::default() })
     }

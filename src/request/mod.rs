@@ -20,30 +20,41 @@ pub use log::LogPace;
 pub use record::Newest;
 pub use variables::VARIABLES;
 
-use crate::config::{MOST_RULES, Plan, Step};
+use crate::config::{Counts, MOST_RULES, Plan, Stage, Step};
 use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use record::{Judgement, Record};
 
-/// Decides `steps`, which are all or part of `plan`, together.
+/// Decides the rules of one stage.
 #[inline(always)]
-pub fn enforce<'r>(request: Request<'r>, plan: &'r Plan, steps: &'r [Rc<Step>]) -> Outcome {
-    match steps {
-        [] => Outcome::PASS,
-        _ if request.is_subrequest() => Outcome::PASS,
-        [step] => enforce_alone(request, plan, step),
-        _ => enforce_together(request, plan, steps).into(),
+pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
+    let plan = request.plan();
+    match (&plan.lone, plan.steps_at(stage)) {
+        (Some((step, counts)), _) if stage == Stage::Early => {
+            enforce_alone(request, plan, step, counts)
+        }
+        (_, []) => Outcome::PASS,
+        (_, steps) => enforce_together(request, plan, steps).into(),
     }
+}
+
+/// Decides all of a block's rules at once, for a request that will not reach their stages.
+pub fn enforce_all(request: Request<'_>) -> Outcome {
+    enforce_together(request, request.plan(), &request.plan().steps).into()
 }
 
 /// What [`enforce_together`] comes to for a request's first rule, alone, on its usual terms.
 #[inline(never)]
-fn enforce_alone<'r>(request: Request<'r>, plan: &'r Plan, step: &'r Rc<Step>) -> Outcome {
+fn enforce_alone<'r>(
+    request: Request<'r>,
+    plan: &'r Plan,
+    step: &'r Rc<Step>,
+    counts: &Counts,
+) -> Outcome {
     let record = Record::of(request, plan);
-    let Some(counts) = step.counts.get().filter(|counts| !counts.varies && record.is_empty())
-    else {
+    if request.is_subrequest() || !record.is_empty() {
         return enforce_together(request, plan, slice::from_ref(step)).into();
-    };
-    let Some(key) = Key::fingerprint_of(request, &step.rule.key, &counts.spaces) else {
+    }
+    let Some(key) = Key::fingerprint_of(request, &counts.key, &counts.spaces) else {
         return Outcome::PASS;
     };
     match decide_alone(Claim { terms: &counts.terms, key }, now) {
@@ -64,6 +75,9 @@ fn enforce_together<'r>(
     plan: &'r Plan,
     steps: &'r [Rc<Step>],
 ) -> Result<Outcome, OutOfMemory> {
+    if request.is_subrequest() {
+        return Ok(Outcome::PASS);
+    }
     let record = Record::of(request, plan);
     let mut asks = ArrayVec::<_, MOST_RULES>::new();
     for step in steps {
