@@ -8,6 +8,7 @@ mod name;
 mod parameters;
 mod rule;
 mod step;
+mod tiers;
 
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -19,6 +20,7 @@ pub use block::{Block, MOST_RULES, Plan, Stage};
 pub use directives::{DIRECTIVES, read};
 pub use error::ConfigError;
 pub use key::{EmptyKey, KeyConfig, Subnet};
+pub use name::LONGEST_NAME;
 pub use rule::Rule;
 pub use step::{Counts, KeySpaces, Step};
 

@@ -3,7 +3,7 @@
 use super::ConfigError;
 use crate::nginx::Origin;
 
-const LONGEST: usize = 64;
+pub const LONGEST_NAME: usize = 64;
 
 /// A name, and where it was written. It is safe as it is in a header, a log or a variable's name.
 #[derive(Clone, Debug)]
@@ -15,8 +15,8 @@ pub struct Name {
 impl Name {
     pub fn new(text: &str, origin: Origin) -> Result<Self, ConfigError> {
         let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if !plain || !(1..=LONGEST).contains(&text.len()) {
-            let advice = format!("expected 1 to {LONGEST} letters, digits or underscores");
+        if !plain || !(1..=LONGEST_NAME).contains(&text.len()) {
+            let advice = format!("expected 1 to {LONGEST_NAME} letters, digits or underscores");
             return Err(ConfigError::new("invalid name", text, advice));
         }
         if ["off", "all"].iter().any(|keyword| text.eq_ignore_ascii_case(keyword)) {

@@ -9,6 +9,7 @@ use super::directives::Reading;
 use super::key::{EmptyKey, KeyConfig};
 use super::name::Name;
 use super::parameters::{Parameters, Word};
+use super::tiers::Tiers;
 use super::{ConfigError, Stage};
 use crate::nginx::Value;
 use crate::request::LogPace;
@@ -18,6 +19,7 @@ pub struct Rule {
     pub kind: Kind,
     pub key: KeyConfig,
     pub rate: Setting<Rate>,
+    pub tiers: Tiers,
     /// `None` is the count of the rate.
     pub burst: Setting<Option<u32>>,
     calendar: Rc<Calendar>,
@@ -73,6 +75,7 @@ impl Rule {
                 .map(|word| reading.config.compile(reading.conf, word))
                 .transpose()?,
             calendar: calendar.unwrap_or_else(Calendar::utc).into(),
+            tiers: Tiers::default(),
             enforced: Cell::new(false),
             log_pace: LogPace::default(),
             name,

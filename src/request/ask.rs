@@ -40,9 +40,8 @@ impl<'r> Ask<'r> {
         {
             return None;
         }
-        let mut rate = match rule.rate.variable.as_ref().map(|tier| tier.evaluate(request)) {
-            Some(tier) if tier.trim_ascii().eq_ignore_ascii_case(b"off") => return None,
-            Some(tier) => Rate::parse(tier).unwrap_or(rule.rate.default),
+        let mut rate = match &rule.rate.variable {
+            Some(tier) => rule.tiers.rate(tier.evaluate(request), rule.rate.default)?,
             None => rule.rate.default,
         };
         let burst = rule.burst.variable.as_ref().and_then(|it| parse_count(it.evaluate(request)));

@@ -39,7 +39,7 @@ impl LogPace {
 pub fn report(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
     let rule = &*judgement.step.rule;
     let Some(counts) = judgement.step.counts.get() else { return };
-    if judgement.verdict.added {
+    if judgement.verdict.displaced {
         report_full_zone(counts);
     }
 

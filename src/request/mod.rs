@@ -63,8 +63,7 @@ fn enforce_alone<'r>(
             Outcome::PASS
         }
         Err(verdict) => {
-            let added = record.add(Judgement::usual(step, verdict), None);
-            added.and_then(|()| respond(request, plan, 1)).into()
+            conclude(request, plan, [Judgement::usual(step, verdict)].into_iter()).into()
         }
     }
 }
@@ -93,12 +92,21 @@ fn enforce_together<'r>(
         asks.get(index).inspect(|ask| ask.verdict.set(verdict));
     });
 
-    let mut routine = true;
-    for judgement in asks.iter().map(Ask::judgement) {
+    conclude(request, plan, asks.iter().map(Ask::judgement))
+}
+
+#[inline(always)]
+fn conclude<'r>(
+    request: Request<'r>,
+    plan: &'r Plan,
+    judgements: impl ExactSizeIterator<Item = Judgement<'r>>,
+) -> Result<Outcome, OutOfMemory> {
+    let (record, count, mut routine) = (Record::of(request, plan), judgements.len(), true);
+    for judgement in judgements {
         record.add(judgement, None)?;
         routine &= judgement.is_routine();
     }
-    if routine { Ok(Outcome::PASS) } else { respond(request, plan, asks.len()) }
+    if routine { Ok(Outcome::PASS) } else { respond(request, plan, count) }
 }
 
 /// Tells the client and the log of the newest `count` judgements.

@@ -26,7 +26,7 @@ impl<'r> Judgement<'r> {
     /// Whether there is nothing to tell the client or the log.
     #[inline(always)]
     pub fn is_routine(&self) -> bool {
-        self.verdict.fits && !self.verdict.added && !self.step.shown
+        self.verdict.fits && !self.verdict.displaced && !self.step.shown
     }
 
     pub fn refuses(&self) -> bool {
@@ -65,6 +65,16 @@ pub struct Record<'r> {
 }
 
 impl<'r> Newest<'r> {
+    /// A request has at most a dozen blocks' worth of entries, so the recursion is shallow.
+    fn for_each_in_order(self, visit: &mut impl FnMut(Judgement<'r>)) {
+        if let Some(Entry { earlier, judgement, refused_in }) = self.entry() {
+            earlier.for_each_in_order(visit);
+            if refused_in.is_none() {
+                visit(judgement);
+            }
+        }
+    }
+
     fn entry(self) -> Option<Entry<'r>> {
         match self {
             Self::Nothing => None,
@@ -113,6 +123,11 @@ impl<'r> Record<'r> {
     /// Newest first.
     pub fn judgements(self) -> impl Iterator<Item = Judgement<'r>> {
         self.entries().filter(|entry| entry.refused_in.is_none()).map(|entry| entry.judgement)
+    }
+
+    /// Oldest first.
+    pub fn for_each_in_order(self, visit: &mut impl FnMut(Judgement<'r>)) {
+        self.newest.get().for_each_in_order(visit);
     }
 
     /// The judgement by which the request was last refused.

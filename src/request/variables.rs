@@ -28,9 +28,10 @@ fn status(request: Request<'_>) -> Option<String> {
 }
 
 fn would_refuse(request: Request<'_>) -> Option<String> {
-    let dry = record(request).judgements().filter(|it| it.step.dry && !it.verdict.fits);
-    let mut names: Vec<_> = dry.map(|it| it.step.rule.name.text.as_str()).collect();
-    names.reverse();
+    let mut names = Vec::new();
+    record(request).for_each_in_order(&mut |Judgement { step, verdict, .. }| {
+        names.extend((step.dry && !verdict.fits).then_some(step.rule.name.text.as_str()));
+    });
     Some(names.join(","))
 }
 

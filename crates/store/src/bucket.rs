@@ -1,5 +1,6 @@
 //! Two cache lines: a lock, a link and four cells.
 
+use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
@@ -47,11 +48,6 @@ pub(crate) struct Cell<'a> {
 }
 
 impl Bucket {
-    #[inline(always)]
-    fn cells(&self) -> [Cell<'_>; CELLS] {
-        std::array::from_fn(|index| Cell { bucket: self, index })
-    }
-
     /// A wide usage's data is compared too, but is as unlikely to match as another key.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
@@ -65,18 +61,43 @@ impl Bucket {
         Some(Cell { bucket: self, index })
     }
 
-    /// The cells at which an entry starts.
+    /// A bit for each cell at which an entry starts, and a bit for each that holds nothing.
+    #[inline(always)]
+    fn census(&self) -> (u32, u32) {
+        let (mut starts, mut vacant) = (0, 0);
+        for index in [0, 2] {
+            let even = Cell { bucket: self, index };
+            let blank = u32::from(even.is_blank()) | u32::from(even.partner().is_blank()) << 1;
+            let (start, none) = if even.is_wide() { (0b01, 0) } else { (blank ^ 0b11, blank) };
+            (starts, vacant) = (starts | start << index, vacant | none << index);
+        }
+        (starts, vacant)
+    }
+
+    #[inline(always)]
+    fn cells(&self, mut bits: u32) -> impl Iterator<Item = Cell<'_>> {
+        std::iter::from_fn(move || {
+            let index = NonZeroU32::new(bits)?.trailing_zeros() as usize;
+            bits &= bits - 1;
+            Some(Cell { bucket: self, index })
+        })
+    }
+
+    /// The cells at which an entry starts now.
+    #[inline(always)]
     pub(crate) fn occupied(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.cells().into_iter().filter(|cell| !cell.is_tail() && !cell.is_blank())
+        self.cells(self.census().0)
     }
 
     pub(crate) fn vacant(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.cells().into_iter().filter(|cell| cell.is_blank() && !cell.is_tail())
+        self.cells(self.census().1)
     }
 
     /// The first place where an entry of that width fits.
+    #[inline(always)]
     pub(crate) fn vacancy(&self, wide: bool) -> Option<Cell<'_>> {
-        self.vacant().find(|cell| !wide || cell.partner().is_blank())
+        let vacant = self.census().1;
+        self.cells(if wide { vacant & vacant >> 1 & 0b0101 } else { vacant }).next()
     }
 }
 
@@ -118,16 +139,13 @@ impl Cell<'_> {
         Fingerprint(self.head().load(Relaxed))
     }
 
+    #[inline(always)]
     pub(crate) fn is_wide(self) -> bool {
         self.fingerprint().kind().is_some_and(Kind::is_wide)
     }
 
     fn is_blank(self) -> bool {
         self.fingerprint().0 == 0
-    }
-
-    fn is_tail(self) -> bool {
-        self.index % 2 == 1 && self.partner().is_wide()
     }
 
     #[inline(always)]
@@ -137,6 +155,7 @@ impl Cell<'_> {
         [a, b, c, d, e, f, if wide { self.partner().fingerprint().0 } else { 0 }]
     }
 
+    #[inline(always)]
     pub(crate) fn entry(self) -> Entry {
         Entry { fingerprint: self.fingerprint(), words: self.read(self.is_wide()) }
     }

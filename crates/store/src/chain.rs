@@ -68,9 +68,11 @@ impl<'a> Chain<'a> {
     /// Drops the other entries, closes the gaps and gives back the spares that empties.
     pub(crate) fn retain(self, keep: impl Fn(&Entry) -> bool) {
         let mut dropped = false;
-        for cell in self.occupied().filter(|cell| !keep(&cell.entry())) {
-            cell.clear();
-            dropped = true;
+        for bucket in self.buckets() {
+            for cell in bucket.occupied().filter(|cell| !keep(&cell.entry())) {
+                cell.clear();
+                dropped = true;
+            }
         }
         if dropped {
             self.shorten();

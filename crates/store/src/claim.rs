@@ -33,8 +33,10 @@ pub struct Claim<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     pub fits: bool,
-    /// The key was new to its zone, which may have forgotten another for it.
+    /// The key was new to its zone.
     pub added: bool,
+    /// The zone was full, and forgot another key for this one.
+    pub displaced: bool,
     pub remaining: u32,
     /// Milliseconds until a claim that does not fit would. `None` if it fits, or never will.
     pub retry_in: Option<NonZeroU64>,
@@ -107,10 +109,11 @@ impl Claim<'_> {
         // A key is an offender until all that it used has come back.
         let offender = !fits || before > 0 && cell.is_some_and(|it| it.fingerprint().was_refused());
         let entry = Entry { fingerprint: self.key.with_refused(offender), words: usage.pack() };
+        let mut displaced = false;
         match cell {
             // Written even when nothing is charged: use under a new period counts from now.
             Some(cell) => cell.write(entry, A::Usage::WIDE),
-            None if charge > 0 => chain.insert(entry, now),
+            None if charge > 0 => displaced = chain.insert(entry, now),
             None => {}
         }
 
@@ -119,6 +122,7 @@ impl Claim<'_> {
         Verdict {
             fits,
             added: cell.is_none() && charge > 0,
+            displaced,
             remaining,
             retry_in: wait_for(cost, !fits).and_then(NonZeroU64::new),
             more_in: wait_for(remaining + 1, self.terms.detailed).unwrap_or(0),

@@ -42,7 +42,7 @@ pub fn decide<'a, const N: usize>(
     unlock_all(&mut held);
 
     if added {
-        claims.map(|claim| &claim.terms.zone).for_each(|zone| zone.grow(zone.local(now)));
+        claims.for_each(|claim| claim.terms.zone.grow());
     }
 }
 
@@ -63,11 +63,10 @@ pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now) -> Result<u32, Ve
 #[cold]
 #[inline(never)]
 fn finish_alone(claim: Claim<'_>, chain: Chain<'_>, clock: impl Fn() -> Now) -> Verdict {
-    let now = chain.zone.local(clock());
-    let verdict = claim.apply(chain, true, now);
+    let verdict = claim.apply(chain, true, chain.zone.local(clock()));
     chain.home.lock.release();
     if verdict.added {
-        chain.zone.grow(now);
+        chain.zone.grow();
     }
     verdict
 }

@@ -11,22 +11,27 @@ use crate::spares::Need;
 
 impl<'a> Chain<'a> {
     /// Adds a key that the chain does not hold. Expired keys make way first, then the chain
-    /// grows, and only a zone with no spare left forgets a live key.
+    /// grows, and only a zone with no spare left forgets a live key. Says whether it did.
     #[inline(never)]
-    pub(crate) fn insert(self, entry: Entry, now: Now) {
+    pub(crate) fn insert(self, entry: Entry, now: Now) -> bool {
         let wide = entry.fingerprint.kind().is_some_and(Kind::is_wide);
         if let Some(vacancy) = self.home.vacancy(wide) {
-            return vacancy.write(entry, wide);
+            vacancy.write(entry, wide);
+            return false;
         }
 
         self.retain(|entry| !entry.has_expired(now));
-        while !self.place(entry) {
-            let Some(victim) = self.least_needed(entry.fingerprint, now) else { return };
+        let mut forgot = false;
+        while !self.place(entry)
+            && let Some(victim) = self.least_needed(entry.fingerprint, now)
+        {
             if !victim.fingerprint().was_refused() || self.lengthen(Need::Offender).is_none() {
                 victim.clear();
                 self.zone.header().forgotten.fetch_add(1, Relaxed);
+                forgot = true;
             }
         }
+        forgot
     }
 
     /// Adds a key, if that costs no other its place.

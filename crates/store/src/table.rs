@@ -89,11 +89,11 @@ impl Zone {
 
     /// Adds homes if chains have grown long. The caller holds no lock.
     #[inline(never)]
-    pub(crate) fn grow(&self, now: Now) {
+    pub(crate) fn grow(&self) {
         for _ in 0..SPLITS_PER_REQUEST {
             let homes = self.homes().count();
             let crowded = self.header().spares.in_use() > homes / HOMES_PER_SPARE;
-            if !crowded || homes >= self.most_homes() || self.split(homes, now).is_none() {
+            if !crowded || homes >= self.most_homes() || self.split(homes).is_none() {
                 return;
             }
         }
@@ -101,21 +101,21 @@ impl Zone {
 
     /// Adds the home at index `homes`. Nobody else can reach it until the count is raised,
     /// and only the holder of its sibling's lock may raise the count.
-    fn split(&self, homes: u32, now: Now) -> Option<()> {
+    fn split(&self, homes: u32) -> Option<()> {
         let sibling = homes - (1 << homes.checked_ilog2()?);
         let (old, new) = (self.chain(sibling)?, self.chain(homes)?);
         let grown = Homes::new(homes + 1);
-        let belongs = |entry: &Entry, index: u32| {
-            grown.index_of(entry.fingerprint) == index && !entry.has_expired(now)
-        };
+        let belongs = |entry: &Entry, index: u32| grown.index_of(entry.fingerprint) == index;
 
         self.holding(&old.home.lock, || {
             (self.homes().count() == homes).then_some(())?;
             // A split that was cut short may have left copies here.
             new.retain(|_| false);
-            let entries = old.occupied().map(|cell| cell.entry());
-            let mut leaving = entries.filter(|entry| belongs(entry, homes));
-            leaving.all(|entry| new.place(entry)).then_some(())?;
+            for bucket in old.buckets() {
+                let entries = bucket.occupied().map(|cell| cell.entry());
+                let mut leaving = entries.filter(|entry| belongs(entry, homes));
+                leaving.all(|entry| new.place(entry)).then_some(())?;
+            }
             self.header().homes.store(grown.0, Release);
             old.retain(|entry| belongs(entry, sibling));
             Some(())
@@ -141,8 +141,8 @@ impl Zone {
         let Some(chain) = self.home_of(entry.fingerprint, self.homes()) else { return };
         match chain.find(entry.fingerprint) {
             Some(cell) => cell.write(entry, cell.is_wide()),
-            None => chain.insert(entry, now),
+            None => drop(chain.insert(entry, now)),
         }
-        self.grow(now);
+        self.grow();
     }
 }

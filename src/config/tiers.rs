@@ -1,0 +1,30 @@
+//! The rates that requests have brought in `rate=$variable`.
+
+use std::cell::RefCell;
+
+use ahash::AHashMap;
+use limits::Rate;
+
+/// A site has a handful of tiers. These only bound what a faulty source of them can cost.
+const MOST_KEPT: usize = 256;
+const LONGEST_KEPT: usize = 64;
+
+/// Saves a worker from parsing the same few texts for every request.
+#[derive(Default)]
+pub struct Tiers(RefCell<AHashMap<Box<[u8]>, Option<Rate>>>);
+
+impl Tiers {
+    /// `None` is no limit.
+    pub fn rate(&self, text: &[u8], default: Rate) -> Option<Rate> {
+        let mut known = self.0.borrow_mut();
+        if let Some(rate) = known.get(text) {
+            return *rate;
+        }
+        let unlimited = text.trim_ascii().eq_ignore_ascii_case(b"off");
+        let rate = (!unlimited).then(|| Rate::parse(text).unwrap_or(default));
+        if known.len() < MOST_KEPT && text.len() <= LONGEST_KEPT {
+            known.insert(text.into(), rate);
+        }
+        rate
+    }
+}
