@@ -50,9 +50,11 @@ subtest 'keys that have used more outlast those that have used less' => sub {
     my $client = $nginx->client;
     flood([$client], 100,     '/?key=heavy-%d') for 1 .. 9;
     flood([$client], 100_000, '/?key=%d');
+
+    # A newcomer must go somewhere, and now and then its few places all hold heavy keys.
     for my $kind (@KINDS) {
-        is_deeply [ map { flood([$client], 100, "/$kind?key=heavy-%d") } 1, 2 ], [ { 200 => 100 }, { 429 => 100 } ],
-            "$kind remembers that each has one left";
+        is_deeply flood([$client], 100, "/$kind?key=heavy-%d"), { 200 => 100 }, "$kind admits their tenth request";
+        cmp_ok flood([$client], 100, "/$kind?key=heavy-%d")->{429}, '>=', 90, 'and remembers the other nine';
     }
     $nginx->stop;
 };
