@@ -15,7 +15,8 @@ use IO::Socket::INET;
 our @EXPORT_OK = qw(load_module new_folder nginx_binary read_file reserve_port temp_paths write_file);
 
 # An interrupted test must still stop its daemons and remove its folders.
-use sigtrap handler => sub { state $exiting++ or exit 1 }, 'normal-signals';
+use sigtrap qw(die HUP INT TERM);
+use sigtrap qw(handler IGNORE PIPE);
 
 # Started by root, workers run as nobody, who may be unable to read the checkout or $TMPDIR.
 umask 022;
