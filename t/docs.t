@@ -1,0 +1,43 @@
+#!/usr/bin/env perl
+
+# The manual's examples pass "nginx -t", and its reference has every directive.
+#
+# An example is a block fenced as "nginx". It is the inside of an http block, unless it is
+# a whole file: load_module, an empty events block, and http.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::More;
+use Test::Throttle::ConfigCheck qw(config_passes);
+use Test::Throttle::Sandbox     qw(read_file reserve_port);
+
+my $LOAD_MODULE = qr{load_module modules/ngx_http_throttle_module\.so;};
+my $WHOLE_FILE  = qr/\A$LOAD_MODULE\s+events \{\}\s+http \{(.*)\}\s*\z/s;
+
+# Even "nginx -t" binds each server's port, which is 80 where the server names none.
+sub on_own_ports {
+    my ($directives) = @_;
+    $directives =~ s/\blisten\s[^;]*;//g;
+    $directives =~ s/\bserver\s*\{\K/' listen 127.0.0.1:' . reserve_port() . ';'/ge;
+    return $directives;
+}
+
+my $examples = 0;
+for my $page ('README.md', glob 'docs/*.md') {
+    my $text = read_file($page);
+    while ($text =~ /^ *```nginx\n(.*?)^ *```$/msg) {
+        my ($example, $line) = ($1, 1 + substr($text, 0, $-[0]) =~ tr/\n//);
+        config_passes(on_own_ports($example =~ s/$WHOLE_FILE/$1/r)) or diag "The example is at $page:$line";
+        $examples++;
+    }
+}
+ok $examples, 'the manual has examples';
+
+my @directives = read_file('src/config/directives.rs') =~ /\bc"(throttle\w*)"/g;
+my @entries    = read_file('docs/directives.md')       =~ /^## (throttle\w*)\n\n```text\nSyntax: +\1 /mg;
+ok scalar @directives, 'the source has directives';
+is join(' ', sort @entries), join(' ', sort @directives), 'the reference has an entry for each, and for no other';
+
+done_testing;
