@@ -14,8 +14,9 @@ use IO::Socket::INET;
 
 our @EXPORT_OK = qw(load_module new_folder nginx_binary read_file reserve_port temp_paths write_file);
 
-# An interrupted test must still stop its daemons and remove its folders.
-use sigtrap qw(die HUP INT TERM);
+# An interrupted test must still stop its daemons and remove its folders. The pause lets
+# a daemon that has only just started write its process id.
+use sigtrap handler => sub { sleep 1; die "interrupted by SIG$_[0]\n" }, qw(HUP INT TERM);
 use sigtrap qw(handler IGNORE PIPE);
 
 # Started by root, workers run as nobody, who may be unable to read the checkout or $TMPDIR.

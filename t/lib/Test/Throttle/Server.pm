@@ -19,13 +19,14 @@ use Test::Throttle::Sandbox qw(read_file);
 
 our @EXPORT_OK = qw(start_nginx);
 
-my %running_masters;
+my @servers;
 
 # Takes the settings of Test::Throttle::Config.
 sub start_nginx {
     my (%setting) = @_;
     my $self = __PACKAGE__->new(%setting);
     $self->{log} = Test::Throttle::ErrorLog->new($self->path('error.log'));
+    push @servers, $self;
     $self->start;
     return $self;
 }
@@ -160,7 +161,6 @@ sub _adopt_master {
     my $previous = $self->{master} // 0;
     $self->{master} = wait_until('a new master has written its process id',
         sub { read_file($self->path('nginx.pid')) =~ /^(\d+)\n/ && $1 != $previous && $1 + 0 });
-    $running_masters{ $self->{master} } = $self;
     wait_until('the workers have started', sub { $self->workers == $self->{workers} });
     return;
 }
@@ -169,17 +169,18 @@ sub _end_master {
     my ($pid) = @_;
     kill QUIT => $pid;
     wait_until("master $pid has exited", sub { !is_alive($pid) });
-    delete $running_masters{$pid};
     return;
 }
 
-# Reached with servers running only when a test has died, or forgot to stop one.
+# A master removes its file as it exits, so one is left only if a test died or did not stop it.
 END {
-    for my $master (keys %running_masters) {
-        my $server = $running_masters{$master};
-        kill KILL => $master, $server->workers;
-        Test::More::diag(join "\n", "nginx was left running. Its log ends:", tail 30, $server->{log}->lines(qr/./));
-        $? ||= 1;
+    for my $server (@servers) {
+        for my $master (map { read_file($server->path($_)) =~ /^(\d+)/ } qw(nginx.pid nginx.pid.oldbin)) {
+            $server->{master} = $master;
+            kill KILL => $master, $server->workers;
+            Test::More::diag(join "\n", 'nginx was left running. Its log ends:', tail 30, $server->{log}->lines(qr/./));
+            $? ||= 1;
+        }
     }
 }
 
