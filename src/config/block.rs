@@ -1,23 +1,25 @@
-//! What an `http`, `server` or `location` block says, and the plan that follows from it.
+//! What an `http`, `server` or `location` block says, and what it inherits.
 
 use std::rc::Rc;
 
 use super::name::Name;
-use super::{Config, ConfigError, Counts, Rule, Step};
-use crate::nginx::{Level, Slot};
+use super::{Config, ConfigError, ListConfig, MOST_RULES, Plan, Rule, Step};
+use crate::nginx::{Endpoint, Level};
 
-/// The most rules that apply in one block. A request locks a key of each at once.
-pub const MOST_RULES: usize = 32;
-
-/// When, in a request, a rule is decided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Early,
-    AfterAuth,
+/// What `throttle` can name.
+#[derive(Clone)]
+pub(super) enum Member {
+    Rule(Rc<Rule>),
+    List(Rc<ListConfig>),
 }
 
-impl Stage {
-    pub const ALL: [Self; 2] = [Self::Early, Self::AfterAuth];
+impl Member {
+    fn name(&self) -> &str {
+        match self {
+            Self::Rule(rule) => &rule.scope.name.text,
+            Self::List(list) => &list.scope.name.text,
+        }
+    }
 }
 
 /// The rules that appear in the `RateLimit` headers.
@@ -42,6 +44,9 @@ impl Default for Logging {
 #[derive(Default)]
 pub struct Block {
     pub plan: Plan,
+    pub api: Option<Endpoint>,
+    /// What it applies by name, with what it inherits.
+    members: Vec<Member>,
     pub(super) applied: Vec<Name>,
     pub(super) dropped: Vec<Name>,
     pub(super) drops_all: bool,
@@ -50,42 +55,10 @@ pub struct Block {
     pub(super) logging: Option<Logging>,
 }
 
-/// All that a request needs of its block.
-#[derive(Default)]
-pub struct Plan {
-    /// In the order applied, outer blocks first.
-    pub steps: Box<[Rc<Step>]>,
-    early: Box<[Rc<Step>]>,
-    after_auth: Box<[Rc<Step>]>,
-    /// Where the early stage is one rule on its usual terms, a copy of how it counts. Each
-    /// pointer that a request follows is a cache miss, since the kernel ran just before it.
-    pub lone: Option<(Rc<Step>, Counts)>,
-    pub slot: Slot,
-    pub logging: Logging,
-}
-
-impl Plan {
-    /// Follows [`Config::attach`].
-    pub fn attach(&mut self) {
-        if let [step] = &*self.early {
-            let counts = step.counts.get().filter(|counts| !counts.varies);
-            self.lone = counts.map(|counts| (step.clone(), counts.clone()));
-        }
-    }
-
-    #[inline(always)]
-    pub fn steps_at(&self, stage: Stage) -> &[Rc<Step>] {
-        match stage {
-            Stage::Early => &self.early,
-            Stage::AfterAuth => &self.after_auth,
-        }
-    }
-}
-
 impl Block {
     /// Makes the plan. Rules add up from level to level; other settings are inherited.
     pub(super) fn inherit(&mut self, outer: &Self, config: &mut Config) -> Result<(), ConfigError> {
-        let rules = self.rules(outer, config)?;
+        self.members = self.members(outer, config)?;
         if let Some(Shown::Only(names)) = &self.headers {
             names.iter().try_for_each(|name| config.rule(name).map(drop))?;
         }
@@ -93,41 +66,43 @@ impl Block {
         self.headers = self.headers.take().or_else(|| outer.headers.clone());
         self.logging = self.logging.or(outer.logging);
 
-        let steps: Box<[Rc<Step>]> =
-            rules.into_iter().map(|rule| self.step(rule, config)).collect();
-        let at = |stage| steps.iter().filter(|step| step.rule.stage == stage).cloned().collect();
-        let (early, after_auth) = (at(Stage::Early), at(Stage::AfterAuth));
-        let logging = self.logging.unwrap_or_default();
-        self.plan = Plan { steps, early, after_auth, lone: None, slot: config.slot, logging };
+        let (mut steps, mut lists) = (Vec::new(), Vec::new());
+        for member in &self.members {
+            match member {
+                Member::Rule(rule) => steps.push(self.step(rule, config)?),
+                Member::List(list) => lists.push(list.clone()),
+            }
+        }
+        self.plan = Plan::new(steps, lists, config.slot, self.logging.unwrap_or_default());
         Ok(())
     }
 
-    fn rules(&self, outer: &Self, config: &Config) -> Result<Vec<Rc<Rule>>, ConfigError> {
-        let inherited = outer.plan.steps.iter().filter(|_| !self.drops_all);
-        let mut rules: Vec<_> = inherited.map(|step| step.rule.clone()).collect();
+    fn members(&self, outer: &Self, config: &Config) -> Result<Vec<Member>, ConfigError> {
+        let mut members = if self.drops_all { Vec::new() } else { outer.members.clone() };
         for name in &self.dropped {
-            let dropped = config.rule(name)?;
-            rules.retain(|rule| !Rc::ptr_eq(rule, dropped));
+            config.member(name)?;
+            members.retain(|member| member.name() != name.text);
         }
         for name in &self.applied {
-            let applied = config.rule(name)?;
-            if !rules.iter().any(|rule| Rc::ptr_eq(rule, applied)) {
-                rules.push(applied.clone());
+            if !members.iter().any(|member| member.name() == name.text) {
+                members.push(config.member(name)?);
             }
-            if rules.len() > MOST_RULES {
+            if members.iter().filter(|member| matches!(member, Member::Rule(_))).count()
+                > MOST_RULES
+            {
                 let advice =
                     format!("expected at most {MOST_RULES} in a block, with those inherited");
                 return Err(name.error("too many rules at", advice));
             }
         }
-        Ok(rules)
+        Ok(members)
     }
 
-    fn step(&self, rule: Rc<Rule>, config: &mut Config) -> Rc<Step> {
-        let dry = rule.dry_run || self.dry_run == Some(true);
+    fn step(&self, rule: &Rc<Rule>, config: &mut Config) -> Result<Rc<Step>, ConfigError> {
+        let dry = rule.scope.dry_run || self.dry_run == Some(true);
         let shown = match &self.headers {
             Some(Shown::All) => true,
-            Some(Shown::Only(names)) => names.iter().any(|name| name.text == rule.name.text),
+            Some(Shown::Only(names)) => names.iter().any(|name| name.text == rule.scope.name.text),
             None => false,
         };
         config.step(rule, dry, shown && !dry)

@@ -6,7 +6,7 @@ use limits::{Kind, parse_size};
 
 use super::block::{Logging, Shown};
 use super::name::Name;
-use super::{Block, Config, ConfigError, Rule, ZoneConfig};
+use super::{Block, Config, ConfigError, ListConfig, Rule, ZoneConfig, api};
 use crate::nginx::{Conf, Context, Level};
 
 pub struct Directive {
@@ -22,7 +22,7 @@ impl Directive {
     }
 }
 
-pub const DIRECTIVES: [Directive; 8] = [
+pub const DIRECTIVES: [Directive; 12] = [
     Directive {
         name: c"throttle_token_bucket",
         context: Context::Http,
@@ -40,6 +40,30 @@ pub const DIRECTIVES: [Directive; 8] = [
         context: Context::Http,
         usage: "NAME rate=RATE [parameters]",
         read: |reading, name, rest| reading.rule(Kind::SlidingWindow, name, rest),
+    },
+    Directive {
+        name: c"throttle_blacklist",
+        context: Context::Http,
+        usage: "NAME [file=PATH] [max_entries=N] [ban_time=TIME] [ban_max=TIME] [parameters]",
+        read: |reading, name, rest| reading.list(false, name, rest),
+    },
+    Directive {
+        name: c"throttle_whitelist",
+        context: Context::Http,
+        usage: "NAME [file=PATH] [max_entries=N] [parameters]",
+        read: |reading, name, rest| reading.list(true, name, rest),
+    },
+    Directive {
+        name: c"throttle_state_path",
+        context: Context::Http,
+        usage: "FOLDER | off",
+        read: |reading, path, rest| reading.state_path(path, rest),
+    },
+    Directive {
+        name: c"throttle_api",
+        context: Context::Location,
+        usage: "token_file=PATH|auth=off [read_only] [only=LIST,...]",
+        read: |reading, first, rest| reading.api(&[&[first], rest].concat()),
     },
     Directive {
         name: c"throttle_zone",
@@ -130,18 +154,49 @@ impl Reading<'_> {
         setting: fn(&mut Block) -> &mut Option<T>,
         value: T,
     ) -> Result<(), ConfigError> {
-        setting(self.block).replace(value).map_or(Ok(()), |_| {
-            Err(ConfigError::new(
-                "duplicate directive",
-                self.directive.name(),
-                "expected it once in a block",
-            ))
-        })
+        setting(self.block).replace(value).map_or(Ok(()), |_| Err(self.duplicate()))
+    }
+
+    fn duplicate(&self) -> ConfigError {
+        ConfigError::new(
+            "duplicate directive",
+            self.directive.name(),
+            "expected it once in a block",
+        )
     }
 
     fn rule(&mut self, kind: Kind, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
         let rule = Rule::read(self, kind, name, rest)?;
         self.config.add_rule(rule)
+    }
+
+    fn list(&mut self, is_whitelist: bool, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let list = ListConfig::read(self, is_whitelist, name, rest)?;
+        self.config.add_list(self.conf, list)
+    }
+
+    fn state_path(&mut self, path: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        self.end(rest)?;
+        if path.is_empty() || path.contains('$') {
+            return Err(self.misuse("invalid folder", path));
+        } else if std::mem::replace(&mut self.config.has_state_path, true) {
+            return Err(self.duplicate());
+        }
+        let folder = (!path.eq_ignore_ascii_case("off")).then(|| self.conf.under_prefix(path));
+        self.config.state_path = folder.map(|folder| (folder, self.conf.origin()));
+        Ok(())
+    }
+
+    fn api(&mut self, words: &[&str]) -> Result<(), ConfigError> {
+        let (access, lists) = api::read(self, words)?;
+        let advice = "expected a location with a prefix, such as \"location /throttle/\"";
+        let endpoint = self
+            .conf
+            .serve_api(access)
+            .ok_or_else(|| ConfigError::new("no place for", self.directive.name(), advice))?;
+        self.config.has_api = true;
+        self.config.api_lists.extend(lists);
+        self.set(|block| &mut block.api, endpoint)
     }
 
     fn zone(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
@@ -158,7 +213,7 @@ impl Reading<'_> {
     fn apply(&mut self, word: &str) -> Result<(), ConfigError> {
         if word.eq_ignore_ascii_case("off") {
             self.block.drops_all = true;
-        } else if let Some(name) = word.strip_prefix('-') {
+        } else if let Some(name) = word.strip_prefix('-').filter(|name| !name.is_empty()) {
             self.block.dropped.push(self.name(name)?);
         } else {
             self.block.applied.push(self.name(word)?);

@@ -24,6 +24,10 @@ impl ConfigError {
         }
     }
 
+    pub fn plain(message: String) -> Self {
+        Self { message, origin: None }
+    }
+
     /// Places the error, unless it has a place.
     pub fn at(mut self, origin: &Origin) -> Self {
         self.origin.get_or_insert_with(|| origin.clone());
@@ -33,7 +37,7 @@ impl ConfigError {
 
 impl From<OutOfMemory> for ConfigError {
     fn from(error: OutOfMemory) -> Self {
-        Self { message: error.to_string(), origin: None }
+        Self::plain(error.to_string())
     }
 }
 

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use store::Entry;
+
 use super::ConfigError;
 use super::directives::Reading;
 use super::parameters::Parameters;
-use crate::nginx::Value;
+use crate::nginx::{Value, variables_only};
 
 const CLIENT: [&str; 2] = ["$throttle_client", "${throttle_client}"];
 
@@ -41,13 +43,45 @@ impl KeyConfig {
             "reject" => Ok(EmptyKey::Reject),
             _ => Err("expected client, skip or reject"),
         };
+        if let Some(word) = key {
+            reading.config.check_key(reading.conf, word)?;
+        }
         Ok(Self {
             value: key.map(|key| reading.config.compile(reading.conf, key)).transpose()?,
             source: key.map_or(CLIENT[0], |key| key.value).into(),
-            subnet: parameters.parsed("subnet", Subnet::parse)?.unwrap_or_default(),
+            subnet: Subnet::default(),
             when_empty: parameters.parsed("empty_key", when_empty)?.unwrap_or(EmptyKey::Client),
-            shown: parameters.flag("show_key")?,
+            shown: parameters.flag("show_key")? || key.is_some_and(|key| !key.has_variable()),
         })
+    }
+
+    pub(super) fn read_subnet(
+        &mut self,
+        parameters: &mut Parameters<'_>,
+    ) -> Result<(), ConfigError> {
+        let Some(word) = parameters.word("subnet")? else { return Ok(()) };
+        self.subnet = word.parse(Subnet::parse)?;
+        let falls_back =
+            matches!(self.when_empty, EmptyKey::Client) && variables_only(&self.source);
+        if self.value.is_some() && (!falls_back || self.is_address_variable()) {
+            return Err(word.invalid(
+                "expected it with no key=, or with one that falls back to the client when empty",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_address_variable(&self) -> bool {
+        matches!(self.source.as_str(), "$remote_addr" | "$binary_remote_addr")
+    }
+
+    /// Whether all of a site's clients have the same key.
+    pub(super) fn is_shared(&self) -> bool {
+        !self.source.contains('$')
+            || matches!(
+                self.source.as_str(),
+                "$server_name" | "$host" | "$http_host" | "$hostname" | "$server_addr"
+            )
     }
 }
 
@@ -89,12 +123,17 @@ impl Subnet {
     /// A client as people write it: `192.0.2.1`, `2001:db8::/64`, or `unix:` with no address.
     pub fn describe(&self, client: Option<IpAddr>) -> String {
         let Some(address) = client.map(|address| self.cut(address)) else { return "unix:".into() };
-        let (kept, all) = if address.is_ipv4() {
-            (self.v4.to_bits().count_ones(), 32)
+        Entry::Range(address, self.length_for(address)).to_string()
+    }
+
+    /// The length of the prefix that makes a client, in that address's family.
+    pub fn length_for(&self, address: IpAddr) -> u8 {
+        let length = if address.is_ipv4() {
+            self.v4.to_bits().count_ones()
         } else {
-            (self.v6.to_bits().count_ones(), 128)
+            self.v6.to_bits().count_ones()
         };
-        if kept == all { address.to_string() } else { format!("{address}/{kept}") }
+        length as u8
     }
 }
 

@@ -1,40 +1,56 @@
 //! The configuration: what the `http` block declares, from its first directive to a running worker.
 
+mod api;
+mod ban;
 mod block;
 mod directives;
 mod error;
 mod key;
+mod list;
+mod memory;
 mod name;
 mod parameters;
+mod plan;
 mod rule;
+mod scope;
 mod step;
 mod tiers;
+mod variables;
 
 use std::cell::{Cell, OnceCell};
-use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ahash::AHashMap;
+use store::{Folder, Zone};
 
-pub use block::{Block, MOST_RULES, Plan, Stage};
+pub use block::Block;
 pub use directives::{DIRECTIVES, read};
 pub use error::ConfigError;
 pub use key::{EmptyKey, KeyConfig, Subnet};
+pub use list::ListConfig;
+pub use memory::Site;
 pub use name::LONGEST_NAME;
+pub use plan::{Checks, MOST_RULES, Plan, Stage};
 pub use rule::Rule;
+pub use scope::Scope;
 pub use step::{Counts, KeySpaces, Step};
+pub use tiers::Tier;
 
-use crate::nginx::{Conf, SharedZone, Slot, Value};
+use crate::nginx::{Conf, Origin, Slot};
 use crate::request::LogPace;
+use block::Member;
 use name::Name;
-use parameters::Word;
 
 const DEFAULT_ZONE: (&str, usize) = ("default", 32 << 20);
 
 pub struct ZoneConfig {
     pub name: Name,
     size: usize,
-    shared: OnceCell<Rc<SharedZone>>,
+    zone: OnceCell<Rc<Zone>>,
+    /// The zone of another size that it copied, until the reload is certain.
+    replaces: Cell<Option<Rc<Zone>>>,
     /// The count of forgotten keys that the log already knows of.
     pub forgotten_reported: Cell<u64>,
     pub log_pace: LogPace,
@@ -42,12 +58,8 @@ pub struct ZoneConfig {
 
 impl ZoneConfig {
     fn new(name: Name, size: usize) -> Self {
-        let (shared, forgotten_reported, log_pace) = Default::default();
-        Self { name, size, shared, forgotten_reported, log_pace }
-    }
-
-    fn zone(&self) -> Option<&Rc<store::Zone>> {
-        self.shared.get()?.get()
+        let (zone, replaces, forgotten_reported, log_pace) = Default::default();
+        Self { name, size, zone, replaces, forgotten_reported, log_pace }
     }
 }
 
@@ -56,18 +68,45 @@ pub struct Config {
     rules: AHashMap<String, Rc<Rule>>,
     /// By the rule's name, and whether it is dry and shown. Blocks share them.
     steps: AHashMap<(String, bool, bool), Rc<Step>>,
+    pub lists: Vec<Rc<ListConfig>>,
     zones: Vec<Rc<ZoneConfig>>,
-    /// The variables that rules read.
-    variables: Vec<Name>,
+    variables: variables::Mentioned,
+    has_api: bool,
+    /// The lists that API locations name.
+    api_lists: Vec<Name>,
+    /// Whether `throttle_state_path` was given, be it `off`.
+    has_state_path: bool,
+    state_path: Option<(PathBuf, Origin)>,
+    folder: OnceCell<Arc<Folder>>,
     stages: Vec<Stage>,
     slot: Slot,
 }
 
 impl Config {
     fn add_rule(&mut self, rule: Rule) -> Result<(), ConfigError> {
-        let name = rule.name.clone();
-        let first = self.rules.insert(name.text.clone(), Rc::new(rule));
-        first.map_or(Ok(()), |first| Err(name.duplicate("rule", &first.name)))
+        let name = &rule.scope.name;
+        self.check_unused(name, false)?;
+        self.rules.insert(name.text.clone(), Rc::new(rule));
+        Ok(())
+    }
+
+    fn add_list(&mut self, conf: &Conf, list: ListConfig) -> Result<(), ConfigError> {
+        self.check_unused(&list.scope.name, true)?;
+        conf.add_list_variable(&list.scope.name.text, list.index)?;
+        self.lists.push(Rc::new(list));
+        Ok(())
+    }
+
+    /// Rules and lists share one set of names. A list's is in a variable's, which has no case.
+    fn check_unused(&self, name: &Name, is_list: bool) -> Result<(), ConfigError> {
+        let clashes = |taken: &&Name| {
+            taken.text == name.text || is_list && taken.text.eq_ignore_ascii_case(&name.text)
+        };
+        let list = self.lists.iter().map(|list| &list.scope.name).find(clashes);
+        let first = list.or(self.rules.get(&name.text).map(|rule| &rule.scope.name));
+        first.map_or(Ok(()), |first| {
+            Err(name.duplicate(if is_list { "list" } else { "rule" }, first))
+        })
     }
 
     fn add_zone(&mut self, zone: ZoneConfig) -> Result<(), ConfigError> {
@@ -80,42 +119,59 @@ impl Config {
 
     fn rule(&self, name: &Name) -> Result<&Rc<Rule>, ConfigError> {
         let declared = self.rules.keys().map(String::as_str);
-        self.rules.get(&name.text).ok_or_else(|| name.unknown("rule", declared))
+        self.rules
+            .get(&name.text)
+            .ok_or_else(|| name.unknown("rule", "in the http block", declared))
+    }
+
+    fn list(&self, name: &Name) -> Result<&Rc<ListConfig>, ConfigError> {
+        let found = self.lists.iter().find(|list| list.settings.name == name.text);
+        found.ok_or_else(|| name.unknown("list", "in the http block", self.list_names()))
+    }
+
+    fn list_names(&self) -> impl Iterator<Item = &str> {
+        self.lists.iter().map(|list| list.settings.name.as_str())
+    }
+
+    fn member(&self, name: &Name) -> Result<Member, ConfigError> {
+        let rule = self.rules.get(&name.text).cloned().map(Member::Rule);
+        rule.or_else(|| self.list(name).ok().cloned().map(Member::List)).ok_or_else(|| {
+            let declared = self.rules.keys().map(String::as_str).chain(self.list_names());
+            name.unknown("rule or list", "in the http block", declared)
+        })
     }
 
     fn zone(&self, name: &Name) -> Result<&Rc<ZoneConfig>, ConfigError> {
         let declared = self.zones.iter().map(|zone| zone.name.text.as_str());
         let found = self.zones.iter().find(|zone| zone.name.text == name.text);
-        found.ok_or_else(|| name.unknown("zone", declared))
+        found.ok_or_else(|| name.unknown("zone", "by throttle_zone", declared))
     }
 
-    fn step(&mut self, rule: Rc<Rule>, dry: bool, shown: bool) -> Rc<Step> {
-        let entry = self.steps.entry((rule.name.text.clone(), dry, shown));
-        entry.or_insert_with(|| Rc::new(Step { rule, dry, shown, counts: OnceCell::new() })).clone()
-    }
-
-    fn compile(&mut self, conf: &Conf, word: Word<'_>) -> Result<Value, ConfigError> {
-        let advice = "expected a variable's name after each \"$\", as in $name or ${name}";
-        let (value, names) = conf.compile(word.value)?.ok_or_else(|| word.invalid(advice))?;
-        let used = |name: &str| Name { text: format!("${name}"), origin: conf.origin() };
-        self.variables.extend(names.into_iter().map(used));
-        Ok(value)
+    fn step(&mut self, rule: &Rc<Rule>, dry: bool, shown: bool) -> Result<Rc<Step>, ConfigError> {
+        // A block's dry run leaves lists enforcing, but a rule that is itself dry brings none.
+        let ban = rule.ban.as_ref().filter(|_| !rule.scope.dry_run);
+        let bans_on = ban.map(|ban| ban.list(&rule.scope, self)).transpose()?;
+        let (counts, strikes) = Default::default();
+        let step = Step { rule: rule.clone(), dry, shown, counts, bans_on, strikes };
+        Ok(self
+            .steps
+            .entry((rule.scope.name.text.clone(), dry, shown))
+            .or_insert(step.into())
+            .clone())
     }
 
     /// Every directive has been read, so names can be looked up.
     pub fn close(&mut self, conf: &Conf, http: &mut Block) -> Result<(), ConfigError> {
-        for name in self.rules.values().map(|rule| &rule.zone) {
-            match self.zone(name) {
-                Err(_) if name.text == DEFAULT_ZONE.0 => {
-                    self.zones.push(Rc::new(ZoneConfig::new(name.clone(), DEFAULT_ZONE.1)));
+        for rule in self.rules.values() {
+            match self.zone(&rule.zone) {
+                Err(_) if rule.zone.text == DEFAULT_ZONE.0 => {
+                    self.zones.push(Rc::new(ZoneConfig::new(rule.zone.clone(), DEFAULT_ZONE.1)));
                 }
                 found => drop(found?),
             }
+            rule.ban.as_ref().map(|ban| ban.list(&rule.scope, self)).transpose()?;
         }
-        let wanted = self.zones.iter().map(|zone| (zone.name.text.as_str(), zone.size));
-        for (zone, shared) in self.zones.iter().zip(conf.add_zones(wanted)?) {
-            zone.shared.get_or_init(|| shared);
-        }
+        self.api_lists.iter().try_for_each(|name| self.list(name).map(drop))?;
         self.slot = conf.reserve_slot()?;
         http.inherit(&Block::default(), self)
     }
@@ -123,43 +179,32 @@ impl Config {
     /// Makes the plan of a `server` or `location`.
     pub fn merge(&mut self, outer: &Block, inner: &mut Block) -> Result<(), ConfigError> {
         inner.inherit(outer, self)?;
-        for Step { rule, dry, .. } in inner.plan.steps.iter().map(Rc::as_ref) {
-            rule.enforced.update(|enforced| enforced || !dry);
-            if !self.uses(rule.stage) {
-                self.stages.push(rule.stage);
+        for step in &inner.plan.all.steps {
+            step.rule.enforced.update(|enforced| enforced || !step.dry);
+        }
+        for stage in Stage::ALL {
+            if !inner.plan.checks_at(stage).is_empty() && !self.uses(stage) {
+                self.stages.push(stage);
             }
         }
         Ok(())
     }
 
-    /// Whether any block has a rule for that stage. An idle hook would cost every request.
+    /// Every block has been merged, and every module has declared its variables.
+    pub fn finish(&mut self, conf: &Conf) -> Result<(), ConfigError> {
+        if !self.has_state_path {
+            self.state_path =
+                conf.temporary_folders().map(|it| (it.join("throttle"), conf.origin()));
+        }
+        self.variables.check(conf)
+    }
+
+    /// Whether any block has a rule or list for that stage. An idle hook would cost every request.
     pub fn uses(&self, stage: Stage) -> bool {
         self.stages.contains(&stage)
     }
 
-    pub fn check_variables(&self, conf: &Conf) -> Result<(), ConfigError> {
-        let is_unknown = |name: &&Name| !conf.knows_variable(name.text.trim_start_matches('$'));
-        self.variables.iter().find(is_unknown).map_or(Ok(()), |name| {
-            let advice =
-                "expected one of nginx's, or one that map, set, geo or auth_request_set defines";
-            Err(name.error("unknown variable", advice))
-        })
-    }
-
-    /// Ties each rule to its zone, now that the zones are mapped.
-    pub fn attach(&self) {
-        for step in self.steps.values() {
-            if let Ok(config) = self.zone(&step.rule.zone)
-                && let Some(zone) = config.zone()
-            {
-                config.forgotten_reported.set(zone.forgotten());
-                step.attach(config, zone);
-            }
-        }
-    }
-
-    /// Prepares a freshly forked worker.
-    pub fn join(&self) -> io::Result<()> {
-        self.zones.iter().filter_map(|config| config.zone()).try_for_each(|zone| zone.join())
+    pub fn zone_sizes(&self) -> Vec<(String, usize)> {
+        self.zones.iter().map(|zone| (zone.name.text.clone(), zone.size)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The names of rules and zones.
+//! The names of rules, lists and zones.
 
 use super::ConfigError;
 use crate::nginx::Origin;
@@ -20,7 +20,11 @@ impl Name {
             return Err(ConfigError::new("invalid name", text, advice));
         }
         if ["off", "all"].iter().any(|keyword| text.eq_ignore_ascii_case(keyword)) {
-            return Err(ConfigError::new("invalid name", text, "expected one that is no keyword"));
+            return Err(ConfigError::new(
+                "invalid name",
+                text,
+                "expected one that is not the keyword off or all",
+            ));
         }
         Ok(Self { text: text.into(), origin })
     }
@@ -35,7 +39,12 @@ impl Name {
     }
 
     /// The error for a name that is none of the `declared`.
-    pub fn unknown<'a>(&self, what: &str, declared: impl Iterator<Item = &'a str>) -> ConfigError {
+    pub fn unknown<'a>(
+        &self,
+        what: &str,
+        by: &str,
+        declared: impl Iterator<Item = &'a str>,
+    ) -> ConfigError {
         let mut declared: Vec<_> = declared.collect();
         // The likeliest meant come first: those that share the longest start with this one.
         declared.sort_by_cached_key(|name| {
@@ -45,7 +54,7 @@ impl Name {
         let more = if declared.len() > 8 { ", ..." } else { "" };
         declared.truncate(8);
         let known = if declared.is_empty() { "there is none".into() } else { declared.join(", ") };
-        let advice = format!("expected one declared in the http block ({known}{more})");
+        let advice = format!("expected one declared {by} ({known}{more})");
         self.error(&format!("unknown {what}"), advice)
     }
 }

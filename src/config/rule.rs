@@ -3,35 +3,33 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{Calendar, Kind, Limit, MAX_COUNT, Rate, parse_count};
+use limits::{Calendar, Kind, Limit, MAX_COUNT, Millis, Rate, parse_count};
 
+use super::ban::BanConfig;
 use super::directives::Reading;
-use super::key::{EmptyKey, KeyConfig};
+use super::key::EmptyKey;
 use super::name::Name;
 use super::parameters::{Parameters, Word};
 use super::tiers::Tiers;
-use super::{ConfigError, Stage};
+use super::{ConfigError, Scope, Stage};
 use crate::nginx::Value;
-use crate::request::LogPace;
+
+/// The counts of a rule with a period this long outlive a restart.
+const LASTING_PERIOD: Millis = 3_600_000;
 
 pub struct Rule {
-    pub name: Name,
+    pub scope: Scope,
     pub kind: Kind,
-    pub key: KeyConfig,
     pub rate: Setting<Rate>,
     pub tiers: Tiers,
     /// `None` is the count of the rate.
     pub burst: Setting<Option<u32>>,
     calendar: Rc<Calendar>,
     pub cost: Setting<u32>,
-    pub condition: Option<Value>,
-    pub stage: Stage,
-    pub status: u16,
-    pub dry_run: bool,
+    pub(super) ban: Option<BanConfig>,
     pub(super) zone: Name,
     /// Whether some block applies it other than as a dry run.
     pub(super) enforced: Cell<bool>,
-    pub log_pace: LogPace,
 }
 
 /// A value that a request may bring, and the one that stands when it brings none.
@@ -55,50 +53,49 @@ impl Rule {
             Kind::FixedWindow => parameters.parsed("timezone", calendar)?,
             _ => None,
         };
-        let key = KeyConfig::read(reading, &mut parameters)?;
-        let (condition, cost) = (parameters.word("if")?, parameters.word("cost")?);
-        let stage = if parameters.flag("after_auth")? { Stage::AfterAuth } else { Stage::Early };
-        let status = parameters.parsed("status", status)?.unwrap_or(429);
-        let dry_run = parameters.flag("dry_run")?;
+        let mut scope = Scope::read(reading, name, &mut parameters, Some(429))?;
+        scope.key.read_subnet(&mut parameters)?;
+        let (cost, ban) = (parameters.word("cost")?, BanConfig::read(reading, &mut parameters)?);
         let zone = reading.name(parameters.word("zone")?.map_or("default", |word| word.value))?;
         parameters.finish()?;
 
-        let rate = rate.ok_or_else(|| reading.misuse("no rate for rule", &name.text))?;
-        if let Some(constant) = condition.filter(|word| !word.has_variable()) {
-            return Err(constant.invalid("expected a variable, such as if=$is_bot"));
-        }
-        Ok(Self {
+        let rate = rate.ok_or_else(|| reading.misuse("no rate for rule", &scope.name.text))?;
+        let rule = Self {
             rate: rate_setting(reading, rate, default_rate)?,
             burst: setting(reading, burst, None, |text| count(text, 1).map(Some))?,
             cost: setting(reading, cost, 1, |text| count(text, 0))?,
-            condition: condition
-                .map(|word| reading.config.compile(reading.conf, word))
-                .transpose()?,
             calendar: calendar.unwrap_or_else(Calendar::utc).into(),
             tiers: Tiers::default(),
             enforced: Cell::new(false),
-            log_pace: LogPace::default(),
-            name,
+            scope,
             kind,
-            key,
-            stage,
-            status,
-            dry_run,
+            ban,
             zone,
-        })
+        };
+        let most = rule.burst.default.unwrap_or(rule.rate.default.count);
+        match cost.filter(|_| rule.terms_variables().next().is_none()) {
+            Some(word) if (1..rule.cost.default).contains(&most) => {
+                Err(word
+                    .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
+            }
+            _ => Ok(rule),
+        }
     }
 
     pub(super) fn terms_variables(&self) -> impl Iterator<Item = &Value> {
-        [&self.rate.variable, &self.burst.variable, &self.cost.variable, &self.condition]
-            .into_iter()
-            .flatten()
+        [&self.rate.variable, &self.burst.variable, &self.cost.variable].into_iter().flatten()
     }
 
-    /// Whether one request's terms can differ from another's, or bar it outright.
+    /// Whether a request needs more thought than its key.
     pub(super) fn varies(&self) -> bool {
-        self.terms_variables().next().is_some()
+        self.terms_variables().chain(&self.scope.condition).next().is_some()
             || self.rate.default.count == 0
-            || matches!(self.key.when_empty, EmptyKey::Reject)
+            || self.scope.stage == Stage::AfterAuth
+            || matches!(self.scope.key.when_empty, EmptyKey::Reject)
+    }
+
+    pub(super) fn is_lasting(&self) -> bool {
+        self.rate.default.period.millis() >= LASTING_PERIOD
     }
 
     /// `burst` defaults to the count of the rate.
@@ -152,12 +149,4 @@ fn count(text: &str, least: u32) -> Result<u32, String> {
 fn calendar(name: &str) -> Result<Calendar, &'static str> {
     Calendar::named(name)
         .ok_or("expected a time zone from the system's tzdata, such as Asia/Shanghai")
-}
-
-/// nginx answers 408 and 499 by closing the connection, and turns 494 to 497 into 400.
-fn status(text: &str) -> Result<u16, &'static str> {
-    match text.parse() {
-        Ok(code @ (400..=407 | 409..=493 | 500..=599)) => Ok(code),
-        _ => Err("expected a status from 400 to 599, but not 408 or 494 to 499"),
-    }
 }

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use store::{KeySpace, Terms, Zone};
+use limits::{Kind, Limit, SlidingWindow};
+use store::{KeySpace, Terms};
 
-use super::{KeyConfig, Rule, ZoneConfig};
-use crate::nginx::Value;
+use super::{KeyConfig, ListConfig, Rule, Scope, ZoneConfig};
 
 pub struct Step {
     pub rule: Rc<Rule>,
@@ -15,6 +15,9 @@ pub struct Step {
     pub shown: bool,
     /// Set once the zones are mapped, before any request.
     pub counts: OnceCell<Counts>,
+    pub bans_on: Option<Rc<ListConfig>>,
+    /// Set with `counts`, if it bans.
+    pub strikes: OnceCell<Strikes>,
 }
 
 /// Where and how a step counts.
@@ -29,6 +32,12 @@ pub struct Counts {
     pub zone_config: Rc<ZoneConfig>,
 }
 
+/// A sliding window over a rule's refusals.
+pub struct Strikes {
+    pub terms: Terms,
+    pub keys: KeySpace,
+}
+
 /// Apart, so that a key that spells an address cannot spend that address's count.
 #[derive(Clone)]
 pub struct KeySpaces {
@@ -39,29 +48,42 @@ pub struct KeySpaces {
 impl Step {
     /// A rule is known by its name, kind and key. If it is enforced anywhere, its dry runs
     /// count apart, or they could get someone refused.
-    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, zone: &Rc<Zone>) {
-        let rule = &*self.rule;
-        rule.terms_variables().chain(&rule.key.value).for_each(Value::bind);
+    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>) {
+        let (rule, Some(zone)) = (&*self.rule, zone_config.zone.get()) else { return };
+        let Scope { name, key, .. } = &rule.scope;
+        rule.scope.bind(rule.terms_variables());
         let apart = if self.dry && rule.enforced.get() { "/dry" } else { "" };
-        let space = |of: &str| {
-            let identity = format!("{}{apart} {of} {}", rule.name.text, rule.key.source);
-            zone.key_space(identity.as_bytes(), rule.kind)
+        let space = |of: &str, kind| {
+            zone.key_space(format!("{}{apart} {of} {}", name.text, key.source).as_bytes(), kind)
         };
+        let counting = |of: &str| space(of, rule.kind).lasting(rule.is_lasting());
+        let terms = |limit, cost, detailed| Terms {
+            zone: zone.clone(),
+            limit,
+            cost,
+            dry: self.dry,
+            detailed,
+        };
+
         self.counts.get_or_init(|| Counts {
-            key: rule.key.clone(),
-            terms: Terms {
-                zone: zone.clone(),
-                limit: rule.limit(rule.rate.default, rule.burst.default),
-                cost: rule.cost.default,
-                dry: self.dry,
-                detailed: self.shown,
-            },
+            key: key.clone(),
+            terms: terms(
+                rule.limit(rule.rate.default, rule.burst.default),
+                rule.cost.default,
+                self.shown,
+            ),
             varies: rule.varies(),
             spaces: KeySpaces {
-                texts: space("text"),
-                clients: space(&rule.key.subnet.to_string()),
+                texts: counting("text"),
+                clients: counting(&key.subnet.to_string()),
             },
             zone_config: zone_config.clone(),
         });
+        if let Some(ban) = rule.ban.as_ref().filter(|_| !self.dry) {
+            self.strikes.get_or_init(|| Strikes {
+                terms: terms(Limit::SlidingWindow(SlidingWindow { rate: ban.after }), 1, false),
+                keys: space("strikes", Kind::SlidingWindow),
+            });
+        }
     }
 }

@@ -9,19 +9,30 @@ use limits::Rate;
 const MOST_KEPT: usize = 256;
 const LONGEST_KEPT: usize = 64;
 
+#[derive(Clone, Copy)]
+pub enum Tier {
+    Rate(Rate),
+    Unlimited,
+    /// Empty, or no rate.
+    Missing,
+}
+
 /// Saves a worker from parsing the same few texts for every request.
 #[derive(Default)]
-pub struct Tiers(RefCell<AHashMap<Box<[u8]>, Option<Rate>>>);
+pub struct Tiers(RefCell<AHashMap<Box<[u8]>, Tier>>);
 
 impl Tiers {
-    /// `None` is no limit.
-    pub fn rate(&self, text: &[u8], default: Rate) -> Option<Rate> {
+    pub fn read(&self, text: &[u8]) -> Tier {
         let mut known = self.0.borrow_mut();
         if let Some(rate) = known.get(text) {
             return *rate;
         }
         let unlimited = text.trim_ascii().eq_ignore_ascii_case(b"off");
-        let rate = (!unlimited).then(|| Rate::parse(text).unwrap_or(default));
+        let rate = if unlimited {
+            Tier::Unlimited
+        } else {
+            Rate::parse(text).map_or(Tier::Missing, Tier::Rate)
+        };
         if known.len() < MOST_KEPT && text.len() <= LONGEST_KEPT {
             known.insert(text.into(), rate);
         }

@@ -1,9 +1,12 @@
 //! The configuration file, while nginx reads it.
 
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use ngx::ffi::*;
-use ngx::http::{HttpModuleMainConf, NgxHttpCoreModule};
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
 
 use super::OutOfMemory;
 
@@ -53,6 +56,37 @@ impl Conf {
         Origin { file: file.file.name.to_string(), line: file.line }
     }
 
+    /// A relative path starts at the folder of nginx.conf, as `include`'s does.
+    pub fn beside_configuration(&self, path: &str) -> PathBuf {
+        // SAFETY: the parser has a cycle.
+        to_path(unsafe { &(*self.raw().cycle).conf_prefix }).join(path)
+    }
+
+    /// A relative path starts at nginx's prefix, as a temporary folder's does.
+    pub fn under_prefix(&self, path: &str) -> PathBuf {
+        // SAFETY: the parser has a cycle.
+        to_path(unsafe { &(*self.raw().cycle).prefix }).join(path)
+    }
+
+    /// The folder that holds nginx's own temporary folders, once the servers are merged.
+    pub fn temporary_folders(&self) -> Option<PathBuf> {
+        // SAFETY: `servers` holds a pointer to each server's configuration, whose context has
+        // its block's. A path is null until it is set or merged.
+        unsafe {
+            let first =
+                (*self.core().ok()?).servers.as_slice::<*mut ngx_http_core_srv_conf_t>().first();
+            let blocks = [
+                NgxHttpCoreModule::location_conf(self.raw()),
+                first.and_then(|it| NgxHttpCoreModule::location_conf(&**it)),
+            ];
+            let path = blocks
+                .into_iter()
+                .flatten()
+                .find_map(|block| block.client_body_temp_path.as_ref())?;
+            Some(to_path(&path.name).parent()?.into())
+        }
+    }
+
     /// A copy that lasts as long as the configuration. A NUL follows it, as it follows the
     /// parser's own words: nginx's script compiler reads one byte past a `$`.
     pub(super) fn keep(&self, text: &str) -> Result<ngx_str_t, OutOfMemory> {
@@ -61,4 +95,8 @@ impl Conf {
             unsafe { ngx_str_t::from_bytes(self.raw().pool, format!("{text}\0").as_bytes()) };
         kept.map(|kept| ngx_str_t { len: text.len(), ..kept }).ok_or(OutOfMemory)
     }
+}
+
+fn to_path(text: &ngx_str_t) -> &Path {
+    OsStr::from_bytes(text.as_bytes()).as_ref()
 }

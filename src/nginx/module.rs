@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK, Pool};
 use ngx::ffi::*;
 use ngx::http::HttpModuleConfExt;
+use store::Pages;
 
 use super::phases::Handler;
-use super::{Conf, Level, OutOfMemory, Request, log};
+use super::{Conf, Level, OutOfMemory, Request, background, log};
 use crate::config::{self, Block, Config, ConfigError, DIRECTIVES, Stage};
 
 ngx::ngx_modules!(ngx_http_throttle_module);
@@ -23,6 +24,7 @@ static mut ngx_http_throttle_module: ngx_module_t = ngx_module_t {
     type_: NGX_HTTP_MODULE as ngx_uint_t,
     init_module: Some(init_module),
     init_process: Some(init_process),
+    exit_process: Some(exit_process),
     ..ngx_module_t::default()
 };
 
@@ -41,6 +43,7 @@ static CALLBACKS: ngx_http_module_t = ngx_http_module_t {
 #[derive(Clone, Copy)]
 pub enum Context {
     Http = NGX_HTTP_MAIN_CONF as isize,
+    Location = NGX_HTTP_LOC_CONF as isize,
     Anywhere = (NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF) as isize,
 }
 
@@ -73,6 +76,11 @@ pub(super) struct Main {
     pub realip: Option<Handler>,
     /// Every merged block. They are in the same pool as this.
     blocks: Vec<*mut Block>,
+    /// Whether a refusal can lead to an `error_page`.
+    has_error_pages: bool,
+    pub cycle: Option<*mut ngx_cycle_t>,
+    /// The zones that nginx has mapped anew, by name.
+    pub fresh: Vec<(String, Pages)>,
 }
 
 /// The module's `ctx_index`, which reloads keep. An exported static is one more pointer away.
@@ -141,15 +149,10 @@ unsafe extern "C" fn read_directive(
 ) -> *mut c_char {
     // SAFETY: nginx passes its parser, one of `COMMANDS`, and the `Block` that it stands in.
     conf_result(unsafe {
-        let (directive, block) = (DIRECTIVES.get((*command).offset), &mut *block.cast());
+        let Some(directive) = DIRECTIVES.get((*command).offset) else { return NGX_CONF_ERROR };
+        let block = &mut *block.cast();
         configure(cf, |conf, main| {
-            config::read(
-                directive.ok_or(OutOfMemory)?,
-                &conf.words(),
-                conf,
-                &mut main.config,
-                block,
-            )
+            config::read(directive, &conf.words(), conf, &mut main.config, block)
         })
     })
 }
@@ -173,9 +176,14 @@ unsafe extern "C" fn merge_loc_conf(
         let (outer, inner) = (&*outer.cast::<Block>(), &mut *inner.cast::<Block>());
         configure(cf, |conf, main| {
             main.config.merge(outer, inner)?;
-            if !inner.plan.steps.is_empty() {
+            if !inner.plan.all.is_empty() {
                 conf.guard_returns();
             }
+            if inner.api.is_some() {
+                conf.lift_body_limit();
+            }
+            main.has_error_pages |=
+                inner.plan.all.scopes().any(|it| conf.has_error_page(it.status));
             main.blocks.push(inner);
             Ok(())
         })
@@ -184,7 +192,11 @@ unsafe extern "C" fn merge_loc_conf(
 
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let finish = |conf: &Conf, main: &mut Main| {
-        main.config.check_variables(conf)?;
+        main.config.finish(conf)?;
+        if main.has_error_pages {
+            conf.install_header_filter();
+        }
+        conf.add_zones(main)?;
         main.realip = conf.realip_handler();
         let mut used = Stage::ALL.into_iter().filter(|stage| main.config.uses(*stage));
         Ok(used.try_for_each(|stage| conf.install(stage))?)
@@ -214,11 +226,20 @@ unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
 }
 
 unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
-    // SAFETY: nginx passes the running cycle.
-    let joined = unsafe { main_in(cycle) }.map_or(Ok(()), |main| main.config.join());
+    // SAFETY: nginx passes the running cycle, and has said what kind of process this is.
+    let (main, kind) = unsafe { (main_in(cycle), ngx_process as u32) };
+    let prepare = |Main { config, .. }: &Main| {
+        config.join()?;
+        // The cache's helpers come here too.
+        let serves = matches!(kind, NGX_PROCESS_WORKER | NGX_PROCESS_SINGLE);
+        if serves && config.needs_keeper() { background::start(config) } else { Ok(()) }
+    };
+    let prepared = main.map_or(Ok(()), prepare);
     status(
-        joined
-            .map_err(|error| log(Level::Emerg, format_args!("cannot join a zone: {error}")))
-            .is_ok(),
+        prepared.map_err(|error| log(Level::Emerg, format_args!("cannot start: {error}"))).is_ok(),
     )
+}
+
+unsafe extern "C" fn exit_process(_: *mut ngx_cycle_t) {
+    background::stop();
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt::Arguments;
 use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv6Addr};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use ngx::ffi::*;
 
@@ -52,11 +52,16 @@ impl<'r> Request<'r> {
         self.fields().main != self.0
     }
 
-    /// The plan of the block that the request is in now.
+    /// The block that the request is in now.
+    #[inline(always)]
+    pub(super) fn block(self) -> &'r Block {
+        // SAFETY: every block has our configuration at our index, and it outlives its requests.
+        unsafe { &*(*self.fields().loc_conf.add(index())).cast() }
+    }
+
     #[inline(always)]
     pub fn plan(self) -> &'r Plan {
-        // SAFETY: every block has our configuration at our index, and it outlives its requests.
-        unsafe { &(*(*self.fields().loc_conf.add(index())).cast::<Block>()).plan }
+        &self.block().plan
     }
 
     /// The peer's address, or the one that realip put in its place. A Unix socket has none.
@@ -115,30 +120,35 @@ impl<'r> Request<'r> {
         unsafe { ngx_str_t::from_bytes(self.fields().pool, text) }.ok_or(OutOfMemory)
     }
 
-    /// Sets a response header, in place of any that this module set under that name.
-    /// `None` only removes. Headers stay through `error_page` and other redirects.
-    pub fn set_header(self, name: &'static str, value: Option<&[u8]>) -> Result<(), OutOfMemory> {
-        let value = value.map(|value| self.keep_text(value)).transpose()?;
-        // SAFETY: the list holds `ngx_table_elt_t`, in which zeros are valid, and nginx does
-        // not write through a header's name.
-        unsafe {
-            let headers = &raw mut (*self.0).headers_out.headers;
-            let mut part = &raw mut (*headers).part;
-            while let Some(ngx_list_part_t { elts, nelts, next }) = part.as_ref() {
-                for header in (0..*nelts).map(|at| elts.cast::<ngx_table_elt_t>().add(at)) {
-                    if ptr::eq((*header).key.data, name.as_ptr()) {
-                        (*header).hash = 0;
-                    }
-                }
-                part = *next;
-            }
+    /// Whether a regular expression has matched, so that `$1` means something.
+    #[inline(always)]
+    pub fn has_captures(self) -> bool {
+        #[cfg(ngx_feature = "pcre")]
+        return self.fields().ncaptures != 0;
+        #[cfg(not(ngx_feature = "pcre"))]
+        false
+    }
 
-            let Some(value) = value else { return Ok(()) };
-            let key = ngx_str_t { len: name.len(), data: name.as_ptr().cast_mut() };
-            let header = NonNull::new(ngx_list_push(headers).cast()).ok_or(OutOfMemory)?;
-            header.write(ngx_table_elt_t { hash: 1, key, value, ..std::mem::zeroed() });
+    /// A `map` that a rule reads may run a regular expression, and must not change `$1`.
+    #[inline(always)]
+    pub fn keeping_captures<T>(self, work: impl FnOnce() -> T) -> T {
+        #[cfg(ngx_feature = "pcre")]
+        let saved = self.has_captures().then(|| {
+            let r = self.fields();
+            let saved = (r.ncaptures, r.captures, r.captures_data, r.realloc_captures());
+            // SAFETY: live. With this flag, the next match leaves the present array alone.
+            unsafe { (*self.0).set_realloc_captures(1) };
+            saved
+        });
+        let result = work();
+        #[cfg(ngx_feature = "pcre")]
+        if let Some((count, captures, data, shared)) = saved {
+            // SAFETY: live, and the array is in its pool.
+            let r = unsafe { &mut *self.0 };
+            (r.ncaptures, r.captures, r.captures_data) = (count, captures, data);
+            r.set_realloc_captures(shared);
         }
-        Ok(())
+        result
     }
 
     /// Whether nginx is serving an `error_page` that will keep an error status.

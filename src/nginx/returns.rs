@@ -12,7 +12,7 @@ use ngx::http::HttpModuleConfExt;
 
 use super::module::config_of;
 use super::{Conf, Outcome, Request};
-use crate::request::enforce_all;
+use crate::request::enforce_before_return;
 
 type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
 
@@ -75,7 +75,7 @@ unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
             // A location's own `set_real_ip_from` would only act in the preaccess phase.
             realip(request.raw());
         }
-        match enforce_all(request) {
+        match enforce_before_return(request) {
             Outcome::PASS => original(engine),
             status => {
                 (*engine).status = status.0;

@@ -27,15 +27,14 @@ enum Form {
 struct Variable {
     index: ngx_uint_t,
     core: *const ngx_http_core_main_conf_t,
-    /// A copy of what `core` says of it: its handler, the handler's argument, and the bits
-    /// that its values take on.
-    getter: Cell<(ngx_http_get_variable_pt, usize, u32)>,
+    /// A copy of what `core` says of it: its handler, the handler's argument, the bits
+    /// that its values take on, and the bits of them that the request is to keep.
+    getter: Cell<(ngx_http_get_variable_pt, usize, u32, u32)>,
 }
 
 /// The variables that `text` names, or `None` if a `$` is followed by no name.
 /// Regular expression captures such as `$1` need no declaration, and are left out.
 fn variables(text: &str) -> Option<Vec<&str>> {
-    let is_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
     let mut names = Vec::new();
     for part in text.split('$').skip(1) {
         if part.starts_with(|first| matches!(first, '1'..='9')) {
@@ -48,6 +47,19 @@ fn variables(text: &str) -> Option<Vec<&str>> {
         (!name.is_empty() && name.chars().all(is_name)).then(|| names.push(name))?;
     }
     Some(names)
+}
+
+/// Whether well-formed `text` has nothing but variables in it.
+pub fn variables_only(text: &str) -> bool {
+    let is_whole = |part: &str| {
+        let name = part.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(part);
+        name.chars().all(is_name)
+    };
+    text.strip_prefix('$').is_some_and(|rest| rest.split('$').all(is_whole))
+}
+
+fn is_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
 }
 
 impl Conf {
@@ -80,13 +92,16 @@ impl Conf {
 
 impl Value {
     /// Must follow the end of the `http` block, where nginx gives variables their handlers.
-    pub fn bind(&self) {
+    /// What a `provisional` value works out is not cached: a `map` is evaluated anew later.
+    pub fn bind(&self, provisional: bool) {
         if let Form::Variable(Variable { index, core, getter }) = &self.0 {
             // SAFETY: the value is part of the configuration `core`, which gave it that index.
             let known =
                 unsafe { &*(**core).variables.elts.cast::<ngx_http_variable_t>().add(*index) };
             let volatile = known.flags & NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t != 0;
-            getter.set((known.get_handler, known.data, if volatile { NO_CACHEABLE } else { 0 }));
+            let (extra, kept) =
+                (if volatile { NO_CACHEABLE } else { 0 }, if provisional { 0 } else { u32::MAX });
+            getter.set((known.get_handler, known.data, extra, kept));
         }
     }
 
@@ -117,13 +132,15 @@ impl Variable {
         unsafe {
             let value = (*r).variables.add(self.index);
             let bits = value.cast::<u32>();
-            if !matches!(*bits & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
-                let (get, argument, extra_bits) = self.getter.get();
+            let mut found = *bits;
+            if !matches!(found & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
+                let (get, argument, extra, kept) = self.getter.get();
                 *bits = 0;
                 let got = get.is_some_and(|get| get(r, value, argument) == NGX_OK as ngx_int_t);
-                *bits = if got { *bits | extra_bits } else { NOT_FOUND };
+                found = if got { *bits | extra } else { NOT_FOUND };
+                *bits = found & kept;
             }
-            let len = if *bits & NOT_FOUND == 0 { *bits & LENGTH } else { 0 };
+            let len = if found & NOT_FOUND == 0 { found & LENGTH } else { 0 };
             ngx_str_t { len: len as usize, data: (*value).data }
         }
     }

@@ -2,8 +2,9 @@
 
 use ngx::ffi::*;
 
+use super::module::config_of;
 use super::{Conf, OutOfMemory, Request, Slot};
-use crate::request::VARIABLES;
+use crate::request::{VARIABLES, is_in_list};
 
 impl Conf {
     pub(super) fn add_variables(&self) -> Result<(), OutOfMemory> {
@@ -11,6 +12,15 @@ impl Conf {
             self.add_variable(name, NGX_HTTP_VAR_NOCACHEABLE, index)?;
         }
         Ok(())
+    }
+
+    /// Declares `$throttle_in_LIST` for the list at that index.
+    pub fn add_list_variable(&self, list: &str, index: usize) -> Result<(), OutOfMemory> {
+        self.add_variable(
+            &format!("throttle_in_{list}"),
+            NGX_HTTP_VAR_NOCACHEABLE,
+            VARIABLES.len() + index,
+        )
     }
 
     /// Module contexts are wiped by an internal redirect, but a variable's place in the
@@ -58,7 +68,15 @@ unsafe extern "C" fn get(
 ) -> ngx_int_t {
     // SAFETY: nginx passes a live request, and a value that is ours to fill in.
     let (request, value) = unsafe { (Request::new(r), &mut *value) };
-    let text = VARIABLES.get(index).and_then(|(_, read)| read(request)).unwrap_or_default();
+    let text = match VARIABLES.get(index) {
+        Some((_, read)) => read(request),
+        None => config_of(request)
+            .config
+            .lists
+            .get(index - VARIABLES.len())
+            .and_then(|it| is_in_list(request, it)),
+    };
+    let text = text.unwrap_or_default();
     let Ok(text) = request.keep_text(text.as_bytes()) else { return NGX_ERROR as ngx_int_t };
     value.data = text.data;
     value.set_len(text.len as _);

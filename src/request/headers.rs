@@ -1,9 +1,11 @@
 //! `Retry-After`, and the headers of draft-ietf-httpapi-ratelimit-headers.
 
-use arrayvec::ArrayString;
+use std::rc::Rc;
+
+use arrayvec::{ArrayString, ArrayVec};
 use itoa::Buffer;
 
-use super::record::{Judgement, Record};
+use super::record::{Judgement, Record, Wait};
 use crate::config::{LONGEST_NAME, MOST_RULES};
 use crate::nginx::{OutOfMemory, Request};
 
@@ -18,29 +20,41 @@ static RETRY_AFTER: &str = "Retry-After";
 static POLICY: &str = "RateLimit-Policy";
 static STANDING: &str = "RateLimit";
 
-pub fn set_retry_after(request: Request<'_>, refusal: &Judgement<'_>) -> Result<(), OutOfMemory> {
+pub fn set_retry_after(request: Request<'_>, wait: Wait) -> Result<(), OutOfMemory> {
     let mut digits = Buffer::new();
-    request
-        .set_header(RETRY_AFTER, refusal.retry_after().map(|wait| digits.format(wait).as_bytes()))
+    request.set_header(RETRY_AFTER, wait.seconds().map(|wait| digits.format(wait).as_bytes()))
+}
+
+/// After an `error_page`, our `Retry-After` is the only one, or goes with the error.
+pub fn tidy_retry_after(request: Request<'_>, is_error: bool) {
+    match Record::of(request, request.plan()).refusal() {
+        Some(refusal) if is_error && refusal.wait != Wait::Forever => {
+            request.remove_other_headers(RETRY_AFTER)
+        }
+        Some(_) => drop(request.set_header(RETRY_AFTER, None)),
+        None => {}
+    }
 }
 
 pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
-    let (mut policy, mut standing) = (List::new(), List::new());
-    record.for_each_in_order(&mut |Judgement { step, rate, verdict }| {
-        if step.shown {
-            let name = &step.rule.name.text;
-            add_item(
-                &mut policy,
-                name,
-                [(";q=", rate.count.into()), (";w=", rate.period.millis().div_ceil(1000))],
-            );
-            add_item(
-                &mut standing,
-                name,
-                [(";r=", verdict.remaining.into()), (";t=", verdict.more_in.div_ceil(1000))],
-            );
+    // A rule that judged twice, as after a refusal that was taken over, is shown as it last did.
+    let mut shown = ArrayVec::<Judgement, MOST_RULES>::new();
+    for judgement in record.judgements().filter(|it| it.step.shown) {
+        if !shown.iter().any(|later| Rc::ptr_eq(&later.step.rule, &judgement.step.rule)) {
+            let _ = shown.try_push(judgement);
         }
-    });
+    }
+
+    let (mut policy, mut standing) = (List::new(), List::new());
+    for Judgement { step, rate, verdict, .. } in shown.iter().rev() {
+        let (name, window) = (&step.rule.scope.name.text, rate.period.millis().div_ceil(1000));
+        add_item(&mut policy, name, [(";q=", rate.count.into()), (";w=", window)]);
+        add_item(
+            &mut standing,
+            name,
+            [(";r=", verdict.remaining.into()), (";t=", verdict.more_in.div_ceil(1000))],
+        );
+    }
     record.request.set_header(POLICY, Some(policy.as_bytes()))?;
     record.request.set_header(STANDING, Some(standing.as_bytes()))
 }

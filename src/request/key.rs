@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use store::Fingerprint;
 
-use crate::config::{EmptyKey, KeyConfig, KeySpaces};
+use crate::config::{EmptyKey, KeyConfig, KeySpaces, Scope, Stage};
 use crate::nginx::Request;
 
 #[derive(Clone, Copy)]
@@ -17,25 +17,29 @@ pub enum Key<'r> {
 }
 
 impl<'r> Key<'r> {
-    /// `None` if the rule does not apply.
+    /// `None` if the rule or list does not apply. An `unauthenticated` request has had no
+    /// chance to get an `after_auth` key, and is not barred for the lack of one.
     #[inline(always)]
-    pub fn of(request: Request<'r>, config: &KeyConfig) -> Option<Self> {
-        match config.value.as_ref().map(|value| value.evaluate(request)) {
-            Some(text @ [_, ..]) => Some(Self::Text(text)),
-            text => Self::without_text(request, config, text.is_some()),
+    pub fn of(request: Request<'r>, scope: &Scope, unauthenticated: bool) -> Option<Self> {
+        let config = &scope.key;
+        match (config.value.as_ref().map(|value| value.evaluate(request)), config.when_empty) {
+            (Some(text @ [_, ..]), _) => Some(Self::Text(text)),
+            (Some(_), EmptyKey::Skip) => None,
+            (Some(_), EmptyKey::Reject)
+                if !(unauthenticated && scope.stage == Stage::AfterAuth) =>
+            {
+                Some(Self::Barred)
+            }
+            _ => Some(Self::client(request, config)),
         }
     }
 
     #[inline(always)]
-    fn without_text(request: Request<'_>, config: &KeyConfig, is_empty: bool) -> Option<Self> {
-        match config.when_empty {
-            EmptyKey::Skip if is_empty => None,
-            EmptyKey::Reject if is_empty => Some(Self::Barred),
-            _ => Some(Self::Client(request.client().map(|address| config.subnet.cut(address)))),
-        }
+    fn client(request: Request<'_>, config: &KeyConfig) -> Self {
+        Self::Client(request.client().map(|address| config.subnet.cut(address)))
     }
 
-    /// [`Key::of`] and [`Key::fingerprint`] in one, with nothing in the way of a text key.
+    /// [`Key::of`] and [`Key::fingerprint`] in one, for a rule that bars nobody.
     #[inline(always)]
     pub fn fingerprint_of(
         request: Request<'_>,
@@ -44,7 +48,8 @@ impl<'r> Key<'r> {
     ) -> Option<Fingerprint> {
         match config.value.as_ref().map(|value| value.evaluate(request)) {
             Some(text @ [_, ..]) => Some(Key::Text(text).fingerprint(spaces)),
-            text => Some(Key::without_text(request, config, text.is_some())?.fingerprint(spaces)),
+            Some(_) if matches!(config.when_empty, EmptyKey::Skip) => None,
+            _ => Some(Key::client(request, config).fingerprint(spaces)),
         }
     }
 

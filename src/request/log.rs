@@ -1,4 +1,4 @@
-//! What the error log hears of refusals and full zones.
+//! What the error log hears of refusals, bans, and full zones and lists.
 
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use limits::Millis;
 
 use super::key::Key;
-use super::record::Judgement;
-use crate::config::{Counts, Plan, Rule};
+use super::record::{Judgement, Wait};
+use crate::config::{Counts, ListConfig, Plan, Scope};
 use crate::nginx::{self, Level, Request, now};
 
 const BETWEEN_REFUSALS: Millis = 1000;
-const BETWEEN_FULL_ZONES: Millis = 10_000;
+const BETWEEN_WARNINGS: Millis = 10_000;
 
 /// Leaves room in the line for what nginx adds.
 const LONGEST_KEY: usize = 200;
@@ -36,29 +36,67 @@ impl LogPace {
     }
 }
 
-pub fn report(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
-    let rule = &*judgement.step.rule;
-    let Some(counts) = judgement.step.counts.get() else { return };
-    if judgement.verdict.displaced {
+pub fn judgement(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
+    let Judgement { step, verdict, .. } = judgement;
+    if let Some(counts) = step.counts.get().filter(|_| verdict.displaced) {
         report_full_zone(counts);
     }
+    if !verdict.fits {
+        refusal(request, plan, "rule", &step.rule.scope, step.dry, judgement.wait());
+    }
+}
 
-    let Some(level) = plan.logging.level.filter(|_| !judgement.verdict.fits) else { return };
-    let due = if plan.logging.every { Some(0) } else { rule.log_pace.due(BETWEEN_REFUSALS) };
-    let Some(left_out) = due else { return };
-    let verb = if judgement.step.dry { "would refuse" } else { "refused" };
-    let key = describe_key(request, rule, counts);
-    let retry = judgement.retry_after().map(|wait| format!(", retry after {wait}s"));
-    let more = (left_out > 0).then(|| format!(", {left_out} more not logged"));
-    let (name, retry, more) =
-        (&rule.name.text, retry.unwrap_or_default(), more.unwrap_or_default());
-    request.log(level, format_args!("rule \"{name}\" {verb} key {key}{retry}{more}"));
+pub fn refusal(
+    request: Request<'_>,
+    plan: &Plan,
+    what: &str,
+    scope: &Scope,
+    dry: bool,
+    wait: Wait,
+) {
+    paced(request, plan, &scope.log_pace, || {
+        let verb = if dry { "would refuse" } else { "refused" };
+        let retry = wait.seconds().map(|wait| format!(", retry after {wait}s")).unwrap_or_default();
+        format!("{what} \"{}\" {verb} key {}{retry}", scope.name.text, describe_key(request, scope))
+    });
+}
+
+pub fn ban(request: Request<'_>, plan: &Plan, rule: &Scope, list: &ListConfig, length: Millis) {
+    paced(request, plan, &list.ban_pace, || {
+        let (name, key, seconds) =
+            (&rule.name.text, describe_key(request, rule), length.div_ceil(1000));
+        format!(
+            "rule \"{name}\" banned key {key} on list \"{}\" for {seconds}s",
+            list.settings.name
+        )
+    });
+}
+
+fn paced(request: Request<'_>, plan: &Plan, pace: &LogPace, line: impl FnOnce() -> String) {
+    let Some(level) = plan.logging.level else { return };
+    match if plan.logging.every { Some(0) } else { pace.due(BETWEEN_REFUSALS) } {
+        Some(0) => request.log(level, format_args!("{}", line())),
+        Some(left_out) => {
+            request.log(level, format_args!("{}, {left_out} more not logged", line()))
+        }
+        None => {}
+    }
+}
+
+pub fn full_list(rule: &Scope, list: &ListConfig) {
+    if list.full_pace.due(BETWEEN_WARNINGS).is_some() {
+        let (list, rule) = (&list.settings.name, &rule.name.text);
+        nginx::log(
+            Level::Error,
+            format_args!("list \"{list}\" is full, so rule \"{rule}\" cannot ban"),
+        );
+    }
 }
 
 fn report_full_zone(Counts { terms, zone_config, .. }: &Counts) {
     let forgotten = terms.zone.forgotten();
     if forgotten > zone_config.forgotten_reported.get()
-        && zone_config.log_pace.due(BETWEEN_FULL_ZONES).is_some()
+        && zone_config.log_pace.due(BETWEEN_WARNINGS).is_some()
     {
         zone_config.forgotten_reported.set(forgotten);
         let name = &zone_config.name.text;
@@ -71,20 +109,18 @@ fn report_full_zone(Counts { terms, zone_config, .. }: &Counts) {
 
 /// A key may be a secret. Unless it is an address, or the rule says otherwise, the log gets
 /// only enough to tell keys apart.
-fn describe_key(request: Request<'_>, rule: &Rule, counts: &Counts) -> String {
+fn describe_key(request: Request<'_>, scope: &Scope) -> String {
     let is_address = |text| str::from_utf8(text).is_ok_and(|text| text.parse::<IpAddr>().is_ok());
-    match Key::of(request, &rule.key) {
-        Some(Key::Client(client)) => format!("\"{}\"", rule.key.subnet.describe(client)),
-        Some(Key::Text(_)) if rule.key.source == "$binary_remote_addr" => {
+    match Key::of(request, scope, true) {
+        Some(Key::Client(client)) => format!("\"{}\"", scope.key.subnet.describe(client)),
+        Some(Key::Text(_)) if scope.key.source == "$binary_remote_addr" => {
             format!("\"{}\"", request.client().map_or("unix:".into(), |it| it.to_string()))
         }
-        Some(Key::Text(text)) if rule.key.shown || is_address(text) => {
+        Some(Key::Text(text)) if scope.key.shown || is_address(text) => {
             let (start, cut) = text.split_at(text.len().min(LONGEST_KEY));
             format!("\"{}{}\"", start.escape_ascii(), if cut.is_empty() { "" } else { "..." })
         }
-        Some(key @ Key::Text(_)) => {
-            format!("#{:08x}", key.fingerprint(&counts.spaces).digest())
-        }
+        Some(Key::Text(text)) => format!("#{:08x}", scope.mask.hash_one(text) as u32),
         Some(Key::Barred) | None => "\"\"".into(),
     }
 }

@@ -1,87 +1,88 @@
-//! A request meets its block's rules.
+//! A request meets its block's lists, and then its rules.
 
 mod ask;
+mod ban;
 mod headers;
 mod key;
+mod lists;
 mod log;
 mod record;
+mod respond;
 mod variables;
-
-use std::num::NonZeroU64;
-use std::rc::Rc;
-use std::slice;
 
 use arrayvec::ArrayVec;
 use store::{Claim, decide, decide_alone};
 
-use ask::Ask;
-pub use key::Key;
+pub use headers::tidy_retry_after;
 pub use log::LogPace;
 pub use record::Newest;
-pub use variables::VARIABLES;
+pub use variables::{VARIABLES, is_in_list};
 
-use crate::config::{Counts, MOST_RULES, Plan, Stage, Step};
+use crate::config::{Checks, MOST_RULES, Plan, Stage};
 use crate::nginx::{OutOfMemory, Outcome, Request, now};
-use record::{Judgement, Record};
+use ask::Ask;
+use key::Key;
+use record::{Event, Judgement, Record};
 
-/// Decides the rules of one stage.
+/// Decides the lists and rules of one stage.
 #[inline(always)]
 pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
     let plan = request.plan();
-    match (&plan.lone, plan.steps_at(stage)) {
-        (Some((step, counts)), _) if stage == Stage::Early => {
-            enforce_alone(request, plan, step, counts)
-        }
-        (_, []) => Outcome::PASS,
-        (_, steps) => enforce_together(request, plan, steps).into(),
+    if stage == Stage::Early && plan.lone.is_some() && !request.has_captures() {
+        return enforce_lone(request, plan);
+    }
+    match plan.checks_at(stage) {
+        checks if checks.is_empty() => Outcome::PASS,
+        checks => enforce(request, plan, checks, false),
     }
 }
 
-/// Decides all of a block's rules at once, for a request that will not reach their stages.
-pub fn enforce_all(request: Request<'_>) -> Outcome {
-    enforce_together(request, request.plan(), &request.plan().steps).into()
+/// Decides all of a block's at once, for a request that it answers by itself.
+pub fn enforce_before_return(request: Request<'_>) -> Outcome {
+    enforce(request, request.plan(), &request.plan().all, true)
 }
 
-/// What [`enforce_together`] comes to for a request's first rule, alone, on its usual terms.
 #[inline(never)]
-fn enforce_alone<'r>(
+fn enforce<'r>(
     request: Request<'r>,
     plan: &'r Plan,
-    step: &'r Rc<Step>,
-    counts: &Counts,
+    checks: &'r Checks,
+    returning: bool,
 ) -> Outcome {
     let record = Record::of(request, plan);
-    if request.is_subrequest() || !record.is_empty() {
-        return enforce_together(request, plan, slice::from_ref(step)).into();
-    }
-    let Some(key) = Key::fingerprint_of(request, &counts.key, &counts.spaces) else {
+    if request.is_subrequest() || !record.is_empty() && is_exempt(record, returning) {
         return Outcome::PASS;
-    };
-    match decide_alone(Claim { terms: &counts.terms, key }, now) {
-        Ok(remaining) => {
-            record.begin_with_pass(step, remaining);
-            Outcome::PASS
-        }
-        Err(verdict) => {
-            conclude(request, plan, [Judgement::usual(step, verdict)].into_iter()).into()
-        }
     }
+    // Neither a `return` nor an error page comes by way of authentication.
+    let unauthenticated = returning || request.is_showing_error();
+    request
+        .keeping_captures(|| match lists::screen(record, plan, &checks.lists, unauthenticated)? {
+            Some(outcome) => Ok(outcome),
+            None if checks.steps.is_empty() => Ok(Outcome::PASS),
+            None => enforce_rules(record, plan, checks, unauthenticated),
+        })
+        .into()
+}
+
+/// A whitelist holds for the rest of a request. After a refusal, so that the error page is served
+/// and spends nothing, only a block that takes the request over applies its own.
+fn is_exempt(record: Record<'_>, returning: bool) -> bool {
+    record.whitelist().is_some()
+        || record.refusal().is_some() && (returning || record.request.is_showing_error())
 }
 
 #[inline(never)]
-fn enforce_together<'r>(
-    request: Request<'r>,
+fn enforce_rules<'r>(
+    record: Record<'r>,
     plan: &'r Plan,
-    steps: &'r [Rc<Step>],
+    checks: &'r Checks,
+    unauthenticated: bool,
 ) -> Result<Outcome, OutOfMemory> {
-    if request.is_subrequest() {
-        return Ok(Outcome::PASS);
-    }
-    let record = Record::of(request, plan);
-    let mut asks = ArrayVec::<_, MOST_RULES>::new();
-    for step in steps {
-        if !record.excuses(step)
-            && let Some(ask) = Ask::of(request, step)
+    let (first, mut asks) = (record.is_empty(), ArrayVec::<_, MOST_RULES>::new());
+    for step in &checks.steps {
+        if (first || !record.has_met(step, false))
+            && let Some(ask) = Ask::of(record.request, step, unauthenticated)
+            && (first || !record.has_met(step, ask.provisional))
         {
             ask.claim().prefetch();
             let _ = asks.try_push(ask);
@@ -91,46 +92,50 @@ fn enforce_together<'r>(
     decide::<MOST_RULES>(asks.iter().map(Ask::claim), now, |index, verdict| {
         asks.get(index).inspect(|ask| ask.verdict.set(verdict));
     });
+    conclude(record, plan, asks.iter().map(Ask::judgement))
+}
 
-    conclude(request, plan, asks.iter().map(Ask::judgement))
+/// What [`enforce`] comes to where a request's first rule is alone and on its usual terms.
+/// It takes half the instructions.
+#[inline(never)]
+fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
+    let (record, checks) = (Record::of(request, plan), plan.checks_at(Stage::Early));
+    let Some((step, counts)) =
+        plan.lone.as_ref().filter(|_| record.is_empty() && !request.is_subrequest())
+    else {
+        return enforce(request, plan, checks, false);
+    };
+    if !checks.lists.is_empty()
+        && let Some(outcome) = lists::screen(record, plan, &checks.lists, false).transpose()
+    {
+        return outcome.into();
+    }
+    let Some(key) = Key::fingerprint_of(request, &counts.key, &counts.spaces) else {
+        return Outcome::PASS;
+    };
+    match decide_alone(Claim { terms: &counts.terms, key }, now) {
+        Ok(remaining) if record.is_empty() => {
+            record.begin(Newest::Passed(remaining, step));
+            Outcome::PASS
+        }
+        verdict => {
+            let verdict = verdict.map_or_else(|verdict| verdict, store::Verdict::passed);
+            conclude(record, plan, [Judgement::usual(step, verdict)].into_iter()).into()
+        }
+    }
 }
 
 #[inline(always)]
 fn conclude<'r>(
-    request: Request<'r>,
+    record: Record<'r>,
     plan: &'r Plan,
-    judgements: impl ExactSizeIterator<Item = Judgement<'r>>,
+    judgements: impl ExactSizeIterator<Item = Judgement<'r>> + Clone,
 ) -> Result<Outcome, OutOfMemory> {
-    let (record, count, mut routine) = (Record::of(request, plan), judgements.len(), true);
+    let (count, routine) = (judgements.len(), judgements.clone().all(|it| it.is_routine()));
+    let refused = !routine && judgements.clone().any(|it| it.refuses());
     for judgement in judgements {
-        record.add(judgement, None)?;
-        routine &= judgement.is_routine();
+        let void = refused && judgement.verdict.fits && !judgement.step.dry;
+        record.add(Event::Judged { judgement, void })?;
     }
-    if routine { Ok(Outcome::PASS) } else { respond(request, plan, count) }
-}
-
-/// Tells the client and the log of the newest `count` judgements.
-#[inline(never)]
-fn respond<'r>(request: Request<'r>, plan: &'r Plan, count: usize) -> Result<Outcome, OutOfMemory> {
-    let record = Record::of(request, plan);
-    let decided = || record.judgements().take(count);
-    if decided().any(|judgement| judgement.step.shown) {
-        headers::set_rate_limit(record)?;
-    }
-    for judgement in decided() {
-        log::report(request, plan, &judgement);
-    }
-
-    // The longest wait is the only honest one, and a rule that no wait satisfies outranks all.
-    let refusing = decided().filter(|judgement| judgement.refuses());
-    let Some(refusal) = refusing.max_by_key(|it| it.verdict.retry_in.unwrap_or(NonZeroU64::MAX))
-    else {
-        return Ok(Outcome::PASS);
-    };
-    headers::set_retry_after(request, &refusal)?;
-    if record.refusal().is_none() {
-        request.allow_error_page();
-    }
-    record.add(refusal, Some(plan))?;
-    Ok(Outcome::end(refusal.step.rule.status))
+    if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, count) }
 }

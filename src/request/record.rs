@@ -1,13 +1,13 @@
-//! What the rules have said of a request, through all its redirects.
+//! What the lists and rules have said of a request, through all its redirects.
 
 use std::cell::Cell;
-use std::iter;
 use std::rc::Rc;
+use std::{iter, ptr};
 
-use limits::Rate;
+use limits::{Millis, Rate};
 use store::Verdict;
 
-use crate::config::{Plan, Step};
+use crate::config::{ListConfig, Plan, Scope, Step};
 use crate::nginx::{OutOfMemory, Request};
 
 #[derive(Clone, Copy)]
@@ -15,12 +15,14 @@ pub struct Judgement<'r> {
     pub step: &'r Step,
     pub rate: Rate,
     pub verdict: Verdict,
+    /// An `after_auth` rule found its key empty, as it would before authentication.
+    pub provisional: bool,
 }
 
 impl<'r> Judgement<'r> {
     /// On the rule's own rate.
     pub fn usual(step: &'r Step, verdict: Verdict) -> Self {
-        Self { step, rate: step.rule.rate.default, verdict }
+        Self { step, rate: step.rule.rate.default, verdict, provisional: false }
     }
 
     /// Whether there is nothing to tell the client or the log.
@@ -33,29 +35,91 @@ impl<'r> Judgement<'r> {
         !self.verdict.fits && !self.step.dry
     }
 
-    /// In whole seconds, rounded up.
-    pub fn retry_after(&self) -> Option<u64> {
-        self.verdict.retry_in.map(|wait| wait.get().div_ceil(1000))
+    pub fn wait(&self) -> Wait {
+        self.verdict.retry_in.map_or(Wait::Forever, |wait| Wait::For(wait.get()))
     }
+}
+
+/// How long a refusal lasts. Longer orders last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    For(Millis),
+    Forever,
+}
+
+impl Wait {
+    /// Rounded up.
+    pub fn seconds(self) -> Option<u64> {
+        match self {
+            Self::For(millis) => Some(millis.div_ceil(1000)),
+            Self::Forever => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Refusal<'r> {
+    pub by: &'r Scope,
+    pub wait: Wait,
+    /// `None` for a blacklist.
+    pub remaining: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'r> {
+    /// `void` if the rule had room but charged nothing, because another refused.
+    Judged {
+        judgement: Judgement<'r>,
+        void: bool,
+    },
+    /// The request is on that list.
+    Listed(&'r ListConfig),
+    /// The request earned a ban on that list, which starts with the next.
+    Banned(&'r ListConfig),
+    Refused(Refusal<'r>),
 }
 
 #[derive(Clone, Copy)]
 pub struct Entry<'r> {
     earlier: Newest<'r>,
-    judgement: Judgement<'r>,
-    /// Set on an entry that repeats the judgement by which a block refused the request.
-    refused_in: Option<&'r Plan>,
+    event: Event<'r>,
 }
 
 /// The end of the list of entries. It is kept in 16 bytes that start as zeros.
+/// Most records are one of the short ones, which need no memory of their own.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Newest<'r> {
     Nothing = 0,
-    /// One rule let the request pass on its usual terms, with this much remaining.
-    /// Most records say no more, and need no memory of their own.
+    /// It is on none of the lists that it met.
+    Unlisted,
+    /// One rule let it pass on its usual terms, with this much remaining.
     Passed(u32, &'r Step),
     Entry(&'r Entry<'r>),
+}
+
+impl<'r> Newest<'r> {
+    fn entry(self) -> Option<Entry<'r>> {
+        match self {
+            Self::Nothing | Self::Unlisted => None,
+            Self::Passed(remaining, step) => {
+                let judgement = Judgement::usual(step, Verdict::passed(remaining));
+                Some(Entry {
+                    earlier: Self::Nothing,
+                    event: Event::Judged { judgement, void: false },
+                })
+            }
+            Self::Entry(entry) => Some(*entry),
+        }
+    }
+
+    /// A request meets at most a dozen blocks, so the recursion is shallow.
+    fn for_each_in_order(self, visit: &mut impl FnMut(Event<'r>)) {
+        if let Some(Entry { earlier, event }) = self.entry() {
+            earlier.for_each_in_order(visit);
+            visit(event);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,92 +128,84 @@ pub struct Record<'r> {
     newest: &'r Cell<Newest<'r>>,
 }
 
-impl<'r> Newest<'r> {
-    /// A request has at most a dozen blocks' worth of entries, so the recursion is shallow.
-    fn for_each_in_order(self, visit: &mut impl FnMut(Judgement<'r>)) {
-        if let Some(Entry { earlier, judgement, refused_in }) = self.entry() {
-            earlier.for_each_in_order(visit);
-            if refused_in.is_none() {
-                visit(judgement);
-            }
-        }
-    }
-
-    fn entry(self) -> Option<Entry<'r>> {
-        match self {
-            Self::Nothing => None,
-            Self::Passed(remaining, step) => {
-                let judgement = Judgement::usual(step, Verdict::passed(remaining));
-                Some(Entry { earlier: Self::Nothing, judgement, refused_in: None })
-            }
-            Self::Entry(entry) => Some(*entry),
-        }
-    }
-}
-
 impl<'r> Record<'r> {
     #[inline(always)]
     pub fn of(request: Request<'r>, plan: &Plan) -> Self {
         Self { request, newest: request.record(plan.slot) }
     }
 
+    /// Whether the request has met no list or rule at all.
+    pub fn is_blank(self) -> bool {
+        matches!(self.newest.get(), Newest::Nothing)
+    }
+
+    /// Whether it has no events.
     #[inline(always)]
     pub fn is_empty(self) -> bool {
-        matches!(self.newest.get(), Newest::Nothing)
+        matches!(self.newest.get(), Newest::Nothing | Newest::Unlisted)
     }
 
     /// Starts an empty record.
     #[inline(always)]
-    pub fn begin_with_pass(self, step: &'r Step, remaining: u32) {
-        self.newest.set(Newest::Passed(remaining, step));
+    pub fn begin(self, short: Newest<'r>) {
+        self.newest.set(short);
     }
 
     #[inline(always)]
-    pub fn add(
-        self,
-        judgement: Judgement<'r>,
-        refused_in: Option<&'r Plan>,
-    ) -> Result<(), OutOfMemory> {
-        let entry =
-            self.request.keep(Entry { earlier: self.newest.get(), judgement, refused_in })?;
-        self.newest.set(Newest::Entry(entry));
+    pub fn add(self, event: Event<'r>) -> Result<(), OutOfMemory> {
+        self.newest
+            .set(Newest::Entry(self.request.keep(Entry { earlier: self.newest.get(), event })?));
         Ok(())
     }
 
-    fn entries(self) -> impl Iterator<Item = Entry<'r>> {
+    /// Newest first.
+    fn events(self) -> impl Iterator<Item = Event<'r>> {
         iter::successors(self.newest.get().entry(), |entry| entry.earlier.entry())
+            .map(|it| it.event)
+    }
+
+    /// Oldest first.
+    pub fn for_each_in_order(self, mut visit: impl FnMut(Event<'r>)) {
+        self.newest.get().for_each_in_order(&mut visit);
     }
 
     /// Newest first.
     pub fn judgements(self) -> impl Iterator<Item = Judgement<'r>> {
-        self.entries().filter(|entry| entry.refused_in.is_none()).map(|entry| entry.judgement)
+        self.events().filter_map(|event| match event {
+            Event::Judged { judgement, .. } => Some(judgement),
+            _ => None,
+        })
     }
 
-    /// Oldest first.
-    pub fn for_each_in_order(self, visit: &mut impl FnMut(Judgement<'r>)) {
-        self.newest.get().for_each_in_order(visit);
+    /// The last, if a block took the request over and refused it again.
+    pub fn refusal(self) -> Option<Refusal<'r>> {
+        self.events().find_map(|event| match event {
+            Event::Refused(refusal) => Some(refusal),
+            _ => None,
+        })
     }
 
-    /// The judgement by which the request was last refused.
-    pub fn refusal(self) -> Option<Judgement<'r>> {
-        self.entries().find(|entry| entry.refused_in.is_some()).map(|entry| entry.judgement)
+    pub fn whitelist(self) -> Option<&'r ListConfig> {
+        self.events().find_map(|event| match event {
+            Event::Listed(list) if list.settings.is_whitelist => Some(list),
+            _ => None,
+        })
     }
 
-    /// Whether the request need not meet this rule.
-    #[inline(always)]
-    pub fn excuses(self, step: &Step) -> bool {
-        !self.is_empty() && self.has_met(step)
+    pub fn has_met_list(self, list: &ListConfig) -> bool {
+        self.events().any(
+            |event| matches!(event, Event::Listed(met) | Event::Banned(met) if ptr::eq(met, list)),
+        )
     }
 
-    /// A rule judges a request once, though a dry run is no stand-in for the real thing.
-    /// After a refusal, the error page meets no rules, and a block that takes the request
-    /// over meets none of the refusing block's.
-    #[inline(never)]
-    fn has_met(self, step: &Step) -> bool {
-        let covers = |met: &Step| Rc::ptr_eq(&met.rule, &step.rule) && (step.dry || !met.dry);
-        self.entries().any(|entry| match entry.refused_in {
-            Some(plan) => self.request.is_showing_error() || plan.steps.iter().any(|it| covers(it)),
-            None => covers(entry.judgement.step),
+    /// A rule charges or refuses a request once. A dry run is no stand-in for the real thing,
+    /// and a provisional judgement stands in only for another.
+    pub fn has_met(self, step: &Step, provisional: bool) -> bool {
+        self.events().any(|event| {
+            matches!(event, Event::Judged { judgement: met, void: false }
+                if Rc::ptr_eq(&met.step.rule, &step.rule)
+                    && (step.dry || !met.step.dry)
+                    && (provisional || !met.provisional))
         })
     }
 }

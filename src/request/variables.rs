@@ -1,7 +1,8 @@
 //! The `$throttle_*` variables.
 
-use super::record::{Judgement, Record};
-use crate::config::Subnet;
+use super::lists;
+use super::record::{Event, Judgement, Record};
+use crate::config::{ListConfig, Subnet};
 use crate::nginx::Request;
 
 /// `None` is an empty value.
@@ -9,35 +10,69 @@ type Read = fn(Request<'_>) -> Option<String>;
 
 pub const VARIABLES: [(&str, Read); 7] = [
     ("throttle_client", |request| Some(Subnet::default().describe(request.client()))),
-    ("throttle_status", status),
-    ("throttle_would_refuse", would_refuse),
-    ("throttle_rule", |request| Some(deciding(request)?.step.rule.name.text.clone())),
-    ("throttle_remaining", |request| Some(deciding(request)?.verdict.remaining.to_string())),
-    ("throttle_retry_after", |request| Some(record(request).refusal()?.retry_after()?.to_string())),
-    ("throttle_delay", |request| record(request).judgements().next().map(|_| "0".into())),
+    ("throttle_status", |request| from_record(request, status)),
+    ("throttle_would_refuse", |request| from_record(request, would_refuse)),
+    ("throttle_rule", |request| from_record(request, rule)),
+    ("throttle_remaining", |request| from_record(request, remaining)),
+    ("throttle_retry_after", |request| {
+        from_record(request, |it| Some(it.refusal()?.wait.seconds()?.to_string()))
+    }),
+    ("throttle_delay", |request| from_record(request, |it| (!it.is_blank()).then(|| "0".into()))),
 ];
 
-fn record(request: Request<'_>) -> Record<'_> {
-    Record::of(request, request.plan())
+/// `$throttle_in_LIST`.
+pub fn is_in_list(request: Request<'_>, list: &ListConfig) -> Option<String> {
+    (!list.evaluating.replace(true)).then_some(())?;
+    let listed = lists::time_listed(request, list, true);
+    list.evaluating.set(false);
+    listed.map(|_| "1".into())
 }
 
-fn status(request: Request<'_>) -> Option<String> {
-    let record = record(request);
-    record.judgements().next()?;
-    Some(if record.refusal().is_some() { "REJECTED" } else { "PASSED" }.into())
+fn from_record(request: Request<'_>, read: fn(Record<'_>) -> Option<String>) -> Option<String> {
+    read(Record::of(request, request.plan()))
 }
 
-fn would_refuse(request: Request<'_>) -> Option<String> {
+fn status(record: Record<'_>) -> Option<String> {
+    let status = match record.refusal() {
+        Some(refusal) if refusal.remaining.is_some() => "REJECTED",
+        Some(_) => "BANNED",
+        None if record.whitelist().is_some() => "WHITELISTED",
+        None if record.is_blank() => return None,
+        None => "PASSED",
+    };
+    Some(status.into())
+}
+
+fn would_refuse(record: Record<'_>) -> Option<String> {
     let mut names = Vec::new();
-    record(request).for_each_in_order(&mut |Judgement { step, verdict, .. }| {
-        names.extend((step.dry && !verdict.fits).then_some(step.rule.name.text.as_str()));
+    record.for_each_in_order(|event| match event {
+        Event::Judged { judgement: Judgement { step, verdict, .. }, .. }
+            if step.dry && !verdict.fits =>
+        {
+            names.push(step.rule.scope.name.text.as_str());
+        }
+        Event::Listed(list) if list.scope.dry_run => names.push(&list.scope.name.text),
+        _ => {}
     });
     Some(names.join(","))
 }
 
-/// The rule that refused, else the enforced one with least left. Of equals, the first applied.
-fn deciding(request: Request<'_>) -> Option<Judgement<'_>> {
-    let record = record(request);
+fn rule(record: Record<'_>) -> Option<String> {
+    let scope = record.refusal().map(|refusal| refusal.by);
+    let scope = scope.or_else(|| Some(&record.whitelist()?.scope));
+    Some(scope.or_else(|| Some(&tightest(record)?.step.rule.scope))?.name.text.clone())
+}
+
+fn remaining(record: Record<'_>) -> Option<String> {
+    let remaining = match record.refusal() {
+        Some(refusal) => refusal.remaining?,
+        None => tightest(record).filter(|_| record.whitelist().is_none())?.verdict.remaining,
+    };
+    Some(remaining.to_string())
+}
+
+/// The enforced rule with least left. Of equals, the first applied.
+fn tightest(record: Record<'_>) -> Option<Judgement<'_>> {
     let enforced = record.judgements().filter(|it| !it.step.dry);
-    record.refusal().or_else(|| enforced.max_by_key(|it| u32::MAX - it.verdict.remaining))
+    enforced.max_by_key(|it| u32::MAX - it.verdict.remaining)
 }

@@ -36,7 +36,7 @@ pub struct Period(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PeriodError {
-    #[error("expected a period such as s, 10m, h, d, week or month")]
+    #[error("expected a period such as 30s, 10m, 1h, 7d, 1week or 1month")]
     Form,
     #[error("\"M\" could be a minute or a month, expected \"m\" or \"month\"")]
     MinuteOrMonth,
@@ -78,6 +78,15 @@ impl Period {
             }
         }
         Ok(Self(Self::from_millis(millis)?.0 | (months as u32) << LENGTH_BITS))
+    }
+
+    /// As [`Period::parse`], but a bare number is seconds, as it is in nginx's times.
+    pub fn parse_duration(text: &str) -> Result<Self, PeriodError> {
+        match split_digits(text.trim().as_bytes()) {
+            (Some(seconds), []) => Self::from_millis(seconds.saturating_mul(SECOND)),
+            (Some(_), _) => Self::parse(text.as_bytes()),
+            (None, _) => Err(PeriodError::Form),
+        }
     }
 
     /// Never zero. A month is 30 days here, and a year 365.

@@ -10,37 +10,6 @@ pub struct TokenBucket {
     burst: u32,
 }
 
-/// A rate, in a unit that needs no rounding: a token has as many parts as the period has
-/// ticks, so each tick refills as many parts as the rate has tokens.
-///
-/// From the top: 32 bits of parts in a token, 2 bits of the shift from milliseconds to ticks,
-/// and 30 bits of refill.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Pace(u64);
-
-impl Pace {
-    fn new(rate: Rate) -> Self {
-        // Past 49 days a tick is 8 ms, which keeps the largest deficit within 64 bits.
-        let shift = if rate.period.millis() <= u32::MAX.into() { 0 } else { 3 };
-        Self(rate.period.millis() >> shift << 32 | shift << COUNT_BITS | u64::from(rate.count))
-    }
-
-    #[inline(always)]
-    fn token(self) -> u64 {
-        (self.0 >> 32).max(1)
-    }
-
-    #[inline(always)]
-    fn shift(self) -> u32 {
-        self.0 as u32 >> COUNT_BITS
-    }
-
-    #[inline(always)]
-    fn refill(self) -> u64 {
-        low(self.0, COUNT_BITS)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Deficit {
     /// The parts of tokens that are missing.
@@ -122,5 +91,36 @@ impl Usage for Deficit {
     #[inline(always)]
     fn unpack([parts, pace, at, ..]: Packed) -> Self {
         Self { parts, at: low(at, 48), pace: Pace(pace) }
+    }
+}
+
+/// A rate, in a unit that needs no rounding: a token has as many parts as the period has
+/// ticks, so each tick refills as many parts as the rate has tokens.
+///
+/// From the top: 32 bits of parts in a token, 2 bits of the shift from milliseconds to ticks,
+/// and 30 bits of refill.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Pace(u64);
+
+impl Pace {
+    fn new(rate: Rate) -> Self {
+        // Past 49 days a tick is 8 ms, which keeps the largest deficit within 64 bits.
+        let shift = if rate.period.millis() <= u32::MAX.into() { 0 } else { 3 };
+        Self(rate.period.millis() >> shift << 32 | shift << COUNT_BITS | u64::from(rate.count))
+    }
+
+    #[inline(always)]
+    fn token(self) -> u64 {
+        (self.0 >> 32).max(1)
+    }
+
+    #[inline(always)]
+    fn shift(self) -> u32 {
+        self.0 as u32 >> COUNT_BITS
+    }
+
+    #[inline(always)]
+    fn refill(self) -> u64 {
+        low(self.0, COUNT_BITS)
     }
 }

@@ -182,6 +182,10 @@ impl Cell<'_> {
         }
     }
 
+    pub(crate) fn mark_saved(self) {
+        self.head().store(self.fingerprint().saved().0, Release);
+    }
+
     pub(crate) fn clear(self) {
         if self.is_wide() {
             self.partner().head().store(0, Release);

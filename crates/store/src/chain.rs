@@ -79,7 +79,7 @@ impl<'a> Chain<'a> {
         }
     }
 
-    fn shorten(self) {
+    pub(crate) fn shorten(self) {
         let (mut previous, mut position) = (self.home, 1);
         while let Some(spare) = self.after(previous).filter(|_| position < LONGEST) {
             for cell in spare.occupied() {

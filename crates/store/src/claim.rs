@@ -61,6 +61,37 @@ impl Claim<'_> {
         }
     }
 
+    /// How long until the claim would fit, if ever. It charges nothing.
+    pub fn wait(self, now: Now) -> Option<Millis> {
+        fn wait<A: Algorithm>(
+            rule: &A,
+            cell: Option<Cell<'_>>,
+            cost: u32,
+            now: Now,
+        ) -> Option<Millis> {
+            rule.wait_for(&rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now), cost, now)
+        }
+        let Terms { zone, limit, cost, .. } = self.terms;
+        zone.with_key(self.key, |_, cell| {
+            with_algorithm!(limit, |rule| wait(rule, cell, *cost, zone.local(now)))
+        })?
+    }
+
+    /// Whether the key has use under other settings that would last longer than `period`.
+    pub fn outlasts(self, period: Millis, now: Now) -> bool {
+        fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
+            let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
+            usage.drain(now);
+            !rule.is_current(&usage, now) && usage.wait(0, now) > period
+        }
+        let Terms { zone, limit, .. } = self.terms;
+        zone.with_key(self.key, |_, cell| {
+            cell.is_some_and(|cell| {
+                with_algorithm!(limit, |rule| outlasts(rule, cell, period, zone.local(now)))
+            })
+        }) == Some(true)
+    }
+
     /// `now` is on the zone's clock, here and below.
     #[inline(always)]
     pub(crate) fn fits(self, chain: Chain<'_>, now: Now) -> bool {

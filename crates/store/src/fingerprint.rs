@@ -3,12 +3,19 @@
 use limits::Kind;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
-const FLAG_BITS: u32 = 2;
+const FLAG_BITS: u32 = 3;
 const KIND_BITS: u32 = 4;
 const FLAGS: u64 = (1 << FLAG_BITS) - 1;
 const REFUSED: u64 = 1;
+/// The count is to outlive a restart.
+const LASTING: u64 = 2;
+/// It has not changed since it was last written to disk. Any request clears this.
+const SAVED: u64 = 4;
 
-/// From the top: 58 bits of a key's hash, the kind of its rule, and flags that are no part
+/// In place of a rule's kind, for the keys of a list's index.
+const LISTED: u64 = 15;
+
+/// From the top: 57 bits of a key's hash, the kind of its rule, and flags that are no part
 /// of its identity. It is never zero, since no kind is.
 #[derive(Clone, Copy, Debug)]
 pub struct Fingerprint(pub(crate) u64);
@@ -41,6 +48,25 @@ impl Fingerprint {
     }
 }
 
+impl Fingerprint {
+    /// Another key, which goes with this one.
+    pub fn beside(self) -> Self {
+        Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS))
+    }
+
+    pub(crate) fn is_lasting(self) -> bool {
+        self.0 & LASTING != 0
+    }
+
+    pub(crate) fn is_saved(self) -> bool {
+        self.0 & SAVED != 0
+    }
+
+    pub(crate) fn saved(self) -> Self {
+        Self(self.0 | SAVED)
+    }
+}
+
 /// The secret words of a zone. Without them a client cannot aim keys at one bucket.
 pub(crate) type Secret = [u64; 8];
 
@@ -51,18 +77,25 @@ pub(crate) type Secret = [u64; 8];
 #[derive(Clone, Copy, Debug)]
 pub struct KeySpace {
     secrets: RapidSecrets,
-    kind: u64,
+    low_bits: u64,
 }
 
 impl KeySpace {
-    pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: Kind) -> Self {
+    /// With no kind, the keys are a list's.
+    pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: Option<Kind>) -> Self {
         let seed = hash(identity, &RapidSecrets { seed, secrets });
-        Self { secrets: RapidSecrets { seed, secrets }, kind: (kind as u64) << FLAG_BITS }
+        let low_bits = kind.map_or(LISTED, |kind| kind as u64) << FLAG_BITS;
+        Self { secrets: RapidSecrets { seed, secrets }, low_bits }
+    }
+
+    /// The same keys, marked to outlive a restart if `lasting`.
+    pub fn lasting(self, lasting: bool) -> Self {
+        Self { low_bits: self.low_bits | (u64::from(lasting) * LASTING), ..self }
     }
 
     #[inline(always)]
     pub fn fingerprint(&self, key: &[u8]) -> Fingerprint {
-        Fingerprint(hash(key, &self.secrets) & u64::MAX << (KIND_BITS + FLAG_BITS) | self.kind)
+        Fingerprint(hash(key, &self.secrets) & u64::MAX << (KIND_BITS + FLAG_BITS) | self.low_bits)
     }
 }
 

@@ -12,15 +12,23 @@ mod chain;
 mod claim;
 mod decide;
 mod fingerprint;
+mod list;
 mod lock;
 mod placement;
 mod region;
 mod spares;
+mod state;
 mod table;
+mod turn;
 mod zone;
 
 pub use claim::{Claim, Terms, Verdict};
 pub use decide::{decide, decide_alone};
 pub use fingerprint::{Fingerprint, KeySpace};
-pub use region::Region;
+pub use list::{
+    Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List,
+    ListSettings, Listing, Source, Until, decode_text,
+};
+pub use region::{Inheritance, Pages, Region, memory_file};
+pub use state::{Folder, FolderError, Report};
 pub use zone::{Zone, ZoneError};

@@ -6,18 +6,23 @@
 //! could be reused.
 #![allow(unsafe_code)]
 
+use std::fs::{self, File};
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
-use std::{fs, io, slice};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::{io, slice};
 
-use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::process::{Resource, getrlimit};
 
 use crate::bucket::Bucket;
 use crate::lock::{Roll, Ticket};
-use crate::zone::Header;
+use crate::state::LOCK_FILE;
+use crate::{list, zone};
 
 const FILE_PREFIX: &str = "throttle:";
 
@@ -25,14 +30,96 @@ const FILE_PREFIX: &str = "throttle:";
 /// The type holds only atomic integers, so any bits are valid and any process may write them.
 pub(crate) unsafe trait Shared {}
 
+// SAFETY: it is an atomic integer.
+unsafe impl Shared for AtomicU64 {}
 // SAFETY: its fields are atomic integers, and structs of them.
 unsafe impl Shared for Bucket {}
 // SAFETY: as above.
-unsafe impl Shared for Header {}
+unsafe impl Shared for zone::Header {}
+// SAFETY: as above.
+unsafe impl Shared for list::Header {}
+// SAFETY: as above.
+unsafe impl Shared for list::FileHeader {}
 
+/// Pages of someone else's mapping, for a region to take the place of.
+pub struct Pages {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl Pages {
+    /// # Safety
+    /// `start` is page-aligned. The `len` bytes there are used by nothing else, and stay
+    /// mapped for as long as a region made from them is used.
+    pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+/// The files of ours that a process has from another binary of the module. Those not taken
+/// are closed.
+#[derive(Default)]
+pub struct Inheritance(Vec<(String, File)>);
+
+impl Inheritance {
+    /// Takes the files `after_exec`, and otherwise copies them: a reload has put this binary
+    /// beside the one that owns them.
+    ///
+    /// # Safety
+    /// No other thread closes files, and `after_exec` nothing owns these.
+    pub unsafe fn collect(after_exec: bool) -> io::Result<Self> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir("/proc/self/fd")?.collect::<io::Result<Vec<_>>>()? {
+            let target = fs::read_link(entry.path()).unwrap_or_default();
+            let memory = target.to_str().and_then(|link| link.strip_prefix("/memfd:"));
+            let name = memory.and_then(|name| name.strip_prefix(FILE_PREFIX)?.split(' ').next());
+            let name = name.or(target.ends_with(LOCK_FILE).then_some(LOCK_FILE));
+            if let (Some(name), Ok(fd)) = (name, entry.file_name().to_string_lossy().parse()) {
+                // SAFETY: the descriptor is open, and by the caller's promise stays so.
+                let file = unsafe {
+                    if after_exec {
+                        OwnedFd::from_raw_fd(fd)
+                    } else {
+                        BorrowedFd::borrow_raw(fd).try_clone_to_owned()?
+                    }
+                };
+                fcntl_setfd(&file, FdFlags::empty())?;
+                files.push((name.to_owned(), file.into()));
+            }
+        }
+        Ok(Self(files))
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<File> {
+        let at = self.0.iter().position(|(found, _)| found == name)?;
+        Some(self.0.swap_remove(at).1)
+    }
+}
+
+/// `len` bytes of zeros, which take no memory until they are touched.
+pub fn memory_file(name: &str, len: u64) -> io::Result<File> {
+    // Passing the limit would be fatal, by SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
+        return Err(io::Error::other("the limit on file size (ulimit -f) is too low"));
+    }
+    let file = File::from(memfd_create(format!("{FILE_PREFIX}{name}"), MemfdFlags::empty())?);
+    file.set_len(len)?;
+    Ok(file)
+}
+
+/// Keeps the programs that this process runs from inheriting a file.
+pub(crate) fn close_on_exec(file: &File) -> io::Result<()> {
+    Ok(fcntl_setfd(file, FdFlags::CLOEXEC)?)
+}
+
+/// The start of a [`memory_file`], mapped. The processes forked from now on share it.
 #[derive(Debug)]
 pub struct Region {
-    file: OwnedFd,
+    pub(crate) file: File,
     start: NonNull<u8>,
     len: usize,
     unmap_on_drop: bool,
@@ -42,66 +129,41 @@ pub struct Region {
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
+// SAFETY: as above.
+unsafe impl<H, T> Send for View<H, T> {}
 
 impl Region {
-    /// `len` bytes of zeros, shared with the processes forked from now on.
-    pub fn new(name: &str, len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel chooses the address.
-        unsafe { Self::map(new_file(name, len)?, None, len) }
+    pub fn new(file: File, len: usize) -> io::Result<Self> {
+        Self::map(file, None, len)
     }
 
-    /// As [`Region::new`], in place of the pages of a mapping that the caller goes on owning.
-    ///
-    /// # Safety
-    /// `start` is page-aligned. The `len` bytes there are used by nothing else, and stay
-    /// mapped for as long as the region is used.
-    pub unsafe fn replacing(name: &str, start: NonNull<u8>, len: usize) -> io::Result<Self> {
-        // SAFETY: the caller gives up these pages.
-        unsafe { Self::map(new_file(name, len)?, Some(start), len) }
+    pub fn replacing(file: File, pages: Pages) -> io::Result<Self> {
+        let len = pages.len;
+        Self::map(file, Some(pages), len)
     }
 
-    /// The regions that the process had before its `exec`, by name.
-    ///
-    /// # Safety
-    /// No `Region` exists in this process yet, so nothing owns their descriptors.
-    pub unsafe fn inherited() -> io::Result<Vec<(String, Self)>> {
-        let mut regions = Vec::new();
-        for entry in fs::read_dir("/proc/self/fd")?.collect::<io::Result<Vec<_>>>()? {
-            let target = fs::read_link(entry.path()).unwrap_or_default();
-            let name = target.to_str().and_then(|link| link.strip_prefix("/memfd:"));
-            let name = name.and_then(|name| name.strip_prefix(FILE_PREFIX)?.split(' ').next());
-            if let (Some(name), Ok(fd)) = (name, entry.file_name().to_string_lossy().parse()) {
-                // SAFETY: the descriptor is open, and by the caller's promise has no owner.
-                let file = unsafe { OwnedFd::from_raw_fd(fd) };
-                let len = fstat(&file)?.st_size as usize;
-                // SAFETY: the kernel chooses the address.
-                regions.push((name.to_owned(), unsafe { Self::map(file, None, len) }?));
-            }
+    fn map(file: File, at: Option<Pages>, len: usize) -> io::Result<Self> {
+        if file.metadata()?.len() < len as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        Ok(regions)
-    }
-
-    /// # Safety
-    /// As [`Region::replacing`], if `at` is given.
-    unsafe fn map(file: OwnedFd, at: Option<NonNull<u8>>, len: usize) -> io::Result<Self> {
-        let (address, flags) = match at {
-            Some(start) => (start.as_ptr(), MapFlags::SHARED | MapFlags::FIXED),
+        let (address, flags) = match &at {
+            Some(pages) => (pages.start.as_ptr(), MapFlags::SHARED | MapFlags::FIXED),
             None => (ptr::null_mut(), MapFlags::SHARED),
         };
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the mapping replaces nothing but what the caller gave up.
-        let start = unsafe { mmap(address.cast(), len, access, flags, &file, 0) }?;
+        // SAFETY: the mapping replaces nothing but pages that were given up for it. The advice
+        // only keeps it out of core dumps, which would fill in every untouched page.
+        let start = unsafe {
+            let start = mmap(address.cast(), len, access, flags, &file, 0)?;
+            let _ = madvise(start, len, Advice::LinuxDontDump);
+            start
+        };
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { file, start, len, unmap_on_drop: at.is_none() })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
-    }
-
-    /// Keeps the programs that this process runs from inheriting the region.
-    pub(crate) fn close_on_exec(&self) -> io::Result<()> {
-        Ok(fcntl_setfd(&self.file, FdFlags::CLOEXEC)?)
     }
 
     /// Shows `ticket` as alive until this process ends. A child does not inherit that.
@@ -128,30 +190,30 @@ impl Region {
 /// A region, seen as a header and the items that fit behind it.
 #[derive(Debug)]
 pub(crate) struct View<H, T> {
-    pub(crate) region: Region,
+    pub(crate) region: Arc<Region>,
+    /// The region's, one pointer nearer.
+    start: NonNull<u8>,
     count: usize,
     types: PhantomData<fn() -> (H, T)>,
 }
 
 impl<H: Shared, T: Shared> View<H, T> {
-    pub(crate) fn new(region: Region) -> Self {
+    pub(crate) fn new(region: Arc<Region>) -> Self {
         const { assert!(size_of::<H>() <= 4096 && size_of::<H>().is_multiple_of(align_of::<T>())) };
         let count = region.len.saturating_sub(size_of::<H>()) / size_of::<T>();
-        Self { region, count, types: PhantomData }
+        Self { start: region.start, region, count, types: PhantomData }
     }
 
     #[inline(always)]
     pub(crate) fn header(&self) -> &H {
         // SAFETY: a mapping is at least one aligned page, which holds a `Shared` header.
-        unsafe { self.region.start.cast().as_ref() }
+        unsafe { self.start.cast().as_ref() }
     }
 
     #[inline(always)]
     pub(crate) fn items(&self) -> &[T] {
         // SAFETY: `count` aligned `Shared` items fit behind the header.
-        unsafe {
-            slice::from_raw_parts(self.region.start.add(size_of::<H>()).cast().as_ptr(), self.count)
-        }
+        unsafe { slice::from_raw_parts(self.start.add(size_of::<H>()).cast().as_ptr(), self.count) }
     }
 }
 
@@ -170,12 +232,6 @@ impl Drop for Region {
             let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
         }
     }
-}
-
-fn new_file(name: &str, len: usize) -> io::Result<OwnedFd> {
-    let file = memfd_create(format!("{FILE_PREFIX}{name}"), MemfdFlags::empty())?;
-    ftruncate(&file, len as u64)?;
-    Ok(file)
 }
 
 /// Starts to fetch all of `item` into the cache.

@@ -1,10 +1,11 @@
 //! Which home a key has, as the table grows by linear hashing.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::fence;
 
 use limits::Now;
 
-use crate::bucket::Entry;
+use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
 use crate::region::prefetch;
 use crate::{Fingerprint, Zone};
@@ -122,27 +123,55 @@ impl Zone {
         })
     }
 
-    /// Visits every live entry, holding one lock at a time. An entry that a split moves
+    /// Visits every entry's cell, holding one lock at a time. An entry that a split moves
     /// meanwhile is visited again, never missed.
-    pub(crate) fn for_each_entry(&self, now: Now, mut visit: impl FnMut(Entry)) {
-        let mut entries = Vec::new();
+    pub(crate) fn for_each_cell(&self, mut visit: impl FnMut(Cell<'_>)) {
         for index in (0..).take_while(|index| *index < self.homes().count()) {
             let Some(chain) = self.chain(index) else { return };
             self.holding(&chain.home.lock, || {
-                let at_home = |entry: &Entry| self.homes().index_of(entry.fingerprint) == index;
-                entries.extend(chain.occupied().map(|cell| cell.entry()).filter(at_home));
+                let at_home = |cell: &Cell| self.homes().index_of(cell.fingerprint()) == index;
+                chain.occupied().filter(at_home).for_each(&mut visit);
+                chain.shorten();
             });
-            entries.drain(..).filter(|entry| !entry.has_expired(now)).for_each(&mut visit);
         }
+    }
+
+    /// Changes one key under its lock. `change` may clear the cell, or place a key that has none.
+    pub(crate) fn with_key<T>(
+        &self,
+        key: Fingerprint,
+        change: impl FnOnce(Chain<'_>, Option<Cell<'_>>) -> T,
+    ) -> Option<T> {
+        let chain = self.lock_home(key)?;
+        let result = change(chain, chain.find(key));
+        chain.home.lock.release();
+        Some(result)
+    }
+
+    /// Drops what a key has used.
+    pub fn forget(&self, key: Fingerprint) {
+        self.with_key(key, |_, cell| cell.map(Cell::clear));
+    }
+
+    /// Rules out most absent keys with no lock, in a zone that has no wide entries. There, a key
+    /// in a home with no spare moves only in a split, which changes the count of homes first.
+    #[inline(always)]
+    pub(crate) fn may_hold(&self, key: Fingerprint) -> bool {
+        let homes = self.homes();
+        self.home_of(key, homes).is_some_and(|Chain { home, .. }| {
+            let found = home.next.load(Acquire) != 0 || home.find(key).is_some();
+            fence(Acquire);
+            found || self.homes() != homes
+        })
     }
 
     /// Stores an entry in a zone that no other process uses yet.
     pub(crate) fn restore(&self, entry: Entry, now: Now) {
-        let Some(chain) = self.home_of(entry.fingerprint, self.homes()) else { return };
-        match chain.find(entry.fingerprint) {
+        self.with_key(entry.fingerprint, |chain, cell| match cell {
             Some(cell) => cell.write(entry, cell.is_wide()),
+            None if entry.has_expired(now) => {}
             None => drop(chain.insert(entry, now)),
-        }
+        });
         self.grow();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -10,8 +11,9 @@ use limits::{Kind, Millis, Now};
 use crate::bucket::Bucket;
 use crate::fingerprint::Secret;
 use crate::lock::{Lock, Ticket};
-use crate::region::View;
+use crate::region::{View, close_on_exec};
 use crate::spares::Spares;
+use crate::state::Saving;
 use crate::table::Homes;
 use crate::{KeySpace, Region};
 
@@ -32,6 +34,7 @@ pub(crate) struct Header {
     tickets: AtomicU32,
     pub(crate) spares: Spares,
     pub(crate) forgotten: AtomicU64,
+    pub(crate) saving: Saving,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,19 +70,33 @@ impl Zone {
     /// Lays out a zone in fresh memory, with the keys that `old` holds now.
     pub fn succeed(region: Region, old: &Self, now: Now) -> Result<Self, ZoneError> {
         let zone = Self::lay_out(region, old.secret(), old.origin)?;
-        // Keys arrive in the order of their homes, which would crowd a table still growing.
-        zone.header()
-            .homes
-            .store(Homes::new(old.homes().count().min(zone.most_homes())).0, Release);
+        zone.expect_keys(u64::from(old.homes().count()) * 2);
         zone.header().forgotten.store(old.forgotten(), Relaxed);
+        zone.header().saving.succeed(&old.header().saving);
         let now = zone.local(now);
         old.enrol()?;
-        old.for_each_entry(now, |entry| zone.restore(entry, now));
+        old.for_each_cell(|cell| zone.restore(cell.entry(), now));
         Ok(zone)
+    }
+
+    /// Sizes an empty table for keys that will come in the order of their homes, which would
+    /// crowd one that is still growing.
+    pub(crate) fn expect_keys(&self, keys: u64) {
+        let homes = (keys / 2).max(FIRST_HOMES.into()).min(self.most_homes().into());
+        self.header().homes.store(Homes::new(homes as u32).0, Release);
     }
 
     /// Takes up a zone that another binary laid out.
     pub fn open(region: Region) -> Result<Self, ZoneError> {
+        Self::enter(region.into())
+    }
+
+    /// Another handle, for another thread.
+    pub fn handle(&self) -> Result<Self, ZoneError> {
+        Self::enter(self.view.region.clone())
+    }
+
+    fn enter(region: Arc<Region>) -> Result<Self, ZoneError> {
         let view = View::<Header, _>::new(region);
         let header = view.header();
         if header.layout.load(Relaxed) != LAYOUT {
@@ -91,23 +108,28 @@ impl Zone {
         Ok(zone)
     }
 
-    fn lay_out(region: Region, secret: Secret, origin: Millis) -> Result<Self, ZoneError> {
+    pub(crate) fn lay_out(
+        region: Region,
+        secret: Secret,
+        origin: Millis,
+    ) -> Result<Self, ZoneError> {
         if !(32 << 10..=64 << 30).contains(&(region.len() as u64)) {
             return Err(ZoneError::Size);
         }
-        let view = View::<Header, Bucket>::new(region);
+        let view = View::<Header, Bucket>::new(region.into());
         let header = view.header();
         header.secret.iter().zip(secret).for_each(|(word, value)| word.store(value, Relaxed));
         header.origin.store(origin, Relaxed);
         header.homes.store(Homes::new(FIRST_HOMES).0, Relaxed);
         header.layout.store(LAYOUT, Relaxed);
-        Self::open(view.region)
+        Self::enter(view.region)
     }
 
     /// Makes a forked worker a user of the zone in its own right. It must come before the
     /// worker's first decision.
     pub fn join(&self) -> io::Result<()> {
-        self.region().close_on_exec()?;
+        close_on_exec(&self.region().file)?;
+        self.header().saving.resume();
         self.enrol()
     }
 
@@ -120,7 +142,7 @@ impl Zone {
 
     /// The keys of the rule that `identity` stands for.
     pub fn key_space(&self, identity: &[u8], kind: Kind) -> KeySpace {
-        KeySpace::new(self.secret(), identity, kind)
+        KeySpace::new(self.secret(), identity, Some(kind))
     }
 
     /// How many live keys the zone has dropped for want of room.
@@ -128,7 +150,7 @@ impl Zone {
         self.header().forgotten.load(Relaxed)
     }
 
-    fn secret(&self) -> Secret {
+    pub(crate) fn secret(&self) -> Secret {
         self.header().secret.each_ref().map(|word| word.load(Relaxed))
     }
 
@@ -161,6 +183,10 @@ impl Zone {
     /// Half the buckets. With more, too many would sit part empty when the spares run out.
     pub(crate) fn most_homes(&self) -> u32 {
         (self.view.items().len() / 2) as u32
+    }
+
+    pub fn size(&self) -> usize {
+        self.region().len()
     }
 
     pub(crate) fn holding<T>(&self, lock: &Lock, work: impl FnOnce() -> T) -> T {

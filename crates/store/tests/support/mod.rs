@@ -12,7 +12,7 @@ pub fn at(time: Millis) -> Now {
 
 pub fn region(size: usize) -> Region {
     // nginx keeps the first page of a zone.
-    Region::new("test", size - 4096).unwrap()
+    Region::new(memory_file("test", size as u64).unwrap(), size - 4096).unwrap()
 }
 
 pub fn zone(size: usize) -> Rc<Zone> {

@@ -1,0 +1,96 @@
+//! A call's query and body.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use limits::{Now, Period};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+use store::{Entry, List, Listing, Source, Until};
+
+use super::{Call, Reply};
+
+const LONGEST_NOTE: usize = 1024;
+
+pub(super) fn invalid(what: &str, text: &str, advice: impl Display) -> Reply {
+    let shown: String = text.chars().take(100).collect();
+    Reply::problem(400, format!("invalid {what} \"{shown}\", {advice}"))
+}
+
+impl Call {
+    /// A misspelt name is an error, not a different call.
+    pub(super) fn query(&self, known: &[&str]) -> Result<HashMap<String, String>, Reply> {
+        let mut query = HashMap::new();
+        for (name, value) in form_urlencoded::parse(&self.query) {
+            if !known.contains(&&*name) {
+                let known = if known.is_empty() { "none".into() } else { known.join(" or ") };
+                return Err(invalid("query parameter", &name, format!("expected {known}")));
+            }
+            if query.insert(name.to_string(), value.into()).is_some() {
+                return Err(invalid("query parameter", &name, "expected it once"));
+            }
+        }
+        Ok(query)
+    }
+
+    /// One object, or an array of them.
+    pub(super) fn items<T: DeserializeOwned>(&self) -> Result<Vec<T>, Reply> {
+        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii();
+        let items = match body.first() {
+            Some(b'[') => serde_json::from_slice(body),
+            Some(b'{') => serde_json::from_slice(body).map(|item| vec![item]),
+            _ => {
+                return Err(Reply::problem(
+                    400,
+                    "invalid JSON body, expected an object such as {\"entry\": \"203.0.113.7\"}, or an array of them",
+                ));
+            }
+        };
+        items.map_err(|error| Reply::problem(400, format!("invalid JSON body: {error}")))
+    }
+}
+
+/// It takes what a `GET` gives, so that entries can be copied from list to list.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with an \"entry\"")]
+pub(super) struct Item {
+    pub(super) entry: String,
+    ttl: Option<Value>,
+    expires: Option<String>,
+    note: Option<String>,
+    #[serde(rename = "source")]
+    _source: Option<IgnoredAny>,
+}
+
+pub(super) fn entry(text: &str, list: &List) -> Result<Entry, Reply> {
+    Entry::parse(text, list.settings.is_text).map_err(|advice| invalid("entry", text, advice))
+}
+
+impl Item {
+    pub(super) fn listing(self, list: &List, now: Now) -> Result<Listing, Reply> {
+        let until = match (&self.ttl, &self.expires) {
+            (None, None) => Until::FOREVER,
+            (Some(ttl), None) => {
+                let text = ttl.as_str().map_or_else(|| ttl.to_string(), str::to_owned);
+                let period = Period::parse_duration(&text)
+                    .map_err(|advice| invalid("ttl", &text, advice))?;
+                Until(now.wall + period.millis())
+            }
+            (None, Some(time)) => {
+                match Until::parse(time).map_err(|advice| invalid("expires", time, advice))? {
+                    until if until.is_ahead(now) => until,
+                    _ => return Err(invalid("expires", time, "expected a time to come")),
+                }
+            }
+            (Some(_), Some(time)) => {
+                return Err(invalid("expires", time, "expected it or ttl, not both"));
+            }
+        };
+        let note = self.note.unwrap_or_default();
+        if note.len() > LONGEST_NOTE {
+            return Err(invalid("note", &note, format!("expected at most {LONGEST_NOTE} bytes")));
+        }
+        Ok(Listing { entry: entry(&self.entry, list)?, until, source: Source::Api, note })
+    }
+}

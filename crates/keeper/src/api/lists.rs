@@ -1,0 +1,173 @@
+//! The calls under `lists/`.
+
+use serde::Serialize;
+use serde_json::json;
+use store::{ChangeError, CursorError, Entry, List, Listing, Source, Until};
+
+use super::input::{self, Item, invalid};
+use super::{Access, Call, Reply};
+use crate::{Keeper, Notice};
+
+const USUAL_PAGE: usize = 1000;
+const LARGEST_PAGE: usize = 10_000;
+
+/// A list, with its index.
+type Found<'a> = (usize, &'a List);
+
+#[derive(Serialize)]
+struct Shown {
+    entry: String,
+    expires: Option<String>,
+    source: Source,
+    note: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Page {
+    entries: Vec<Shown>,
+    next: Option<String>,
+}
+
+fn expires(until: Until) -> Option<String> {
+    until.timestamp().map(|time| time.to_string())
+}
+
+impl Keeper {
+    /// A narrow token is not told which other lists there are.
+    pub(super) fn list(&self, name: &str, access: &Access) -> Result<Found<'_>, Reply> {
+        if !access.reaches(name) {
+            let only = access.only.join(", ");
+            return Err(Reply::problem(
+                403,
+                format!("this location of the API reaches only: {only}"),
+            ));
+        }
+        let found = self.lists.iter().enumerate().find(|(_, list)| list.settings.name == name);
+        found.ok_or_else(|| Reply::problem(404, format!("unknown list \"{name}\"")))
+    }
+
+    pub(super) fn describe_lists(&self, call: &Call) -> Result<Reply, Reply> {
+        call.query(&[])?;
+        let describe = |list: &List| {
+            json!({
+                "name": list.settings.name,
+                "type": if list.settings.is_whitelist { "whitelist" } else { "blacklist" },
+                "holds": if list.settings.is_text { "texts" } else { "addresses" },
+                "entries": list.entries(),
+                "max_entries": list.settings.max_entries,
+                "file_entries": list.file_entries(),
+            })
+        };
+        let reached = self.lists.iter().filter(|list| call.access.reaches(&list.settings.name));
+        Ok(Reply::json(200, &json!({ "lists": reached.map(describe).collect::<Vec<_>>() })))
+    }
+
+    pub(super) fn read_list(&self, (_, list): Found<'_>, call: &Call) -> Result<Reply, Reply> {
+        let (query, now) = (call.query(&["limit", "cursor", "entry"])?, (self.clock)());
+        if let Some(text) = query.get("entry") {
+            let until = list.find(&input::entry(text, list)?).filter(|until| until.is_ahead(now));
+            return Ok(Reply::json(
+                200,
+                &json!({ "listed": until.is_some(), "expires": until.and_then(expires) }),
+            ));
+        }
+
+        let size = query.get("limit").map_or(Ok(USUAL_PAGE), |text| {
+            let size = text.parse().ok().filter(|size| (1..=LARGEST_PAGE).contains(size));
+            size.ok_or_else(|| invalid("limit", text, format!("expected 1 to {LARGEST_PAGE}")))
+        })?;
+        let cursor = query.get("cursor").filter(|text| !text.is_empty());
+        let from = cursor.map(|text| text.parse()).transpose();
+        let (listings, next) =
+            from.and_then(|from| list.page(from, size, now)).map_err(|error| match error {
+                CursorError::Malformed => {
+                    invalid("cursor", cursor.map_or("", String::as_str), error)
+                }
+                CursorError::Outdated => Reply::problem(409, error),
+                CursorError::System(_) => Reply::problem(500, error),
+            })?;
+        let show = |Listing { entry, until, source, note }| Shown {
+            entry: entry.to_string(),
+            expires: expires(until),
+            source,
+            note: Some(note).filter(|note| !note.is_empty()),
+        };
+        let entries = listings.into_iter().map(show).collect();
+        Ok(Reply::json(200, &Page { entries, next: next.map(|next| next.to_string()) }))
+    }
+
+    pub(super) fn add_entries(&self, (_, list): Found<'_>, call: &Call) -> Result<Reply, Reply> {
+        call.query(&[])?;
+        let now = (self.clock)();
+        let listings = call.items()?.into_iter().map(|item: Item| item.listing(list, now));
+        let listings: Vec<_> = listings.collect::<Result<_, _>>()?;
+        let given = listings.len() as u64;
+        let added = list.add(listings, self.folder.as_deref(), now, &mut self.report());
+        let added = added.map_err(|error| self.failure(error))?;
+        self.log_change(list, format_args!("{added} added and {} updated", given - added));
+        Ok(Reply::json(200, &json!({ "added": added, "updated": given - added, "scope": "node" })))
+    }
+
+    pub(super) fn remove_entries(
+        &self,
+        (index, list): Found<'_>,
+        call: &Call,
+    ) -> Result<Reply, Reply> {
+        let texts = match (call.query(&["entry"])?.remove("entry"), call.body.trim_ascii()) {
+            (Some(text), []) => vec![text],
+            (None, [_, ..]) => call.items()?.into_iter().map(|item: Item| item.entry).collect(),
+            _ => {
+                return Err(Reply::problem(
+                    400,
+                    "expected \"entry\" either in the query or in a JSON body",
+                ));
+            }
+        };
+        let mut entries = Vec::new();
+        for text in &texts {
+            entries.push(input::entry(text, list)?);
+            // In a list of texts, an address is also the ban of a client that sent no key.
+            entries.extend(Entry::parse(text, false).ok().filter(|_| list.settings.is_text));
+        }
+
+        let now = (self.clock)();
+        let removed = list.remove(&entries, self.folder.as_deref(), now, &mut self.report());
+        let removed = removed.map_err(|error| self.failure(error))?;
+        for strikes in self.strikes.iter().filter(|strikes| strikes.list == index) {
+            entries.iter().for_each(|entry| strikes.zone.forget(entry.fingerprint(&strikes.keys)));
+        }
+        let still_listed =
+            entries.iter().any(|entry| list.find(entry).is_some_and(|it| it.is_ahead(now)));
+        match (texts.as_slice(), removed, still_listed) {
+            ([_], 0, true) => Err(Reply::problem(
+                409,
+                "it is listed by the list's file or by a wider range, not by an entry of its own",
+            )),
+            ([_], 0, false) => Err(Reply::problem(404, "the list has no such entry")),
+            _ => {
+                self.log_change(list, format_args!("{removed} removed"));
+                Ok(Reply::json(
+                    200,
+                    &json!({ "removed": removed, "still_listed": still_listed, "scope": "node" }),
+                ))
+            }
+        }
+    }
+
+    fn failure(&self, error: ChangeError) -> Reply {
+        match error {
+            ChangeError::Full { .. } => Reply::problem(409, error),
+            ChangeError::Disk(_) => {
+                self.report()(error.to_string());
+                Reply::problem(507, error)
+            }
+        }
+    }
+
+    fn log_change(&self, list: &List, change: std::fmt::Arguments<'_>) {
+        (self.notify)(Notice::Event(format!(
+            "list \"{}\" had {change} through the API",
+            list.settings.name
+        )));
+    }
+}

@@ -1,0 +1,52 @@
+//! What a call is answered with.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub header: Option<(&'static str, &'static str)>,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub(super) fn json(status: u16, value: &impl Serialize) -> Self {
+        let mut body = serde_json::to_vec(value).unwrap_or_default();
+        body.push(b'\n');
+        Self { status, header: None, body }
+    }
+
+    /// Problem details, as in RFC 9457.
+    pub fn problem(status: u16, detail: impl Display) -> Self {
+        let title = match status {
+            400 => "Bad Request",
+            401 => "Unauthorized",
+            403 => "Forbidden",
+            404 => "Not Found",
+            405 => "Method Not Allowed",
+            409 => "Conflict",
+            413 => "Content Too Large",
+            503 => "Service Unavailable",
+            507 => "Insufficient Storage",
+            _ => "Internal Server Error",
+        };
+        Self::json(
+            status,
+            &json!({ "title": title, "status": status, "detail": detail.to_string() }),
+        )
+    }
+
+    pub(super) fn wrong_method(allowed: &'static str) -> Self {
+        Self {
+            header: Some(("Allow", allowed)),
+            ..Self::problem(405, format!("expected one of: {allowed}"))
+        }
+    }
+
+    pub fn content_type(&self) -> &'static str {
+        if self.status < 400 { "application/json" } else { "application/problem+json" }
+    }
+}

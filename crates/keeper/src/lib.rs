@@ -1,0 +1,82 @@
+//! All that may block, on one background thread in each worker: API calls, list files, and
+//! saving state. Jobs come in and notices go out. Nothing here knows nginx.
+#![forbid(unsafe_code)]
+
+pub mod api;
+mod chores;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use limits::Now;
+use store::{Ban, Folder, KeySpace, List, Zone};
+
+use api::{Call, Reply};
+
+/// How often an idle thread looks for chores. The workers share them out in shared memory.
+const TICK: Duration = Duration::from_millis(100);
+
+pub enum Job {
+    /// With a number that the reply will carry.
+    Call(u64, Call),
+    /// With the index of its list.
+    Ban(usize, Ban),
+}
+
+pub enum Notice {
+    Reply(u64, Reply),
+    Error(String),
+    Warning(String),
+    Event(String),
+}
+
+/// Where one rule counts the refusals that lead to a ban.
+pub struct Strikes {
+    pub list: usize,
+    pub zone: Zone,
+    pub keys: KeySpace,
+}
+
+pub struct Keeper {
+    pub folder: Option<Arc<Folder>>,
+    /// The zones that have lasting counts, by name.
+    pub zones: Vec<(String, Zone)>,
+    pub lists: Vec<List>,
+    pub strikes: Vec<Strikes>,
+    pub clock: fn() -> Now,
+    pub notify: Box<dyn Fn(Notice) + Send>,
+}
+
+impl Keeper {
+    /// Works until the last sender of jobs is gone, and then saves what is left.
+    pub fn run(self, jobs: &Receiver<Job>) {
+        loop {
+            match jobs.recv_timeout(TICK) {
+                Ok(first) => self.work([first].into_iter().chain(jobs.try_iter().take(10_000))),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.do_chores(true),
+            }
+            self.do_chores(false);
+        }
+    }
+
+    /// Bans are recorded together, and before any call that came after them.
+    fn work(&self, jobs: impl Iterator<Item = Job>) {
+        let mut bans = Vec::new();
+        for job in jobs {
+            match job {
+                Job::Ban(list, ban) => bans.push((list, ban)),
+                Job::Call(id, call) => {
+                    self.record_bans(&mut bans);
+                    (self.notify)(Notice::Reply(id, self.answer(&call)));
+                }
+            }
+        }
+        self.record_bans(&mut bans);
+    }
+
+    fn report(&self) -> impl FnMut(String) {
+        |message| (self.notify)(Notice::Error(message))
+    }
+}

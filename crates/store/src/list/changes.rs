@@ -1,0 +1,125 @@
+//! Changes to a list, and its upkeep. All of these block.
+
+use std::collections::HashSet;
+use std::io;
+
+use limits::{Millis, Now};
+
+use super::journal::Record;
+use super::{Ban, Entry, List, Listing};
+use crate::{Folder, Report};
+
+/// How long a disk that failed is left alone.
+const BETWEEN_RETRIES: Millis = 5000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error("the list is full: it has {held} of max_entries={most}, and {wanted} more do not fit")]
+    Full { held: u64, most: u32, wanted: u64 },
+    #[error("the change could not be saved, and was not made: {0}")]
+    Disk(#[from] io::Error),
+}
+
+impl List {
+    /// Adds or replaces entries, all or none. Says how many were not listed before.
+    pub fn add(
+        &self,
+        listings: Vec<Listing>,
+        folder: Option<&Folder>,
+        now: Now,
+        report: Report<'_>,
+    ) -> Result<u64, ChangeError> {
+        self.with_journal(|| {
+            let is_new = |entry: &&Entry| !self.holds(entry, now);
+            let new: HashSet<_> = listings.iter().map(|it| &it.entry).filter(is_new).collect();
+            let (wanted, most) = (new.len() as u64, self.settings.max_entries);
+            let fits = || wanted == 0 || self.entries() + wanted <= most.into();
+            self.reserve(wanted);
+            if !fits() {
+                self.sweep(now);
+            }
+            let records = listings.into_iter().map(|Listing { entry, until, note, .. }| {
+                Record::Put { serial: self.next_serial(), entry, until, ban_length: 0, note }
+            });
+            let outcome = match fits() {
+                true => self.commit(records, folder, report).map_err(ChangeError::from),
+                false => Err(ChangeError::Full { held: self.entries(), most, wanted }),
+            };
+            self.reserve(0);
+            outcome.map(|()| wanted)
+        })
+    }
+
+    /// Removes entries, all or none, and the memory of their past bans. Says how many were listed.
+    pub fn remove(
+        &self,
+        entries: &[Entry],
+        folder: Option<&Folder>,
+        now: Now,
+        report: Report<'_>,
+    ) -> Result<u64, ChangeError> {
+        self.with_journal(|| {
+            let known = |entry: &&Entry| self.slot(self.fingerprint(entry)).is_some();
+            let known: HashSet<_> = entries.iter().filter(known).collect();
+            let listed = known.iter().filter(|entry| self.holds(entry, now)).count();
+            if !known.is_empty() {
+                let records =
+                    known.into_iter().map(|entry| Record::Remove { entry: entry.clone() });
+                self.commit(records, folder, report)?;
+            }
+            Ok(listed as u64)
+        })
+    }
+
+    fn holds(&self, entry: &Entry, now: Now) -> bool {
+        self.slot(self.fingerprint(entry)).is_some_and(|slot| slot.until.is_ahead(now))
+    }
+
+    /// Gives bans their place in the journal, unless they have been lifted meanwhile.
+    /// [`List::tend`] takes them to disk.
+    pub fn record_bans(&self, bans: Vec<Ban>) -> io::Result<()> {
+        self.with_journal(|| {
+            let stands = |ban: &Ban| {
+                let slot = self.slot(self.fingerprint(&ban.entry));
+                slot.is_some_and(|slot| slot.serial == 0 && slot.until == ban.until)
+            };
+            let records =
+                bans.into_iter().filter(stands).map(|Ban { entry, until, length, note }| {
+                    Record::Put {
+                        serial: self.next_serial(),
+                        entry,
+                        until,
+                        ban_length: length,
+                        note,
+                    }
+                });
+            self.commit(records, None, &mut drop)
+        })
+    }
+
+    /// Sweeps, compacts and saves, as each is due. With `leaving`, it only saves, at once.
+    pub fn tend(
+        &self,
+        folder: Option<&Folder>,
+        now: Now,
+        leaving: bool,
+        report: Report<'_>,
+    ) -> io::Result<()> {
+        if !leaving && !self.is_due_for_sweeping(now) {
+            return Ok(());
+        }
+        self.with_journal(|| {
+            if !leaving {
+                self.sweep(now);
+                self.compact()?;
+            }
+            let retry = &self.header().journal.retry;
+            match folder.filter(|_| !self.is_saved() && (leaving || retry.is_due(now))) {
+                Some(folder) => self.save(self.end(), folder, report).inspect_err(|_| {
+                    retry.take(now, BETWEEN_RETRIES);
+                }),
+                None => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! What a list holds.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use limits::{Millis, Now};
+use serde::{Deserialize, Serialize};
+
+use crate::{Fingerprint, KeySpace};
+
+/// A longer text is known by its start and a hash of the whole.
+const LONGEST_TEXT: usize = 1024;
+
+/// The order of the variants is part of the state format.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Entry {
+    /// The first address and the length of the prefix.
+    Range(IpAddr, u8),
+    Text(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EntryError {
+    #[error("expected an IP address or a CIDR range, such as 203.0.113.0/24")]
+    Address,
+    #[error("expected a prefix length of at most 32 for IPv4, or 128 for IPv6")]
+    PrefixLength,
+    #[error("expected some text")]
+    Empty,
+    #[error("expected a time such as 2030-01-31T12:00:00Z, or a date")]
+    Time,
+}
+
+impl Entry {
+    /// Reads an address or a range, or takes a text as it is.
+    pub fn parse(text: &str, is_text: bool) -> Result<Self, EntryError> {
+        if is_text {
+            return if text.is_empty() {
+                Err(EntryError::Empty)
+            } else {
+                Ok(Self::text(text.as_bytes()))
+            };
+        }
+        let text = text.trim();
+        let (address, length) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let address: IpAddr = address.trim_end().parse().map_err(|_| EntryError::Address)?;
+        let length = match length {
+            Some(digits) => digits.trim_start().parse().map_err(|_| EntryError::PrefixLength)?,
+            None => IpNet::from(address).prefix_len(),
+        };
+        // Clients at IPv4-mapped addresses are looked up as IPv4.
+        let (address, length) = match (address.to_canonical(), length.checked_sub(96)) {
+            (v4 @ IpAddr::V4(_), Some(length)) if address.is_ipv6() => (v4, length),
+            _ => (address, length),
+        };
+        Self::range(address, length).ok_or(EntryError::PrefixLength)
+    }
+
+    /// The range of that length around an address.
+    pub fn range(address: IpAddr, length: u8) -> Option<Self> {
+        Some(Self::Range(IpNet::new(address, length).ok()?.network(), length))
+    }
+
+    pub fn text(text: &[u8]) -> Self {
+        Self::Text(readable(text).into())
+    }
+
+    /// Stands for the entry among the keys of a zone.
+    pub fn fingerprint(&self, keys: &KeySpace) -> Fingerprint {
+        let mut buffer = [0; LONGEST_TEXT + 8];
+        keys.fingerprint(postcard::to_slice(self, &mut buffer).unwrap_or_default())
+    }
+}
+
+/// Any key as a short text, so that the API can show it and take it back. The hash is the same
+/// everywhere, since its result is stored.
+#[inline]
+pub(super) fn readable(key: &[u8]) -> Cow<'_, str> {
+    let text =
+        str::from_utf8(key).map_or_else(|_| key.escape_ascii().to_string().into(), Cow::from);
+    if text.len() <= LONGEST_TEXT {
+        return text;
+    }
+    let (start, _) = text.split_at(text.floor_char_boundary(LONGEST_TEXT - 19));
+    format!("{start}...{:016x}", rapidhash::v3::rapidhash_v3(key)).into()
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Range(address, length) if IpNet::from(*address).prefix_len() == *length => {
+                address.fmt(f)
+            }
+            Self::Range(address, length) => write!(f, "{address}/{length}"),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// When an entry ends, on the wall clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Until(pub Millis);
+
+impl Until {
+    pub const FOREVER: Self = Self(Millis::MAX);
+
+    /// Reads a time with its offset, or a date, which is taken at its start in UTC.
+    pub fn parse(text: &str) -> Result<Self, EntryError> {
+        let date = || {
+            let date = jiff::civil::Date::strptime("%Y-%m-%d", text).ok()?;
+            TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()
+        };
+        let time: Timestamp = text.parse().ok().or_else(date).ok_or(EntryError::Time)?;
+        Ok(Self(time.as_millisecond().try_into().unwrap_or(0)))
+    }
+
+    #[inline(always)]
+    pub fn is_ahead(self, now: Now) -> bool {
+        self.0 > now.wall
+    }
+
+    /// `None` is forever.
+    pub fn timestamp(self) -> Option<Timestamp> {
+        Timestamp::from_millisecond(self.0.try_into().ok()?).ok()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    File,
+    Api,
+    Ban,
+}
+
+/// An entry, with all that is known of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    pub entry: Entry,
+    pub until: Until,
+    pub source: Source,
+    pub note: String,
+}

@@ -1,0 +1,230 @@
+//! The entries from the API and from bans, by fingerprint.
+
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use limits::{Millis, Now};
+
+use super::{Entry, List, Until};
+use crate::bucket::{self, Cell};
+use crate::{Fingerprint, turn::Turn};
+
+/// In the list's header.
+#[repr(C)]
+pub(super) struct Census {
+    /// A bit for each prefix length that an entry has had: IPv4, and then IPv6 in three words.
+    lengths: [AtomicU64; 4],
+    tally: Tally,
+}
+
+#[repr(align(128))]
+struct Tally {
+    /// The entries that count against `max_entries`. One that ends counts until the next sweep.
+    counted: AtomicU64,
+    /// Places promised to the change that is being written to disk.
+    reserved: AtomicU64,
+    /// When a sweep will next find something to do, on the wall clock.
+    next_end: AtomicU64,
+    sweep: Turn,
+}
+
+/// An entry's cell.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Slot {
+    pub(super) until: Until,
+    /// The journal's record of it. Zero for a ban that has none yet.
+    pub(super) serial: u64,
+    /// Zero unless it is a ban. A ban that has ended is remembered, to double the next.
+    pub(super) ban_length: Millis,
+    pub(super) counted: bool,
+}
+
+impl Slot {
+    fn read(cell: Cell<'_>) -> Self {
+        let [until, serial, rest, ..] = cell.read(false);
+        Self { until: Until(until), serial, ban_length: rest >> 1, counted: rest & 1 == 1 }
+    }
+
+    fn entry(self, fingerprint: Fingerprint) -> bucket::Entry {
+        let rest = self.ban_length << 1 | u64::from(self.counted);
+        bucket::Entry { fingerprint, words: [self.until.0, self.serial, rest, 0, 0, 0, 0] }
+    }
+}
+
+/// A ban that is in force, and is yet to be given to [`List::record_bans`].
+#[derive(Clone, Debug)]
+pub struct Ban {
+    pub entry: Entry,
+    pub until: Until,
+    pub length: Millis,
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BanError {
+    AlreadyListed,
+    Full,
+}
+
+impl List {
+    pub(super) fn fingerprint(&self, entry: &Entry) -> Fingerprint {
+        match entry {
+            Entry::Range(address, length) => self.range_fingerprint(*address, (*length).into()),
+            Entry::Text(text) => self.texts.fingerprint(text.as_bytes()),
+        }
+    }
+
+    /// Of the range of that length around an address.
+    #[inline(always)]
+    fn range_fingerprint(&self, address: IpAddr, length: u32) -> Fingerprint {
+        match address {
+            IpAddr::V4(address) => {
+                let prefix =
+                    u64::from(address.to_bits()).unbounded_shr(32u32.saturating_sub(length));
+                self.ranges.fingerprint(&(prefix << 8 | u64::from(length)).to_le_bytes())
+            }
+            IpAddr::V6(address) => {
+                let mut key = [length as u8; 17];
+                let [prefix @ .., _] = &mut key;
+                *prefix =
+                    address.to_bits().unbounded_shr(128u32.saturating_sub(length)).to_le_bytes();
+                self.ranges.fingerprint(&key)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn lengths(&self, address: IpAddr) -> &[AtomicU64] {
+        let (v4, v6) = self.header().census.lengths.split_at(1);
+        if address.is_ipv4() { v4 } else { v6 }
+    }
+
+    /// One probe for each prefix length in use.
+    #[inline(always)]
+    pub(super) fn find_client_in_index(&self, address: IpAddr) -> Option<Until> {
+        let mut latest = None;
+        for (word, base) in self.lengths(address).iter().zip([0, 64, 128]) {
+            let mut lengths = word.load(Acquire);
+            while lengths != 0 {
+                let key = self.range_fingerprint(address, base + lengths.trailing_zeros());
+                latest = latest.max(self.slot(key).map(|slot| slot.until));
+                lengths &= lengths - 1;
+            }
+        }
+        latest
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self, key: Fingerprint) -> Option<Slot> {
+        if self.index.may_hold(key) { self.locked_slot(key) } else { None }
+    }
+
+    #[inline(never)]
+    fn locked_slot(&self, key: Fingerprint) -> Option<Slot> {
+        self.index.with_key(key, |_, cell| cell.map(Slot::read))?
+    }
+
+    /// Replaces an entry's slot, under its lock, and keeps the census.
+    pub(super) fn edit(&self, entry: &Entry, change: impl FnOnce(Option<Slot>) -> Option<Slot>) {
+        let (key, tally) = (self.fingerprint(entry), &self.header().census.tally);
+        self.index.with_key(key, |chain, cell| {
+            let old = cell.map(Slot::read);
+            let new = change(old);
+            if let (Entry::Range(address, length), Some(_)) = (entry, new)
+                && let Some(word) = self.lengths(*address).get(usize::from(*length) / 64)
+                && word.load(Relaxed) & 1 << (length % 64) == 0
+            {
+                word.fetch_or(1 << (length % 64), Release);
+            }
+            match (cell, new) {
+                (Some(cell), Some(new)) => cell.write(new.entry(key), false),
+                (Some(cell), None) => cell.clear(),
+                (None, Some(new)) if chain.place(new.entry(key)) => {}
+                (None, _) => return,
+            }
+            self.recount(old, new);
+            new.inspect(|new| _ = tally.next_end.fetch_min(new.until.0, Relaxed));
+        });
+        self.index.grow();
+    }
+
+    fn recount(&self, old: Option<Slot>, new: Option<Slot>) {
+        let counts = |slot: Option<Slot>| i64::from(slot.is_some_and(|slot| slot.counted));
+        let change = |count: u64| Some(count.saturating_add_signed(counts(new) - counts(old)));
+        let _ = self.header().census.tally.counted.fetch_update(Relaxed, Relaxed, change);
+    }
+
+    /// The number of entries from the API and from bans.
+    pub fn entries(&self) -> u64 {
+        self.header().census.tally.counted.load(Relaxed)
+    }
+
+    pub(super) fn reserve(&self, places: u64) {
+        self.header().census.tally.reserved.store(places, Relaxed);
+    }
+
+    /// Bans a key from its next request on, without blocking. Bans leave a tenth of the list
+    /// to the operator.
+    pub fn ban(&self, entry: Entry, note: String, now: Now) -> Result<Ban, BanError> {
+        let (settings, mut outcome) = (&self.settings, Err(BanError::Full));
+        let taken = self.entries() + self.header().census.tally.reserved.load(Relaxed);
+        let has_room = taken < (settings.max_entries - settings.max_entries.div_ceil(10)).into();
+        self.edit(&entry, |old| {
+            if old.is_some_and(|old| old.until.is_ahead(now)) {
+                outcome = Err(BanError::AlreadyListed);
+            } else if has_room || old.is_some_and(|old| old.counted) {
+                let recent = old.filter(|old| self.is_remembered(*old, now));
+                let doubled = recent.map_or(0, |old| old.ban_length * 2);
+                let length = doubled.max(settings.ban_time).min(settings.ban_max);
+                let until = Until(now.wall + length);
+                outcome = Ok((until, length));
+                return Some(Slot { until, serial: 0, ban_length: length, counted: true });
+            }
+            old
+        });
+        outcome.map(|(until, length)| Ban { entry, until, length, note })
+    }
+
+    /// When there is no more reason to keep a slot.
+    fn forgotten_at(&self, slot: Slot) -> Millis {
+        slot.until.0.saturating_add(if slot.ban_length > 0 { self.settings.ban_max } else { 0 })
+    }
+
+    pub(super) fn is_remembered(&self, slot: Slot, now: Now) -> bool {
+        self.forgotten_at(slot) > now.wall
+    }
+
+    /// A larger list is swept less often, so that sweeping stays a small share of one thread.
+    pub(super) fn is_due_for_sweeping(&self, now: Now) -> bool {
+        self.header().census.tally.sweep.take(now, 250 + self.entries() / 100)
+    }
+
+    /// Frees the places of entries that have ended. It remembers as many past bans as
+    /// the list has places.
+    pub(super) fn sweep(&self, now: Now) {
+        let (next_end, mut remembered) = (&self.header().census.tally.next_end, 0);
+        if next_end.load(Relaxed) > now.wall {
+            return;
+        }
+        // Near, so that a sweep that is cut short is made again. Entries added meanwhile lower it.
+        let provisional = now.wall + 10_000;
+        next_end.store(provisional, Relaxed);
+        let mut earliest = Millis::MAX;
+        self.index.for_each_cell(|cell| {
+            let old = Slot::read(cell);
+            if old.until.is_ahead(now) {
+                earliest = earliest.min(old.until.0);
+                return;
+            }
+            if self.is_remembered(old, now) && remembered < self.settings.max_entries {
+                cell.write(Slot { counted: false, ..old }.entry(cell.fingerprint()), false);
+                (earliest, remembered) = (earliest.min(self.forgotten_at(old)), remembered + 1);
+            } else {
+                cell.clear();
+            }
+            self.recount(Some(old), None);
+        });
+        next_end.fetch_min(earliest, Relaxed);
+    }
+}

@@ -1,0 +1,255 @@
+//! The record of a list's changes, in shared memory and mirrored on disk.
+//!
+//! Everything here needs the journal's lock, which is held across disk writes. So only
+//! background threads come here, and the master before it has workers.
+
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, iter};
+
+use limits::{Millis, Now};
+use rustix::fs::{FallocateFlags, fallocate};
+use serde::{Deserialize, Serialize};
+
+use super::index::Slot;
+use super::{Entry, List, Until};
+use crate::lock::Lock;
+use crate::state::Format;
+use crate::turn::Turn;
+use crate::{Folder, Report};
+
+const FORMAT: Format = Format { magic: *b"thrtllst", version: 1 };
+
+/// After the header's page come two sides, which compaction takes in turn.
+const SIDE: u64 = 1 << 32;
+const FIRST_SIDE: u64 = 1 << 16;
+pub(super) const FILE_SIZE: u64 = FIRST_SIDE + 2 * SIDE;
+
+/// Far more than the longest record.
+const CHUNK: u32 = 1 << 16;
+
+/// The journal is compacted when it has doubled, and grown by this much.
+const SLACK: u64 = 1 << 18;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record {
+    Put { serial: u64, entry: Entry, until: Until, ban_length: Millis, note: String },
+    Remove { entry: Entry },
+}
+
+/// How often the journal has been compacted, above a number of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
+pub(super) struct Position(pub(super) u64);
+
+impl Position {
+    pub(super) fn edition(self) -> u64 {
+        self.0 >> 32
+    }
+
+    fn offset(self) -> u32 {
+        self.0 as u32
+    }
+
+    pub(super) fn start(self) -> Self {
+        Self(self.edition() << 32)
+    }
+
+    fn in_file(self) -> u64 {
+        FIRST_SIDE + self.0 % (2 * SIDE)
+    }
+}
+
+#[repr(align(128))]
+pub(super) struct Journal {
+    lock: Lock,
+    pub(super) retry: Turn,
+    /// Positions: the end of the records, and how far the index and the disk have followed.
+    end: AtomicU64,
+    applied: AtomicU64,
+    saved: AtomicU64,
+    mark: AtomicU64,
+    last_serial: AtomicU64,
+    compacted_size: AtomicU64,
+}
+
+fn encode(records: impl Iterator<Item = Record>) -> io::Result<Vec<u8>> {
+    { records }
+        .try_fold(Vec::new(), |bytes, it| postcard::to_extend(&it, bytes))
+        .map_err(io::Error::other)
+}
+
+impl List {
+    /// Runs `work` with the lock, once whatever a killed worker left half done is finished.
+    pub(super) fn with_journal<T>(&self, work: impl FnOnce() -> T) -> T {
+        let journal = &self.header().journal;
+        self.index.holding(&journal.lock, || {
+            if journal.saved.load(Relaxed) > self.end().0 {
+                // The disk has a change that was never confirmed. No edition is this one.
+                journal.saved.store(self.end().start().0.wrapping_sub(1), Relaxed);
+            }
+            self.apply();
+            work()
+        })
+    }
+
+    pub(super) fn end(&self) -> Position {
+        Position(self.header().journal.end.load(Relaxed))
+    }
+
+    pub(super) fn next_serial(&self) -> u64 {
+        self.header().journal.last_serial.fetch_add(1, Relaxed) + 1
+    }
+
+    fn bytes(&self, from: Position, length: u32) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.view.region.file.read_exact_at(&mut bytes, from.in_file())?;
+        Ok(bytes)
+    }
+
+    /// The records from a position of this edition, each with the position after it.
+    pub(super) fn records(&self, mut from: Position) -> impl Iterator<Item = (Record, Position)> {
+        let chunk = move || {
+            let bytes = self
+                .bytes(from, self.end().offset().saturating_sub(from.offset()).min(CHUNK))
+                .ok()?;
+            let (mut rest, mut records) = (bytes.as_slice(), Vec::new());
+            while let Ok((record, after)) = postcard::take_from_bytes(rest) {
+                from.0 += (rest.len() - after.len()) as u64;
+                records.push((record, from));
+                rest = after;
+            }
+            (!records.is_empty()).then_some(records)
+        };
+        iter::from_fn(chunk).flatten()
+    }
+
+    /// The slot of a record that no later one has replaced.
+    pub(super) fn current(&self, record: &Record) -> Option<Slot> {
+        let Record::Put { serial, entry, .. } = record else { return None };
+        self.slot(self.fingerprint(entry)).filter(|slot| slot.serial == *serial)
+    }
+
+    /// Writes bytes that are no part of the journal until they are committed.
+    fn draft(&self, at: Position, bytes: &[u8]) -> io::Result<Position> {
+        if u64::from(at.offset()) + bytes.len() as u64 >= SIDE {
+            return Err(io::Error::other("the list's entries and notes take over 4 GiB"));
+        }
+        self.view.region.file.write_all_at(bytes, at.in_file())?;
+        Ok(Position(at.0 + bytes.len() as u64))
+    }
+
+    /// Makes a change. With a folder, it is on disk first, or not made at all.
+    pub(super) fn commit(
+        &self,
+        records: impl Iterator<Item = Record>,
+        folder: Option<&Folder>,
+        report: Report<'_>,
+    ) -> io::Result<()> {
+        let end = self.draft(self.end(), &encode(records)?)?;
+        folder.map_or(Ok(()), |folder| self.save(end, folder, report))?;
+        self.header().journal.end.store(end.0, Relaxed);
+        self.apply();
+        Ok(())
+    }
+
+    /// Brings the index up to the journal.
+    fn apply(&self) {
+        let journal = &self.header().journal;
+        // An earlier edition was applied in full before it was compacted.
+        let from = Position(journal.applied.load(Relaxed));
+        for (record, _) in
+            self.records(if from.edition() == self.end().edition() { from } else { self.end() })
+        {
+            match record {
+                Record::Put { serial, entry, until, ban_length, .. } => {
+                    journal.last_serial.fetch_max(serial, Relaxed);
+                    self.edit(&entry, |old| match old {
+                        // A short ban may have been followed by the next already.
+                        Some(old) if ban_length > 0 && old.serial == 0 && old.until > until => {
+                            Some(old)
+                        }
+                        _ => Some(Slot { until, serial, ban_length, counted: true }),
+                    });
+                }
+                Record::Remove { entry } => self.edit(&entry, |_| None),
+            }
+        }
+        journal.applied.store(self.end().0, Relaxed);
+        self.reserve(0);
+    }
+
+    pub(super) fn is_saved(&self) -> bool {
+        self.header().journal.saved.load(Relaxed) == self.end().0
+    }
+
+    /// Brings the file up to `end`.
+    pub(super) fn save(
+        &self,
+        end: Position,
+        folder: &Folder,
+        report: Report<'_>,
+    ) -> io::Result<()> {
+        let (journal, name) = (&self.header().journal, self.settings.identity());
+        let (saved, mark) = (Position(journal.saved.load(Relaxed)), journal.mark.load(Relaxed));
+        let appended = match saved.edition() == end.edition() {
+            true => folder.append(
+                &name,
+                FORMAT,
+                mark,
+                &self.bytes(saved, end.offset() - saved.offset())?,
+            )?,
+            false => None,
+        };
+        let mark = match appended {
+            Some(mark) => mark,
+            None => folder.replace(
+                &name,
+                FORMAT,
+                mark,
+                &self.bytes(end.start(), end.offset())?,
+                report,
+            )?,
+        };
+        journal.mark.store(mark, Relaxed);
+        journal.saved.store(end.0, Relaxed);
+        Ok(())
+    }
+
+    /// Fills a list that is new from its state file.
+    pub fn load(&self, folder: &Folder, now: Now, report: Report<'_>) -> io::Result<()> {
+        let check = |bytes: Vec<u8>| {
+            let mut rest = bytes.as_slice();
+            while !rest.is_empty() {
+                rest = postcard::take_from_bytes::<Record>(rest).ok()?.1;
+            }
+            Some(bytes)
+        };
+        if let Some((bytes, mark)) =
+            folder.load(&self.settings.identity(), FORMAT, check, report)?
+        {
+            let (journal, end) = (&self.header().journal, self.draft(self.end(), &bytes)?);
+            journal.mark.store(mark, Relaxed);
+            journal.saved.store(end.0, Relaxed);
+            journal.end.store(end.0, Relaxed);
+            self.with_journal(|| self.sweep(now));
+        }
+        Ok(())
+    }
+
+    /// Leaves only the records that the index still goes by, if the journal has grown enough.
+    pub(super) fn compact(&self) -> io::Result<()> {
+        let (journal, old) = (&self.header().journal, self.end());
+        if u64::from(old.offset()) < 2 * journal.compacted_size.load(Relaxed) + SLACK {
+            return Ok(());
+        }
+        let records = self.records(old.start()).map(|(record, _)| record);
+        let bytes = encode(records.filter(|record| self.current(record).is_some()))?;
+        let end = self.draft(Position(old.start().0 + SIDE), &bytes)?;
+        journal.end.store(end.0, Relaxed);
+        journal.applied.store(end.0, Relaxed);
+        journal.compacted_size.store(end.offset().into(), Relaxed);
+        let free = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fallocate(&self.view.region.file, free, old.start().in_file(), SIDE)?)
+    }
+}

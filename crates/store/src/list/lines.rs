@@ -1,0 +1,87 @@
+//! A list file, as people keep them.
+
+use serde::Deserialize;
+
+use super::{Entry, EntryError, Listing, Source, Until};
+
+const COMMENT: [char; 2] = ['#', ';'];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LineError {
+    #[error(transparent)]
+    Entry(#[from] EntryError),
+    #[error("expected a space before a comment, or double quotes around a text with # or ; in it")]
+    Ambiguous,
+    #[error("expected a closing double quote, and then only expires=TIME or a comment")]
+    Quote,
+    #[error("expected UTF-8, or UTF-16 with a byte order mark")]
+    Encoding,
+}
+
+/// Decodes by the byte order mark, if there is one, and ends every line with a line feed.
+pub fn decode_text(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// A line of the JSON edition of Spamhaus's DROP lists.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum DropLine {
+    Range { cidr: String, sblid: Option<String> },
+    Metadata { r#type: Metadata },
+}
+
+#[derive(Deserialize)]
+enum Metadata {
+    #[serde(rename = "metadata")]
+    Metadata,
+}
+
+/// `ENTRY [expires=TIME] [# note]`, or `None` for a line with no entry.
+pub(super) fn parse(line: &str, is_text: bool) -> Result<Option<Listing>, LineError> {
+    // Files that were joined with `cat` have byte order marks inside.
+    let line = line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+    if line.is_empty() || line.starts_with(COMMENT) {
+        return Ok(None);
+    }
+    let listing = |entry: &str, until, note: &str| {
+        if entry.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+            return Err(LineError::Encoding);
+        }
+        let entry = Entry::parse(entry, is_text)?;
+        Ok(Some(Listing { entry, until, source: Source::File, note: note.into() }))
+    };
+    if !is_text && line.starts_with('{') {
+        return match serde_json::from_str(line).map_err(|_| EntryError::Address)? {
+            DropLine::Range { cidr, sblid } => {
+                listing(&cidr, Until::FOREVER, &sblid.unwrap_or_default())
+            }
+            DropLine::Metadata { r#type: Metadata::Metadata } => Ok(None),
+        };
+    }
+
+    let (quoted, rest) = match line.strip_prefix('"') {
+        Some(open) => {
+            open.split_once('"').map(|(text, rest)| (Some(text), rest)).ok_or(LineError::Quote)?
+        }
+        None => (None, line),
+    };
+    let (words, note) = match rest.split_once(COMMENT) {
+        Some((words, _))
+            if is_text && quoted.is_none() && !words.ends_with(char::is_whitespace) =>
+        {
+            return Err(LineError::Ambiguous);
+        }
+        Some((words, note)) => (words.trim_end(), note.trim_start()),
+        None => (rest, ""),
+    };
+    let expiry = words.rsplit_once(char::is_whitespace).and_then(|(before, last)| {
+        let (name, time) = last.split_once('=')?;
+        name.eq_ignore_ascii_case("expires").then_some((before.trim_end(), time))
+    });
+    let until = expiry.map_or(Ok(Until::FOREVER), |(_, time)| Until::parse(time))?;
+    match (quoted, expiry.map_or(words, |(before, _)| before)) {
+        (Some(text), "") | (None, text) => listing(text, until, note),
+        (Some(_), _) => Err(LineError::Quote),
+    }
+}

@@ -1,0 +1,187 @@
+//! A blacklist or whitelist.
+//!
+//! Entries from its file are in fixed tables. Those from the API and from bans are in an index,
+//! which requests read, and in a journal, which has their texts and notes and is mirrored on disk.
+//! Index and journal are the same memory through reloads and binary upgrades.
+
+mod changes;
+mod entry;
+mod from_file;
+mod index;
+mod journal;
+mod lines;
+mod pages;
+mod ranges;
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use limits::{Millis, Now};
+
+pub use changes::ChangeError;
+pub use entry::{Entry, EntryError, Listing, Source, Until};
+pub use from_file::FileError;
+pub(crate) use from_file::FileHeader;
+pub use index::{Ban, BanError};
+pub use lines::decode_text;
+pub use pages::{Cursor, CursorError};
+
+use crate::region::{View, close_on_exec};
+use crate::{Fingerprint, Inheritance, KeySpace, Region, Zone, ZoneError, memory_file};
+use from_file::FromFile;
+
+/// Changes with anything here that another binary would misread.
+const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-l1");
+
+/// Address space only: the index takes memory as it grows. It never fills, so a new
+/// `max_entries` needs no new memory.
+const INDEX_SIZE: usize = 512 << 20;
+
+#[derive(Clone, Debug)]
+pub struct ListSettings {
+    pub name: String,
+    pub is_whitelist: bool,
+    /// Whether it holds texts. Bans on clients that sent no key are ranges all the same.
+    pub is_text: bool,
+    pub max_entries: u32,
+    pub ban_time: Millis,
+    pub ban_max: Millis,
+}
+
+impl ListSettings {
+    /// With as many past bans, half of what the index can hold.
+    pub const MOST_ENTRIES: u32 = 3_000_000;
+
+    /// Names its memory and its state file. A blacklist's entries never pass to a whitelist.
+    pub fn identity(&self) -> String {
+        format!("{}.{}", self.name, if self.is_whitelist { "whitelist" } else { "blacklist" })
+    }
+}
+
+#[repr(C)]
+pub(crate) struct Header {
+    layout: AtomicU64,
+    census: index::Census,
+    journal: journal::Journal,
+}
+
+/// One thread's handle on a list.
+pub struct List {
+    pub settings: ListSettings,
+    index: Zone,
+    /// The journal's records are in the same file, past the header's page.
+    view: View<Header, AtomicU64>,
+    ranges: KeySpace,
+    texts: KeySpace,
+    file: Option<FromFile>,
+}
+
+/// What a request is looked up by.
+#[derive(Clone, Copy)]
+enum Key {
+    Client(IpAddr),
+    Text(Fingerprint),
+}
+
+impl List {
+    /// An empty list in fresh memory.
+    pub fn create(settings: ListSettings, now: Now) -> Result<Self, ZoneError> {
+        let name = settings.identity();
+        let index = Region::new(memory_file(&name, INDEX_SIZE as u64)?, INDEX_SIZE)?;
+        let journal = memory_file(&format!("{name}.journal"), journal::FILE_SIZE)?;
+        let view = View::<Header, _>::new(Region::new(journal, size_of::<Header>())?.into());
+        view.header().layout.store(LAYOUT, Relaxed);
+        Self::new(settings, Zone::create(index, now)?, view)
+    }
+
+    /// The list as the binary before this one has it, if it does.
+    pub fn inherit(
+        settings: &ListSettings,
+        from: &mut Inheritance,
+    ) -> Option<Result<Self, ZoneError>> {
+        let name = settings.identity();
+        let (index, journal) = (from.take(&name)?, from.take(&format!("{name}.journal"))?);
+        let open = || {
+            let view = View::new(Region::new(journal, size_of::<Header>())?.into());
+            Self::new(settings.clone(), Zone::open(Region::new(index, INDEX_SIZE)?)?, view)
+        };
+        Some(open())
+    }
+
+    /// The same entries, but for the file's, under a new configuration.
+    pub fn succeed(&self, settings: ListSettings) -> Result<Self, ZoneError> {
+        Self::new(settings, self.index.handle()?, View::new(self.view.region.clone()))
+    }
+
+    /// Another handle, for another thread.
+    pub fn handle(&self) -> Result<Self, ZoneError> {
+        Ok(Self {
+            file: self.file.as_ref().map(FromFile::handle),
+            ..self.succeed(self.settings.clone())?
+        })
+    }
+
+    fn new(
+        settings: ListSettings,
+        index: Zone,
+        view: View<Header, AtomicU64>,
+    ) -> Result<Self, ZoneError> {
+        if view.header().layout.load(Relaxed) != LAYOUT {
+            return Err(ZoneError::Layout);
+        }
+        let [ranges, texts] = [b"r", b"t"].map(|of| KeySpace::new(index.secret(), of, None));
+        Ok(Self { settings, index, view, ranges, texts, file: None })
+    }
+
+    /// Adds the entries of a file, which [`List::watch_file`] keeps up to date.
+    pub fn with_file(self, path: &Path) -> Result<Self, FileError> {
+        let file = FromFile::new(path).map_err(|error| FileError::Read(path.into(), error))?;
+        self.read_file(&file)?;
+        Ok(Self { file: Some(file), ..self })
+    }
+
+    /// Prepares a freshly forked worker.
+    pub fn join(&self) -> io::Result<()> {
+        close_on_exec(&self.view.region.file)?;
+        self.index.join()
+    }
+
+    /// The latest end among the entries that cover an address. It may have passed.
+    #[inline(always)]
+    pub fn find_client(&self, address: IpAddr) -> Option<Until> {
+        self.find_in_file(Key::Client(address)).max(self.find_client_in_index(address))
+    }
+
+    /// As [`List::find_client`], for a text.
+    #[inline]
+    pub fn find_text(&self, text: &[u8]) -> Option<Until> {
+        let key = self.texts.fingerprint(entry::readable(text).as_bytes());
+        self.find_in_file(Key::Text(key)).max(self.slot(key).map(|slot| slot.until))
+    }
+
+    /// As [`List::find_client`], for a text or the first address of a range.
+    pub fn find(&self, entry: &Entry) -> Option<Until> {
+        match entry {
+            Entry::Range(first, _) => self.find_client(*first),
+            Entry::Text(text) => self.find_text(text.as_bytes()),
+        }
+    }
+
+    #[inline(always)]
+    fn find_in_file(&self, key: Key) -> Option<Until> {
+        self.file.as_ref()?.find(key)
+    }
+
+    /// The number of entries in the file.
+    pub fn file_entries(&self) -> u64 {
+        self.file.as_ref().map_or(0, FromFile::entries)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        self.view.header()
+    }
+}

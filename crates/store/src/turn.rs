@@ -1,0 +1,22 @@
+//! Work that any worker may do, but only one should.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use limits::{Millis, Now};
+
+/// When the work is next due, on the system's steady clock.
+pub(crate) struct Turn(AtomicU64);
+
+impl Turn {
+    pub(crate) fn is_due(&self, now: Now) -> bool {
+        self.0.load(Relaxed) <= now.steady
+    }
+
+    /// True for one caller in each `gap`.
+    pub(crate) fn take(&self, now: Now, gap: Millis) -> bool {
+        let due = self.0.load(Relaxed);
+        due <= now.steady
+            && self.0.compare_exchange(due, now.steady + gap, Relaxed, Relaxed).is_ok()
+    }
+}

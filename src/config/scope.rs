@@ -1,0 +1,70 @@
+//! The parameters that rules and lists share: whom they are for, when, and how they refuse.
+
+use super::directives::Reading;
+use super::key::KeyConfig;
+use super::name::Name;
+use super::parameters::Parameters;
+use super::{ConfigError, Stage};
+use crate::nginx::{Request, Value, variables_only};
+use crate::request::LogPace;
+
+pub struct Scope {
+    pub name: Name,
+    pub key: KeyConfig,
+    pub(super) condition: Option<Value>,
+    pub stage: Stage,
+    pub status: u16,
+    pub dry_run: bool,
+    pub log_pace: LogPace,
+    /// Stands in for its keys in the log. Every worker has the same, and none reveals a key.
+    pub mask: ahash::RandomState,
+}
+
+impl Scope {
+    /// `status` is the default. Without one, it never refuses.
+    pub(super) fn read(
+        reading: &mut Reading<'_>,
+        name: Name,
+        parameters: &mut Parameters<'_>,
+        status: Option<u16>,
+    ) -> Result<Self, ConfigError> {
+        let key = KeyConfig::read(reading, parameters)?;
+        let condition = parameters.word("if")?.map(|word| {
+            let condition = reading.config.compile(reading.conf, word)?;
+            // With any text in it, such as `!$bot`, it would never be empty.
+            let advice = "expected a variable, such as if=$is_bot. Write a test as a map";
+            variables_only(word.value).then_some(condition).ok_or_else(|| word.invalid(advice))
+        });
+        let condition = condition.transpose()?;
+        let stage = if parameters.flag("after_auth")? { Stage::AfterAuth } else { Stage::Early };
+        let (status, dry_run) = match status {
+            Some(usual) => (
+                parameters.parsed("status", parse_status)?.unwrap_or(usual),
+                parameters.flag("dry_run")?,
+            ),
+            None => (0, false),
+        };
+        let (log_pace, mask) = Default::default();
+        Ok(Self { name, key, condition, stage, status, dry_run, log_pace, mask })
+    }
+
+    #[inline(always)]
+    pub fn applies_to(&self, request: Request<'_>) -> bool {
+        self.condition.as_ref().is_none_or(|it| !matches!(it.evaluate(request), b"" | b"0"))
+    }
+
+    /// Readies its own values, and `others` of the same rule.
+    pub(super) fn bind<'a>(&'a self, others: impl Iterator<Item = &'a Value>) {
+        // What an `after_auth` rule reads in a block with no authentication is not final.
+        let provisional = self.stage == Stage::AfterAuth;
+        others.chain(&self.condition).chain(&self.key.value).for_each(|it| it.bind(provisional));
+    }
+}
+
+/// nginx answers 408 and 499 by closing the connection, and turns 494 to 497 into 400.
+fn parse_status(text: &str) -> Result<u16, &'static str> {
+    match text.parse() {
+        Ok(code @ (400..=407 | 409..=493 | 500..=599)) => Ok(code),
+        _ => Err("expected a status from 400 to 599, but not 408 or 494 to 499"),
+    }
+}

@@ -1,0 +1,226 @@
+//! An API request, from its headers to the background thread's reply.
+//!
+//! The body is read unbuffered, so that it never goes to a temporary file and its limit is ours.
+
+use std::cell::{Cell, RefCell};
+use std::mem;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use keeper::Job;
+use keeper::api::{Access, Call, LARGEST_BODY, Reply};
+use ngx::core::Pool;
+use ngx::ffi::*;
+use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
+
+use super::module::index;
+use super::{Conf, OutOfMemory, Request, submit};
+
+/// Bounds the memory that bodies take in one worker.
+const MOST_IN_FLIGHT: usize = 256;
+
+/// The timer also keeps a worker that is shutting down until the reply has come.
+const PATIENCE: ngx_msec_t = 60_000;
+
+/// An API location.
+pub struct Endpoint {
+    access: Arc<Access>,
+    prefix_length: usize,
+}
+
+/// In the request's pool, and dropped with it.
+struct Pending {
+    id: u64,
+    /// Until the thread has it.
+    call: Option<Call>,
+}
+
+thread_local! {
+    static IN_FLIGHT: RefCell<AHashMap<u64, *mut ngx_http_request_t>> = RefCell::default();
+    static LAST_ID: Cell<u64> = const { Cell::new(0) };
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        IN_FLIGHT.with_borrow_mut(|requests| requests.remove(&self.id));
+    }
+}
+
+impl Conf {
+    /// Makes the current location an API, unless it is not matched by a prefix.
+    pub fn serve_api(&self, access: Access) -> Option<Endpoint> {
+        let location = NgxHttpCoreModule::location_conf_mut(self.raw())?;
+        #[cfg(ngx_feature = "pcre")]
+        location.regex.is_null().then_some(())?;
+        (location.named() == 0 && location.exact_match() == 0).then_some(())?;
+        location.handler = Some(begin);
+        Some(Endpoint { access: access.into(), prefix_length: location.name.len })
+    }
+
+    /// In the block that is being merged.
+    pub(super) fn lift_body_limit(&self) {
+        NgxHttpCoreModule::location_conf_mut(self.raw())
+            .into_iter()
+            .for_each(|it| it.client_max_body_size = 0);
+    }
+}
+
+fn too_large() -> Reply {
+    Reply::problem(
+        413,
+        format!("the body is too large, expected at most {} MiB", LARGEST_BODY >> 20),
+    )
+}
+
+unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx passes a live request. Its pool drops `Pending`, which unlists the request.
+    unsafe {
+        let request = Request::new(r);
+        let Some(Endpoint { access, prefix_length }) = &request.block().api else {
+            return NGX_DECLINED as ngx_int_t;
+        };
+        let method = (*r).method_name.to_string();
+        if let Err(refusal) = access.admit(&method, |name| request.header(name)) {
+            return send(r, refusal);
+        } else if request.is_subrequest() {
+            return send(r, Reply::problem(403, "the API does not answer subrequests"));
+        } else if (*r).headers_in.content_length_n > LARGEST_BODY as off_t {
+            (*r).set_expect_tested(1);
+            return send(r, too_large());
+        } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= MOST_IN_FLIGHT {
+            return send(r, Reply::problem(503, "too many calls are under way"));
+        }
+
+        let path =
+            String::from_utf8_lossy((*r).uri.as_bytes().get(*prefix_length..).unwrap_or_default());
+        let (path, query) = (path.into(), (*r).args.as_bytes().to_vec());
+        let call = Some(Call { access: access.clone(), method, path, query, body: Vec::new() });
+        let id = LAST_ID.replace(LAST_ID.get() + 1);
+        let pending = Pool::from_ngx_pool((*r).pool).allocate(Pending { id, call });
+        if pending.is_null() {
+            return NGX_ERROR as ngx_int_t;
+        }
+        IN_FLIGHT.with_borrow_mut(|requests| requests.insert(id, r));
+        *(*r).ctx.add(index()) = pending.cast();
+
+        (*r).set_request_body_no_buffering(1);
+        match ngx_http_read_client_request_body(r, Some(read_body)) {
+            failure if failure >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t => failure,
+            _ => NGX_DONE as ngx_int_t,
+        }
+    }
+}
+
+unsafe extern "C" fn read_body(r: *mut ngx_http_request_t) {
+    // SAFETY: nginx passes a live request that `begin` gave a context. It is not used after
+    // it is finalised.
+    unsafe {
+        let Pending { id, call } = &mut *(*(*r).ctx.add(index())).cast();
+        let Some(Call { body, .. }) = call else { return };
+        (*r).read_event_handler = Some(read_body);
+        take_buffers(r, body);
+        while (*r).reading_body() != 0 && body.len() <= LARGEST_BODY {
+            let status = ngx_http_read_unbuffered_request_body(r);
+            if status >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t {
+                return ngx_http_finalize_request(r, status);
+            } else if !take_buffers(r, body) && (*r).reading_body() != 0 {
+                return;
+            }
+        }
+
+        (*r).read_event_handler = Some(ngx_http_block_reading);
+        if body.len() > LARGEST_BODY {
+            finish(r, too_large());
+        } else if call.take().is_some_and(|call| submit(Job::Call(*id, call))) {
+            (*r).write_event_handler = Some(on_write_event);
+            ngx_add_timer((*(*r).connection).write, PATIENCE);
+        } else {
+            finish(r, Reply::problem(503, "the worker has no background thread"));
+        }
+    }
+}
+
+/// Moves what nginx has read into `body`, and says whether there was any.
+///
+/// # Safety
+/// `r` is live.
+unsafe fn take_buffers(r: *mut ngx_http_request_t, body: &mut Vec<u8>) -> bool {
+    let before = body.len();
+    // SAFETY: an unbuffered body is a chain of buffers in memory. Marking one as read lets
+    // nginx use it again.
+    unsafe {
+        let mut link =
+            (*r).request_body.as_mut().map_or(std::ptr::null_mut(), |it| mem::take(&mut it.bufs));
+        while let Some(&ngx_chain_t { buf, next }) = link.as_ref() {
+            let len = (*buf).last.addr() - (*buf).pos.addr();
+            body.extend_from_slice(ngx_str_t { len, data: (*buf).pos }.as_bytes());
+            ((*buf).pos, link) = ((*buf).last, next);
+        }
+    }
+    body.len() > before
+}
+
+unsafe extern "C" fn on_write_event(r: *mut ngx_http_request_t) {
+    // SAFETY: nginx passes a live request that `begin` gave a context.
+    unsafe {
+        let write = (*(*r).connection).write;
+        if (*write).timedout() != 0 {
+            (*write).set_timedout(0);
+            let Pending { id, .. } = &*(*(*r).ctx.add(index())).cast();
+            IN_FLIGHT.with_borrow_mut(|requests| requests.remove(id));
+            finish(
+                r,
+                Reply::problem(
+                    503,
+                    "the disk has not answered in a minute; a change may yet be made",
+                ),
+            );
+        }
+    }
+}
+
+/// Answers a call, unless its client has gone.
+pub(super) fn complete(id: u64, reply: Reply) {
+    if let Some(r) = IN_FLIGHT.with_borrow_mut(|requests| requests.remove(&id)) {
+        // SAFETY: a listed request is live. Its connection's structure outlives it.
+        unsafe {
+            let connection = (*r).connection;
+            if (*(*connection).write).timer_set() != 0 {
+                ngx_del_timer((*connection).write);
+            }
+            finish(r, reply);
+            ngx_http_run_posted_requests(connection);
+        }
+    }
+}
+
+/// # Safety
+/// `r` is live, and is not used afterwards.
+unsafe fn finish(r: *mut ngx_http_request_t, reply: Reply) {
+    // SAFETY: by the caller's promise.
+    unsafe { ngx_http_finalize_request(r, send(r, reply)) }
+}
+
+/// # Safety
+/// `r` is live.
+unsafe fn send(r: *mut ngx_http_request_t, reply: Reply) -> ngx_int_t {
+    // SAFETY: by the caller's promise. The pool keeps the body until the request ends,
+    // and a complex value that is otherwise zeros is plain text.
+    unsafe {
+        let request = Request::new(r);
+        let mut headers = [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]
+            .into_iter()
+            .chain(reply.header);
+        let added =
+            headers.try_for_each(|(name, value)| request.set_header(name, Some(value.as_bytes())));
+        let (status, content_type) =
+            (reply.status, added.and_then(|()| request.keep_text(reply.content_type().as_bytes())));
+        let body = Pool::from_ngx_pool((*r).pool).allocate(reply.body).as_mut().ok_or(OutOfMemory);
+        let (Ok(mut content_type), Ok(body)) = (content_type, body) else {
+            return NGX_ERROR as ngx_int_t;
+        };
+        let value = ngx_str_t { len: body.len(), data: body.as_mut_ptr() };
+        let mut text = ngx_http_complex_value_t { value, ..mem::zeroed() };
+        ngx_http_send_response(r, status.into(), &mut content_type, &mut text)
+    }
+}
