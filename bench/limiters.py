@@ -7,6 +7,9 @@ from bench.server import Config, module
 # So many that nothing is refused. With a slow refill, every key also stays live.
 ALLOWANCE = 20_000_000
 
+# The state folder is under the prefix, so each server starts with none and takes its own away.
+THROTTLE = module("ngx_http_throttle_module.so") + Config(http="throttle_state_path state;")
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -58,7 +61,7 @@ class Limit:
         key = f"key={self.key}" if self.key else ""
         rate = f"${kind.word}_rate default_rate=1r/h" if self.tier else kind.ample_rate
         allowance = "rate=1r/30d" if self.once else f"rate={rate} {kind.ample_extra}"
-        config = self.bare() + module("ngx_http_throttle_module.so")
+        config = self.bare() + THROTTLE
         config += Config(http=f"throttle_zone default {self.megabytes * self.rules}m; throttle_log info;")
         if self.headers:
             config += Config(location="throttle_headers all;")

@@ -18,7 +18,9 @@ from bench.traffic import Flood, send_passing
 
 CPUS = sorted(os.sched_getaffinity(0))
 SERVER_CPU, LOAD_CPU = (["taskset", "-c", str(cpu)] for cpu in (CPUS[0], CPUS[-1]))
-PHASE_TIMER = module("bench/phase_timer.so") + Config(server="location = /ns { return 200 $phase_timer_ns; }")
+STOPWATCH = Config(server="location = /ns { return 200 $stopwatch_ns; }")
+PHASE_TIMER = module("bench/phase_timer.so") + STOPWATCH
+PEAK_TIMER = module("bench/peak_timer.so") + STOPWATCH
 COUNTED_REQUESTS = 5_000
 
 
@@ -31,18 +33,23 @@ def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]
 
 def nanoseconds(configs: Sequence[Config], template: str, keys: int, rounds: int) -> list[float]:
     """Time between the post-read and precontent phases, with one worker."""
-    flood = Flood(template, keys, connections=16, depth=16)
+    with ExitStack() as stack:
+        ports = [stack.enter_context(serve(config + PHASE_TIMER, SERVER_CPU)) for config in configs]
+        for port in ports[1:]:
+            send_passing(port, template, range(keys))
+        return time_phases(ports, template, keys, rounds)
+
+
+def time_phases(ports: Sequence[int], template: str, keys: int, rounds: int, stride: int = 1) -> list[float]:
+    """As `nanoseconds`, on servers that are running with PHASE_TIMER."""
+    flood = Flood(template, keys, connections=16, depth=16, stride=stride)
 
     def sample(port: int) -> float:
         read_timer(port)
         flood.run(port, LOAD_CPU)
         return read_timer(port)
 
-    with ExitStack() as stack:
-        ports = [stack.enter_context(serve(config + PHASE_TIMER, SERVER_CPU)) for config in configs]
-        for port in ports[1:]:
-            send_passing(port, template, range(keys))
-        return take_turns(ports, rounds, sample)
+    return take_turns(ports, rounds, sample)
 
 
 def read_timer(port: int) -> float:

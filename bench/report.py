@@ -15,6 +15,10 @@ class Cell:
     missed: bool = False
 
 
+def capped(figure: float, most: float) -> Cell:
+    return Cell(f"{figure:,.2f} (under {most:g})", missed=figure >= most)
+
+
 class Table:
     """Prints each row as it comes, because a row can take half a minute."""
 

@@ -55,12 +55,14 @@ class Flood:
     connections: int
     depth: int
     refused: bool = False
+    # The distance between the numbers of neighbouring keys.
+    stride: int = 1
 
     def run(self, port: int, wrapper: Sequence[str] = ()) -> float:
         """Returns requests a second. Fails unless all passed, or all were refused if that was the aim."""
         script = Path(__file__).with_name("keys.lua")
         wrk = ["wrk", "-t1", f"-c{self.connections}", "-d1s", f"-s{script}", f"http://127.0.0.1:{port}/"]
-        arguments = [self.template, str(self.keys), str(self.depth)]
+        arguments = [self.template, str(self.keys), str(self.depth), str(self.stride)]
         output = subprocess.check_output([*wrapper, *wrk, "--", *arguments], text=True)
 
         def figure(pattern: str) -> float:

@@ -1,82 +1,28 @@
-/*
- * Times the stretch of a request in which a limiter works: from the post-read
- * phase to the precontent phase. Socket calls, which cost forty times more than
- * a limiter and vary more, stay outside it. For one worker and for handlers that
- * do not yield. Reading $phase_timer_ns gives the mean and starts a new count.
- */
-#include "probe.h"
+/* The mean time of the limiter's stretch. */
+#define STOPWATCH_CLOCK  CLOCK_MONOTONIC
+#include "stopwatch.h"
 
 /* A longer stretch means that the worker lost its processor. */
 #define PREEMPTED_NS  50000
 
-static uint64_t  started, total, count;
+static uint64_t  total, count;
 
-static uint64_t
-now_ns(void)
+static void
+record(uint64_t ns)
 {
-    struct timespec  ts;
-
-    clock_gettime(CLOCK_MONOTONIC, &ts);
-    return (uint64_t) ts.tv_sec * 1000000000 + ts.tv_nsec;
-}
-
-static ngx_int_t
-start(ngx_http_request_t *r)
-{
-    started = now_ns();
-    return NGX_DECLINED;
-}
-
-static ngx_int_t
-stop(ngx_http_request_t *r)
-{
-    uint64_t  took = now_ns() - started;
-
-    if (took < PREEMPTED_NS) {
-        total += took;
+    if (ns < PREEMPTED_NS) {
+        total += ns;
         count++;
     }
-
-    return NGX_DECLINED;
 }
 
-static ngx_int_t
-read_mean(ngx_http_request_t *r, ngx_http_variable_value_t *v, uintptr_t data)
+static double
+take_figure(void)
 {
-    v->data = ngx_pnalloc(r->pool, 32);
-    if (v->data == NULL) {
-        return NGX_ERROR;
-    }
+    double  mean = count ? (double) total / count : 0.0;
 
-    v->len = ngx_sprintf(v->data, "%.1f", count ? (double) total / count : 0.0) - v->data;
-    v->valid = 1;
-    v->not_found = 0;
     total = count = 0;
-    return NGX_OK;
-}
-
-static ngx_int_t
-add_variable(ngx_conf_t *cf)
-{
-    ngx_str_t             name = ngx_string("phase_timer_ns");
-    ngx_http_variable_t  *v = ngx_http_add_variable(cf, &name, 0);
-
-    if (v == NULL) {
-        return NGX_ERROR;
-    }
-
-    v->get_handler = read_mean;
-    return NGX_OK;
-}
-
-static ngx_int_t
-add_handlers(ngx_conf_t *cf)
-{
-    if (add_handler(cf, NGX_HTTP_POST_READ_PHASE, start) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return add_handler(cf, NGX_HTTP_PRECONTENT_PHASE, stop);
+    return mean;
 }
 
 PROBE("phase_timer", add_variable, add_handlers);

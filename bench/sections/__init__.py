@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.report import Table
-from bench.sections import cost, idle, memory, throughput
+from bench.sections import api, cost, idle, lists, memory, paging, throughput, upkeep
 
 SECTIONS: dict[str, Callable[[int], Table]] = {
     "time": cost.by_key_count,
@@ -12,4 +12,8 @@ SECTIONS: dict[str, Callable[[int], Table]] = {
     "idle": idle.run,
     "throughput": throughput.run,
     "memory": memory.run,
+    "lists": lists.run,
+    "api": api.run,
+    "paging": paging.run,
+    "upkeep": upkeep.run,
 }

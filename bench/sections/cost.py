@@ -35,9 +35,10 @@ MANY_ADDRESSES = Case(
     template=FORWARDED,
     shared=Config(http="set_real_ip_from 127.0.0.1;"),
 )
-COMPOSITE = Case("`key=$host:$args`", limit=Limit(key="$host:$args"))
-TIER = Case("`rate=$var`", limit=Limit(tier=True))
-HEADERS = Case("`throttle_headers all`", limit=Limit(headers=True))
+# limit_req does none of this work, so no ratio is owed.
+COMPOSITE = Case("`key=$host:$args`", limit=Limit(key="$host:$args"), floors=None)
+TIER = Case("`rate=$var`", limit=Limit(tier=True), floors=None)
+HEADERS = Case("`throttle_headers all`", limit=Limit(headers=True), floors=None)
 
 
 def by_key_count(rounds: int) -> Table:
@@ -59,8 +60,7 @@ def by_shape(rounds: int) -> Table:
 
 
 def in_instructions(_rounds: int) -> Table:
-    # limit_req sends no headers, so no ratio is owed for writing them.
-    cases = [Case("8-byte keys"), LONG, MANY_ADDRESSES, TIER, replace(HEADERS, floors=None)]
+    cases = [Case("8-byte keys"), LONG, MANY_ADDRESSES, TIER, HEADERS]
     note = f"Instructions added to a whole request, with 1,000 keys. {RATIOS}"
     return compare("Instructions", note, [replace(case, keys=1_000) for case in cases], instructions)
 
@@ -73,14 +73,16 @@ def compare(title: str, note: str, cases: Iterable[Case], meter: Meter) -> Table
         stock, *ours = (total - bare for total in totals)
         cells = [Cell(f"{stock:,.0f}")]
         for kind, added in zip(KINDS, ours, strict=True):
-            # A cost lost in the noise counts as 1% of the bare figure.
-            ratio = stock / max(added, bare / 100)
-            cells.append(ratio_cell(added, ratio, case.floors[kind is SLIDING] if case.floors else None))
+            cells.append(
+                ratio_cell(added, stock, bare, case.floors[kind is SLIDING] if case.floors else None)
+            )
         table.row(case.label, cells)
     return table
 
 
-def ratio_cell(added: float, ratio: float, floor: float | None) -> Cell:
+def ratio_cell(added: float, stock: float, bare: float, floor: float | None) -> Cell:
+    # A cost lost in the noise counts as 1% of the bare figure.
+    ratio = stock / max(added, bare / 100)
     if floor is None:
         return Cell(f"{added:,.0f} ({ratio:.2f}x)")
     return Cell(f"{added:,.0f} ({ratio:.2f}x, need {floor:g})", missed=ratio < floor)
