@@ -24,12 +24,19 @@ sub on_own_ports {
     return $directives;
 }
 
+# The check has one file of each kind.
+sub with_own_files {
+    my ($directives) = @_;
+    return $directives =~ s/\bfile=\K[^\s;]+/list.txt/gr =~ s/\btoken_file=\K[^\s;]+/api.token/gr;
+}
+
 my $examples = 0;
 for my $page ('README.md', glob 'docs/*.md') {
     my $text = read_file($page);
     while ($text =~ /^ *```nginx\n(.*?)^ *```$/msg) {
         my ($example, $line) = ($1, 1 + substr($text, 0, $-[0]) =~ tr/\n//);
-        config_passes(on_own_ports($example =~ s/$WHOLE_FILE/$1/r)) or diag "The example is at $page:$line";
+        my $directives = with_own_files(on_own_ports($example =~ s/$WHOLE_FILE/$1/r));
+        config_passes($directives) or diag "The example is at $page:$line";
         $examples++;
     }
 }
