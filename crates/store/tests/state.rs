@@ -1,0 +1,276 @@
+//! The state files: what they keep, and what becomes of damaged ones.
+#![cfg(test)]
+
+mod support;
+
+use std::fs;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use limits::*;
+use support::*;
+use tempfile::TempDir;
+use throttle_store::*;
+
+const MINUTE: Millis = 60_000;
+
+/// Files that version 1 of each format wrote. They stand for those on users' disks, and so are
+/// never written again.
+const LIST: (&str, &[u8]) = ("banned.blacklist", include_bytes!("fixtures/v1/banned.blacklist"));
+const COUNTS: (&str, &[u8]) = ("default.counts", include_bytes!("fixtures/v1/default.counts"));
+
+/// A state folder, and what has been reported of it.
+struct Disk {
+    directory: TempDir,
+    folder: Folder,
+    reports: Vec<String>,
+}
+
+impl Disk {
+    fn new(files: &[(&str, &[u8])]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let folder = Folder::prepare(directory.path(), 0).unwrap();
+        let disk = Self { directory, folder, reports: Vec::new() };
+        files.iter().for_each(|(name, bytes)| fs::write(disk.path(name), bytes).unwrap());
+        disk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn list(&mut self, now: Now) -> List {
+        let settings = ListSettings {
+            name: "banned".into(),
+            is_whitelist: false,
+            is_text: true,
+            max_entries: 100,
+            ban_time: 10 * MINUTE,
+            ban_max: 60 * MINUTE,
+        };
+        let list = List::create(settings, now).unwrap();
+        list.load(&self.folder, now, &mut |it| self.reports.push(it)).unwrap();
+        list
+    }
+
+    fn add(&mut self, list: &List, text: &str) {
+        let listings = vec![listing(Entry::text(text.as_bytes()), None, Source::Api, "")];
+        list.add(listings, Some(&self.folder), at(0), &mut |it| self.reports.push(it)).unwrap();
+    }
+
+    fn zone(&mut self, now: Now) -> Rc<Zone> {
+        let report = &mut |it| self.reports.push(it);
+        Zone::load(region(1 << 20), "default", &self.folder, now, report).unwrap().into()
+    }
+
+    fn save(&mut self, zone: &Zone, now: Now) {
+        zone.save("default", &self.folder, now, &mut |it| self.reports.push(it)).unwrap();
+    }
+
+    /// One file was reported, by its new name, and holds just these bytes.
+    fn assert_set_aside(&self, bytes: &[u8]) {
+        let names = fs::read_dir(&self.directory).unwrap().map(|it| it.unwrap().file_name());
+        let names = names.map(|name| name.into_string().unwrap());
+        let aside: Vec<_> = names.filter(|name| name.contains(".damaged-")).collect();
+        assert_eq!((aside.len(), self.reports.len()), (1, 1), "{bytes:?}");
+        assert!(self.reports[0].contains(&aside[0]));
+        assert_eq!(fs::read(self.path(&aside[0])).unwrap(), bytes);
+    }
+}
+
+fn listing(entry: Entry, end: Option<Millis>, source: Source, note: &str) -> Listing {
+    let until = end.map_or(Until::FOREVER, |end| Until(at(end).wall));
+    Listing { entry, until, source, note: note.into() }
+}
+
+fn range(text: &str) -> Entry {
+    Entry::parse(text, false).unwrap()
+}
+
+fn listings(list: &List, now: Now) -> Vec<Listing> {
+    list.page(None, 100, now).unwrap().0
+}
+
+/// The machine has just been started again, and its steady clock with it.
+fn rebooted(time: Millis) -> Now {
+    Now { steady: 5, ..at(time) }
+}
+
+/// Charges a key of a lasting rule of 10r/h, and gives what it has used.
+fn spend(zone: &Rc<Zone>, kind: Kind, key: u32, cost: u32, now: Now) -> u32 {
+    let terms = Rule::new(zone, "quota", kind, "10r/h").costing(cost).terms;
+    let key = zone.key_space(b"quota", kind).lasting(true).fingerprint(&key.to_le_bytes());
+    10 - decide_alone(Claim { terms: &terms, key }, || now).unwrap_or_else(|it| it.remaining)
+}
+
+/// Of each kind of rule.
+fn used(zone: &Rc<Zone>, key: u32, now: Now) -> [u32; 3] {
+    [Kind::TokenBucket, Kind::FixedWindow, Kind::SlidingWindow]
+        .map(|it| spend(zone, it, key, 0, now))
+}
+
+fn spend_each(zone: &Rc<Zone>, key: u32, cost: u32, now: Now) {
+    Kind::ALL.into_iter().for_each(|kind| _ = spend(zone, kind, key, cost, now));
+}
+
+#[test]
+fn a_list_of_version_1_is_read() {
+    let (mut disk, now) = (Disk::new(&[LIST]), rebooted(15 * MINUTE));
+    let list = disk.list(now);
+    let expected = [
+        listing(range("203.0.113.0/24"), None, Source::Api, "crawler"),
+        listing(Entry::text("clé".as_bytes()), Some(60 * MINUTE), Source::Api, ""),
+        listing(range("2001:db8::/64"), Some(20 * MINUTE), Source::Ban, "rule perip"),
+    ];
+    assert_eq!(listings(&list, now), expected);
+    assert!(expected.iter().all(|it| list.find(&it.entry) == Some(it.until)));
+    // The file also has an entry that was removed, and a first ban that has ended.
+    assert_eq!(list.find(&range("192.0.2.1")), None);
+    assert_eq!(list.ban(range("192.0.2.2"), String::new(), now).unwrap().length, 20 * MINUTE);
+    assert_eq!(disk.reports, [""; 0]);
+}
+
+#[test]
+fn counts_of_version_1_are_read() {
+    // In the snapshot, key 1 has spent 4 and key 2 has spent 10. Key 1's next 3 were appended.
+    let (mut disk, now) = (Disk::new(&[COUNTS]), rebooted(12 * MINUTE));
+    let zone = disk.zone(now);
+    assert_eq!([1, 2, 3].map(|key| used(&zone, key, now)), [[5, 7, 7], [8, 10, 10], [0; 3]]);
+    assert_eq!(disk.reports, [""; 0]);
+}
+
+/// Every truncation, and every byte with one bit flipped and with all.
+fn damaged(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    (0..bytes.len()).flat_map(|at| {
+        let flipped = |mask: u8| [&bytes[..at], &[bytes[at] ^ mask], &bytes[at + 1..]].concat();
+        [bytes[..at].to_vec(), flipped(1 << (at % 8)), flipped(0xff)]
+    })
+}
+
+#[test]
+fn a_damaged_list_is_set_aside_unread() {
+    for bytes in damaged(LIST.1) {
+        let mut disk = Disk::new(&[(LIST.0, &bytes)]);
+        let list = disk.list(at(0));
+        assert_eq!((listings(&list, at(0)), list.entries()), (vec![], 0));
+        disk.assert_set_aside(&bytes);
+    }
+}
+
+#[test]
+fn damaged_counts_are_set_aside_unread() {
+    for bytes in damaged(COUNTS.1) {
+        let mut disk = Disk::new(&[(COUNTS.0, &bytes)]);
+        let zone = disk.zone(at(0));
+        assert_eq!([1, 2].map(|key| used(&zone, key, at(0))), [[0; 3]; 2]);
+        disk.assert_set_aside(&bytes);
+    }
+}
+
+#[test]
+fn a_file_of_the_other_format_is_set_aside() {
+    let mut disk = Disk::new(&[(LIST.0, COUNTS.1)]);
+    assert_eq!(disk.list(at(0)).entries(), 0);
+    disk.assert_set_aside(COUNTS.1);
+}
+
+#[test]
+fn a_file_cut_short_while_in_use_is_set_aside_and_written_anew() {
+    let (mut disk, cut) = (Disk::new(&[LIST]), &LIST.1[..LIST.1.len() - 1]);
+    let list = disk.list(at(0));
+    fs::write(disk.path(LIST.0), cut).unwrap();
+    disk.add(&list, "new");
+    assert_eq!(listings(&disk.list(at(0)), at(0)), listings(&list, at(0)));
+    disk.assert_set_aside(cut);
+}
+
+#[test]
+fn an_append_that_was_never_confirmed_is_ignored() {
+    let mut disk = Disk::new(&[LIST]);
+    let list = disk.list(at(0));
+    let mut expected = listings(&list, at(0));
+    disk.add(&list, "never confirmed");
+    let tail = fs::read(disk.path(LIST.0)).unwrap().split_off(LIST.1.len());
+    assert!(!tail.is_empty());
+
+    expected.push(listing(Entry::text(b"next"), None, Source::Api, ""));
+    for written in 1..=tail.len() {
+        let mut disk = Disk::new(&[(LIST.0, &[LIST.1, &tail[..written]].concat())]);
+        let list = disk.list(at(0));
+        disk.add(&list, "next");
+        assert_eq!(listings(&disk.list(at(0)), at(0)), expected);
+        assert_eq!(disk.reports, [""; 0]);
+    }
+
+    let mut disk = Disk::new(&[(COUNTS.0, &[COUNTS.1, &tail].concat())]);
+    assert_eq!(used(&disk.zone(at(0)), 1, at(0)), [7; 3]);
+}
+
+#[test]
+fn downtime_passes_for_counts_as_uptime_does() {
+    let (mut disk, zone) = (Disk::new(&[]), zone(1 << 20));
+    spend_each(&zone, 1, 10, at(0));
+    disk.save(&zone, at(MINUTE));
+    for (minutes, expected) in [(1, [10; 3]), (30, [5, 10, 10]), (59, [1, 10, 10]), (66, [0; 3])] {
+        let now = rebooted(minutes * MINUTE);
+        assert_eq!(used(&disk.zone(now), 1, now), expected, "after {minutes} minutes");
+    }
+}
+
+#[test]
+fn a_wall_clock_that_is_far_off_at_the_start_does_no_harm() {
+    for (wall, expected) in [(1000, 10), (at(0).wall * 2, 0)] {
+        let now = Now { steady: 5, wall };
+        let zone = Disk::new(&[COUNTS]).zone(now);
+        assert_eq!(spend(&zone, Kind::TokenBucket, 2, 0, now), expected);
+        spend_each(&zone, 3, 4, now);
+        assert_eq!(used(&zone, 3, now), [4; 3]);
+    }
+}
+
+#[test]
+fn only_counts_that_changed_are_appended() {
+    let (mut disk, zone) = (Disk::new(&[]), zone(1 << 20));
+    let mut save = || {
+        disk.save(&zone, at(0));
+        fs::metadata(disk.path(COUNTS.0)).unwrap().len()
+    };
+    (0..2000).for_each(|key| spend_each(&zone, key, 1, at(0)));
+    let snapshot = save();
+    assert_eq!(save(), snapshot);
+    for key in [7, 7, 2000] {
+        spend_each(&zone, key, 2, at(0));
+        assert!((snapshot + 1..snapshot + 1000).contains(&save()));
+    }
+
+    let loaded = disk.zone(rebooted(0));
+    assert_eq!([7, 2000].map(|key| used(&loaded, key, rebooted(0))), [[5; 3], [2; 3]]);
+    assert!((8..2000).all(|key| used(&loaded, key, rebooted(0)) == [1; 3]));
+}
+
+#[test]
+fn counts_add_up_over_restarts_and_only_lasting_ones_do() {
+    let mut disk = Disk::new(&[]);
+    for starts in 0..4 {
+        let zone = disk.zone(at(0));
+        let brief = Rule::new(&zone, "brief", Kind::FixedWindow, "5r/m");
+        assert_eq!((used(&zone, 1, at(0)), brief.used(1, 0)), ([starts; 3], 0));
+        spend_each(&zone, 1, 1, at(0));
+        assert!(brief.ask(1, 1, 0).fits);
+        disk.save(&zone, at(0));
+    }
+    assert_eq!(disk.reports, [""; 0]);
+}
+
+#[test]
+fn a_retired_zone_leaves_the_file_to_its_successor() {
+    let mut disk = Disk::new(&[COUNTS]);
+    let old = disk.zone(at(0));
+    let new = Rc::new(Zone::succeed(region(2 << 20), &old, at(0)).unwrap());
+    old.retire();
+    spend_each(&new, 1, 2, at(0));
+    disk.save(&new, at(0));
+    disk.save(&old, at(0));
+    assert_eq!(used(&disk.zone(at(0)), 1, at(0)), [9; 3]);
+    assert_eq!(disk.reports, [""; 0]);
+}
