@@ -2,11 +2,11 @@
 
 use std::ffi::CStr;
 
-use limits::{Kind, parse_size};
+use limits::parse_size;
 
 use super::block::{Logging, Shown};
 use super::name::Name;
-use super::{Block, Config, ConfigError, ListConfig, Rule, ZoneConfig, api};
+use super::{Block, Config, ConfigError, ListConfig, Rule, RuleKind, ZoneConfig, api};
 use crate::nginx::{Conf, Context, Level};
 
 pub struct Directive {
@@ -22,24 +22,42 @@ impl Directive {
     }
 }
 
-pub const DIRECTIVES: [Directive; 12] = [
+pub const DIRECTIVES: [Directive; 15] = [
     Directive {
         name: c"throttle_token_bucket",
         context: Context::Http,
-        usage: "NAME rate=RATE [burst=N] [parameters]",
-        read: |reading, name, rest| reading.rule(Kind::TokenBucket, name, rest),
+        usage: "NAME rate=RATE [burst=N] [queue=N] [parameters]",
+        read: |reading, name, rest| reading.rule(RuleKind::TokenBucket, name, rest),
     },
     Directive {
         name: c"throttle_fixed_window",
         context: Context::Http,
         usage: "NAME rate=RATE [timezone=NAME] [parameters]",
-        read: |reading, name, rest| reading.rule(Kind::FixedWindow, name, rest),
+        read: |reading, name, rest| reading.rule(RuleKind::FixedWindow, name, rest),
     },
     Directive {
         name: c"throttle_sliding_window",
         context: Context::Http,
         usage: "NAME rate=RATE [parameters]",
-        read: |reading, name, rest| reading.rule(Kind::SlidingWindow, name, rest),
+        read: |reading, name, rest| reading.rule(RuleKind::SlidingWindow, name, rest),
+    },
+    Directive {
+        name: c"throttle_leaky_bucket",
+        context: Context::Http,
+        usage: "NAME rate=RATE [queue=N] [parameters]",
+        read: |reading, name, rest| reading.rule(RuleKind::LeakyBucket, name, rest),
+    },
+    Directive {
+        name: c"throttle_concurrency",
+        context: Context::Http,
+        usage: "NAME max=N [queue=N] [parameters]",
+        read: |reading, name, rest| reading.rule(RuleKind::Concurrency, name, rest),
+    },
+    Directive {
+        name: c"throttle_bandwidth",
+        context: Context::Http,
+        usage: "NAME rate=SIZE [burst=SIZE] [free=SIZE] [parameters]",
+        read: |reading, name, rest| reading.rule(RuleKind::Bandwidth, name, rest),
     },
     Directive {
         name: c"throttle_blacklist",
@@ -165,7 +183,7 @@ impl Reading<'_> {
         )
     }
 
-    fn rule(&mut self, kind: Kind, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+    fn rule(&mut self, kind: RuleKind, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
         let rule = Rule::read(self, kind, name, rest)?;
         self.config.add_rule(rule)
     }

@@ -5,16 +5,14 @@
 //! So it changes only what is new.
 
 use std::fmt::Display;
-use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use keeper::{Keeper, Notice, Strikes};
 use store::{Folder, Inheritance, List, Pages, Region, Zone, ZoneError, memory_file};
 
 use super::{Config, ConfigError, ListConfig, ZoneConfig};
-use crate::nginx::{Level, now, system_now};
+use crate::nginx::{Level, now};
 
 /// What nginx knows of the surroundings.
 pub struct Site<'a> {
@@ -49,7 +47,9 @@ impl Config {
                 let advice = format!("{error}; expected \"throttle_state_path\" to name a folder that is this nginx's own and that its workers can write, or to be \"off\"");
                 ConfigError::new("cannot keep state in", &path.to_string_lossy(), advice).at(origin)
             })?;
-            folder.map(|folder| self.folder.set(folder.into()));
+            if let Some(folder) = folder {
+                self.folder.get_or_init(|| folder.into());
+            }
         }
 
         let failed = |name: &super::Name, error: &dyn Display| name.error("cannot set up", error);
@@ -59,14 +59,29 @@ impl Config {
             config.zone.get_or_init(|| zone);
         }
         for config in &self.lists {
-            let name = &config.scope.name;
-            let mut list =
-                self.list_for(config, &mut site).map_err(|error| failed(name, &error))?;
+            let (name, identity) = (&config.scope.name, config.settings.identity());
+            let mut before = site.previous.iter().flat_map(|previous| &previous.lists);
+            let old = before
+                .find(|old| old.settings.identity() == identity)
+                .and_then(|old| old.list.get());
+            let list = match old {
+                Some(old) => old.succeed(config.settings.clone()),
+                None => self.list_for(config, &mut site),
+            };
+            let mut list = list.map_err(|error| failed(name, &error))?;
             if let Some(path) = &config.file {
-                list = list.with_file(path).map_err(|error| {
+                let at_fault = |error| {
                     ConfigError::plain(format!("{error}, for list \"{}\"", name.text))
                         .at(&name.origin)
-                })?;
+                };
+                let warning;
+                (list, warning) = list.with_file(path, old).map_err(at_fault)?;
+                if let Some(error) = warning {
+                    (site.log)(
+                        Level::Warn,
+                        format!("list \"{}\" keeps its old entries: {error}", name.text),
+                    );
+                }
             }
             config.list.get_or_init(|| list);
         }
@@ -81,7 +96,7 @@ impl Config {
             || self.lists.iter().any(|list| changes || path.join(list.settings.identity()).exists())
     }
 
-    fn has_lasting_rule(&self, zone: &ZoneConfig) -> bool {
+    pub(super) fn has_lasting_rule(&self, zone: &ZoneConfig) -> bool {
         self.steps
             .values()
             .any(|step| step.rule.is_lasting() && step.rule.zone.text == zone.name.text)
@@ -120,13 +135,6 @@ impl Config {
 
     fn list_for(&self, config: &ListConfig, site: &mut Site<'_>) -> Result<List, ZoneError> {
         let settings = &config.settings;
-        let mut before = site.previous.iter().flat_map(|previous| &previous.lists);
-        if let Some(old) = before
-            .find(|old| old.settings.identity() == settings.identity())
-            .and_then(|old| old.list.get())
-        {
-            return old.succeed(settings.clone());
-        }
         let inherited = List::inherit(settings, &mut site.inheritance);
         if let Some(list) = site.or_afresh(&settings.name, inherited) {
             return Ok(list);
@@ -147,66 +155,5 @@ impl Config {
                 );
             }
         }
-    }
-
-    /// The configuration has been accepted. Ties each rule to its zone.
-    pub fn attach(&self) {
-        self.lists.iter().for_each(|list| list.scope.bind(std::iter::empty()));
-        for config in &self.zones {
-            config.replaces.take().inspect(|old| old.retire());
-            config.forgotten_reported.set(config.zone.get().map_or(0, |zone| zone.forgotten()));
-        }
-        for step in self.steps.values() {
-            self.zone(&step.rule.zone).into_iter().for_each(|zone| step.attach(zone));
-        }
-    }
-
-    /// Prepares a freshly forked process.
-    pub fn join(&self) -> io::Result<()> {
-        self.folder.get().iter().try_for_each(|folder| folder.join())?;
-        self.lists.iter().filter_map(|config| config.list.get()).try_for_each(List::join)?;
-        self.zones.iter().filter_map(|config| config.zone.get()).try_for_each(|zone| zone.join())
-    }
-
-    pub fn needs_keeper(&self) -> bool {
-        self.has_api || self.folder.get().is_some() || !self.lists.is_empty()
-    }
-
-    /// What a worker's background thread works on.
-    pub fn keeper(&self, notify: Box<dyn Fn(Notice) + Send>) -> Result<Keeper, ZoneError> {
-        let mut keeper = Keeper {
-            folder: self.folder.get().cloned(),
-            zones: Vec::new(),
-            lists: self
-                .lists
-                .iter()
-                .filter_map(|it| it.list.get())
-                .map(List::handle)
-                .collect::<Result<_, _>>()?,
-            strikes: Vec::new(),
-            clock: system_now,
-            notify,
-        };
-        for config in self.zones.iter().filter(|zone| self.has_lasting_rule(zone)) {
-            keeper.zones.extend(
-                config
-                    .zone
-                    .get()
-                    .map(Rc::as_ref)
-                    .map(Zone::handle)
-                    .transpose()?
-                    .map(|zone| (config.name.text.clone(), zone)),
-            );
-        }
-        for step in self.steps.values() {
-            if let (Some(list), Some(strikes)) = (&step.bans_on, step.strikes.get()) {
-                keeper.strikes.push(Strikes {
-                    list: list.index,
-                    zone: strikes.terms.zone.handle()?,
-                    keys: strikes.keys,
-                });
-            }
-        }
-        Ok(keeper)
     }
 }

@@ -6,13 +6,17 @@ mod block;
 mod directives;
 mod error;
 mod key;
+mod kind;
 mod list;
 mod memory;
 mod name;
 mod parameters;
 mod plan;
+mod queue;
 mod rule;
+mod running;
 mod scope;
+mod setting;
 mod step;
 mod tiers;
 mod variables;
@@ -29,10 +33,12 @@ pub use block::Block;
 pub use directives::{DIRECTIVES, read};
 pub use error::ConfigError;
 pub use key::{EmptyKey, KeyConfig, Subnet};
+pub use kind::RuleKind;
 pub use list::ListConfig;
 pub use memory::Site;
 pub use name::LONGEST_NAME;
 pub use plan::{Checks, MOST_RULES, Plan, Stage};
+pub use queue::Queue;
 pub use rule::Rule;
 pub use scope::Scope;
 pub use step::{Counts, KeySpaces, Step};
@@ -202,6 +208,17 @@ impl Config {
     /// Whether any block has a rule or list for that stage. An idle hook would cost every request.
     pub fn uses(&self, stage: Stage) -> bool {
         self.stages.contains(&stage)
+    }
+
+    pub fn paces(&self) -> bool {
+        self.steps.values().any(|step| step.rule.kind == RuleKind::Bandwidth)
+    }
+
+    pub fn zones_with_queues(&self) -> impl Iterator<Item = &Rc<Zone>> {
+        let has_queue = |zone: &&Rc<ZoneConfig>| {
+            self.rules.values().any(|rule| rule.queue.is_some() && rule.zone.text == zone.name.text)
+        };
+        self.zones.iter().filter(has_queue).filter_map(|config| config.zone.get())
     }
 
     pub fn zone_sizes(&self) -> Vec<(String, usize)> {

@@ -3,15 +3,17 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{Calendar, Kind, Limit, MAX_COUNT, Millis, Rate, parse_count};
+use limits::{Calendar, MAX_COUNT, Millis, Rate, parse_count, parse_size};
+use store::Measure;
 
 use super::ban::BanConfig;
 use super::directives::Reading;
 use super::key::EmptyKey;
 use super::name::Name;
-use super::parameters::{Parameters, Word};
+use super::parameters::Parameters;
+use super::setting::Setting;
 use super::tiers::Tiers;
-use super::{ConfigError, Scope, Stage};
+use super::{ConfigError, Queue, RuleKind, Scope, Stage};
 use crate::nginx::Value;
 
 /// The counts of a rule with a period this long outlive a restart.
@@ -19,61 +21,74 @@ const LASTING_PERIOD: Millis = 3_600_000;
 
 pub struct Rule {
     pub scope: Scope,
-    pub kind: Kind,
+    pub kind: RuleKind,
     pub rate: Setting<Rate>,
     pub tiers: Tiers,
-    /// `None` is the count of the rate.
+    /// `None` is what the kind makes of the rate.
     pub burst: Setting<Option<u32>>,
     calendar: Rc<Calendar>,
     pub cost: Setting<u32>,
+    pub queue: Option<Queue>,
+    /// The bytes of a response that are not paced.
+    pub free: u64,
     pub(super) ban: Option<BanConfig>,
     pub(super) zone: Name,
     /// Whether some block applies it other than as a dry run.
     pub(super) enforced: Cell<bool>,
 }
 
-/// A value that a request may bring, and the one that stands when it brings none.
-pub struct Setting<T> {
-    pub variable: Option<Value>,
-    pub default: T,
-}
-
 impl Rule {
     pub(super) fn read(
         reading: &mut Reading<'_>,
-        kind: Kind,
+        kind: RuleKind,
         name: &str,
         words: &[&str],
     ) -> Result<Self, ConfigError> {
-        let name = reading.name(name)?;
+        let (name, limit_name) = (reading.name(name)?, kind.limit_name());
         let mut parameters = Parameters::new(words);
-        let (rate, default_rate) = (parameters.word("rate")?, parameters.word("default_rate")?);
-        let burst = if kind == Kind::TokenBucket { parameters.word("burst")? } else { None };
-        let calendar = match kind {
-            Kind::FixedWindow => parameters.parsed("timezone", calendar)?,
-            _ => None,
+        let (limit, default) =
+            (parameters.word(limit_name)?, parameters.word(&format!("default_{limit_name}"))?);
+        let burst = if kind.has_burst() { parameters.word("burst")? } else { None };
+        let queue = if kind.has_queue() { Queue::read(reading, &mut parameters)? } else { None };
+        let calendar = if kind == RuleKind::FixedWindow {
+            parameters.parsed("timezone", calendar)?
+        } else {
+            None
         };
         let mut scope = Scope::read(reading, name, &mut parameters, Some(429))?;
         scope.key.read_subnet(&mut parameters)?;
-        let (cost, ban) = (parameters.word("cost")?, BanConfig::read(reading, &mut parameters)?);
+        let (free, cost, ban) = match kind {
+            RuleKind::Bandwidth => (parameters.parsed("free", size)?, None, None),
+            _ => (None, parameters.word("cost")?, BanConfig::read(reading, &mut parameters)?),
+        };
         let zone = reading.name(parameters.word("zone")?.map_or("default", |word| word.value))?;
         parameters.finish()?;
 
-        let rate = rate.ok_or_else(|| reading.misuse("no rate for rule", &scope.name.text))?;
+        let limit = limit.ok_or_else(|| {
+            reading.misuse(&format!("no {limit_name} for rule"), &scope.name.text)
+        })?;
         let rule = Self {
-            rate: rate_setting(reading, rate, default_rate)?,
-            burst: setting(reading, burst, None, |text| count(text, 1).map(Some))?,
-            cost: setting(reading, cost, 1, |text| count(text, 0))?,
+            rate: Setting::read_with_default(reading, limit_name, (limit, default), |text| {
+                kind.parse_limit(text.as_bytes())
+            })?,
+            burst: Setting::read(reading, burst, None, |text| parse_burst(kind, text).map(Some))?,
+            cost: Setting::read(reading, cost, 1, |text| {
+                parse_count(text.as_bytes()).ok_or_else(|| whole_number(0))
+            })?,
             calendar: calendar.unwrap_or_else(Calendar::utc).into(),
+            free: free.unwrap_or(0),
             tiers: Tiers::default(),
             enforced: Cell::new(false),
             scope,
             kind,
+            queue,
             ban,
             zone,
         };
         let most = rule.burst.default.unwrap_or(rule.rate.default.count);
-        match cost.filter(|_| rule.terms_variables().next().is_none()) {
+        match cost
+            .filter(|_| rule.terms_variables().next().is_none() && kind != RuleKind::LeakyBucket)
+        {
             Some(word) if (1..rule.cost.default).contains(&most) => {
                 Err(word
                     .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
@@ -83,13 +98,19 @@ impl Rule {
     }
 
     pub(super) fn terms_variables(&self) -> impl Iterator<Item = &Value> {
-        [&self.rate.variable, &self.burst.variable, &self.cost.variable].into_iter().flatten()
+        let priority = self.queue.as_ref().and_then(|queue| queue.priority.variable.as_ref());
+        [&self.rate.variable, &self.burst.variable, &self.cost.variable]
+            .into_iter()
+            .flatten()
+            .chain(priority)
     }
 
     /// Whether a request needs more thought than its key.
     pub(super) fn varies(&self) -> bool {
         self.terms_variables().chain(&self.scope.condition).next().is_some()
             || self.rate.default.count == 0
+            || self.queue.is_some()
+            || self.kind == RuleKind::Bandwidth
             || self.scope.stage == Stage::AfterAuth
             || matches!(self.scope.key.when_empty, EmptyKey::Reject)
     }
@@ -98,52 +119,32 @@ impl Rule {
         self.rate.default.period.millis() >= LASTING_PERIOD
     }
 
-    /// `burst` defaults to the count of the rate.
-    pub fn limit(&self, rate: Rate, burst: Option<u32>) -> Limit {
-        Limit::new(self.kind, rate, burst.unwrap_or(rate.count), &self.calendar)
+    /// A `dry` run delays nobody, so it counts as admitted those whom the queue would hold.
+    pub fn measure(&self, rate: Rate, burst: Option<u32>, dry: bool) -> Measure {
+        let held = self.queue.as_ref().filter(|_| dry && rate.count > 0).map_or(0, |queue| {
+            match self.kind {
+                RuleKind::Concurrency => queue.length,
+                _ => (queue.max_wait.saturating_mul(rate.count.into()) / rate.period.millis())
+                    .min(queue.length.into()) as u32,
+            }
+        });
+        self.kind.measure(rate, burst, held, &self.calendar)
     }
 }
 
-/// A constant, or a variable with `default` behind it.
-fn setting<'a, T, E: std::fmt::Display>(
-    reading: &mut Reading<'_>,
-    word: Option<Word<'a>>,
-    default: T,
-    parse: impl FnOnce(&'a str) -> Result<T, E>,
-) -> Result<Setting<T>, ConfigError> {
-    Ok(match word {
-        Some(word) if word.has_variable() => {
-            Setting { variable: Some(reading.config.compile(reading.conf, word)?), default }
-        }
-        Some(word) => Setting { variable: None, default: word.parse(parse)? },
-        None => Setting { variable: None, default },
+fn parse_burst(kind: RuleKind, text: &str) -> Result<u32, String> {
+    kind.parse_burst(text.as_bytes()).filter(|burst| *burst > 0).ok_or_else(|| match kind {
+        RuleKind::Bandwidth => "expected a size from 1 to 1g, such as 256k, or a variable".into(),
+        _ => whole_number(1),
     })
 }
 
-fn rate_setting(
-    reading: &mut Reading<'_>,
-    rate: Word<'_>,
-    default: Option<Word<'_>>,
-) -> Result<Setting<Rate>, ConfigError> {
-    let parse = |text: &str| Rate::parse(text.as_bytes());
-    let constant = match (rate.has_variable(), default) {
-        (true, Some(default)) => default,
-        (false, None) => rate,
-        (true, None) => {
-            return Err(rate.invalid("expected default_rate= with it, for when it is empty or bad"));
-        }
-        (false, Some(default)) => {
-            return Err(default.invalid("expected it only with rate=$variable"));
-        }
-    };
-    setting(reading, Some(rate), constant.parse(parse)?, parse)
+fn whole_number(least: u32) -> String {
+    format!("expected a whole number from {least} to {MAX_COUNT}, or a variable")
 }
 
-fn count(text: &str, least: u32) -> Result<u32, String> {
-    let count = parse_count(text.as_bytes()).filter(|count| *count >= least);
-    count.ok_or_else(|| {
-        format!("expected a whole number from {least} to {MAX_COUNT}, or a variable")
-    })
+fn size(text: &str) -> Result<u64, &'static str> {
+    parse_size(text.as_bytes()).ok_or("expected a size, such as 500k or 10m")
 }
 
 fn calendar(name: &str) -> Result<Calendar, &'static str> {

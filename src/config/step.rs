@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use limits::{Kind, Limit, SlidingWindow};
-use store::{KeySpace, Terms};
+use store::{KeySpace, Measure, Terms};
 
 use super::{KeyConfig, ListConfig, Rule, Scope, ZoneConfig};
 
@@ -54,13 +54,18 @@ impl Step {
         rule.scope.bind(rule.terms_variables());
         let apart = if self.dry && rule.enforced.get() { "/dry" } else { "" };
         let space = |of: &str, kind| {
-            zone.key_space(format!("{}{apart} {of} {}", name.text, key.source).as_bytes(), kind)
+            zone.key_space(
+                format!("{}{}{apart} {of} {}", name.text, rule.kind.mark(), key.source).as_bytes(),
+                kind,
+            )
         };
-        let counting = |of: &str| space(of, rule.kind).lasting(rule.is_lasting());
-        let terms = |limit, cost, detailed| Terms {
+        let counting = |of: &str| space(of, rule.kind.stored_as()).lasting(rule.is_lasting());
+        let terms = |measure, cost, detailed| Terms {
             zone: zone.clone(),
-            limit,
+            measure,
             cost,
+            usual_cost: cost,
+            seniority: None,
             dry: self.dry,
             detailed,
         };
@@ -68,7 +73,7 @@ impl Step {
         self.counts.get_or_init(|| Counts {
             key: key.clone(),
             terms: terms(
-                rule.limit(rule.rate.default, rule.burst.default),
+                rule.measure(rule.rate.default, rule.burst.default, self.dry),
                 rule.cost.default,
                 self.shown,
             ),
@@ -81,8 +86,12 @@ impl Step {
         });
         if let Some(ban) = rule.ban.as_ref().filter(|_| !self.dry) {
             self.strikes.get_or_init(|| Strikes {
-                terms: terms(Limit::SlidingWindow(SlidingWindow { rate: ban.after }), 1, false),
-                keys: space("strikes", Kind::SlidingWindow),
+                terms: terms(
+                    Measure::Rate(Limit::SlidingWindow(SlidingWindow { rate: ban.after })),
+                    1,
+                    false,
+                ),
+                keys: space("strikes", Some(Kind::SlidingWindow)),
             });
         }
     }

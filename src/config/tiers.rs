@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use ahash::AHashMap;
 use limits::Rate;
 
+use super::RuleKind;
+
 /// A site has a handful of tiers. These only bound what a faulty source of them can cost.
 const MOST_KEPT: usize = 256;
 const LONGEST_KEPT: usize = 64;
@@ -22,7 +24,7 @@ pub enum Tier {
 pub struct Tiers(RefCell<AHashMap<Box<[u8]>, Tier>>);
 
 impl Tiers {
-    pub fn read(&self, text: &[u8]) -> Tier {
+    pub fn read(&self, text: &[u8], kind: RuleKind) -> Tier {
         let mut known = self.0.borrow_mut();
         if let Some(rate) = known.get(text) {
             return *rate;
@@ -31,7 +33,7 @@ impl Tiers {
         let rate = if unlimited {
             Tier::Unlimited
         } else {
-            Rate::parse(text).map_or(Tier::Missing, Tier::Rate)
+            kind.parse_limit(text).map_or(Tier::Missing, Tier::Rate)
         };
         if known.len() < MOST_KEPT && text.len() <= LONGEST_KEPT {
             known.insert(text.into(), rate);

@@ -3,18 +3,17 @@
 //! The body is read unbuffered, so that it never goes to a temporary file and its limit is ours.
 
 use std::cell::{Cell, RefCell};
-use std::mem;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use ahash::AHashMap;
 use keeper::Job;
 use keeper::api::{Access, Call, LARGEST_BODY, Reply};
-use ngx::core::Pool;
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::module::index;
-use super::{Conf, OutOfMemory, Request, submit};
+use super::{Conf, Request, submit};
 
 /// Bounds the memory that bodies take in one worker.
 const MOST_IN_FLIGHT: usize = 256;
@@ -23,6 +22,7 @@ const MOST_IN_FLIGHT: usize = 256;
 const PATIENCE: ngx_msec_t = 60_000;
 
 /// An API location.
+#[derive(Clone)]
 pub struct Endpoint {
     access: Arc<Access>,
     prefix_length: usize,
@@ -32,7 +32,7 @@ pub struct Endpoint {
 struct Pending {
     id: u64,
     /// Until the thread has it.
-    call: Option<Call>,
+    call: RefCell<Option<Call>>,
 }
 
 thread_local! {
@@ -57,11 +57,17 @@ impl Conf {
         Some(Endpoint { access: access.into(), prefix_length: location.name.len })
     }
 
-    /// In the block that is being merged.
-    pub(super) fn lift_body_limit(&self) {
-        NgxHttpCoreModule::location_conf_mut(self.raw())
-            .into_iter()
-            .for_each(|it| it.client_max_body_size = 0);
+    /// Completes the block that is being merged. `if` and `limit_except` are part of their location.
+    pub(super) fn merge_api(&self, outer: Option<&Endpoint>, inner: &mut Option<Endpoint>) {
+        let Some(location) = NgxHttpCoreModule::location_conf_mut(self.raw()) else { return };
+        if location.noname() != 0 {
+            *inner = outer.cloned();
+        }
+        if inner.is_some() {
+            location.handler.get_or_insert(begin);
+            // Well above ours, so that a body just too large is refused in JSON.
+            location.client_max_body_size = 4 * LARGEST_BODY as off_t;
+        }
     }
 }
 
@@ -72,37 +78,60 @@ fn too_large() -> Reply {
     )
 }
 
-unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
-    // SAFETY: nginx passes a live request. Its pool drops `Pending`, which unlists the request.
-    unsafe {
-        let request = Request::new(r);
-        let Some(Endpoint { access, prefix_length }) = &request.block().api else {
-            return NGX_DECLINED as ngx_int_t;
-        };
-        let method = (*r).method_name.to_string();
-        if let Err(refusal) = access.admit(&method, |name| request.header(name)) {
-            return send(r, refusal);
-        } else if request.is_subrequest() {
-            return send(r, Reply::problem(403, "the API does not answer subrequests"));
-        } else if (*r).headers_in.content_length_n > LARGEST_BODY as off_t {
-            (*r).set_expect_tested(1);
-            return send(r, too_large());
+impl Endpoint {
+    /// The call, with no body yet.
+    fn accept(&self, request: Request<'_>) -> Result<Call, Reply> {
+        let r = request.fields();
+        let method = r.method_name.to_string();
+        self.access.admit(&method, |name| request.header(name))?;
+        if request.is_subrequest() {
+            return Err(Reply::problem(403, "the API does not answer subrequests"));
+        } else if r.headers_in.content_length_n > LARGEST_BODY as off_t {
+            return Err(too_large());
         } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= MOST_IN_FLIGHT {
-            return send(r, Reply::problem(503, "too many calls are under way"));
+            return Err(Reply::problem(503, "too many calls are under way"));
         }
-
         let path =
-            String::from_utf8_lossy((*r).uri.as_bytes().get(*prefix_length..).unwrap_or_default());
-        let (path, query) = (path.into(), (*r).args.as_bytes().to_vec());
-        let call = Some(Call { access: access.clone(), method, path, query, body: Vec::new() });
-        let id = LAST_ID.replace(LAST_ID.get() + 1);
-        let pending = Pool::from_ngx_pool((*r).pool).allocate(Pending { id, call });
-        if pending.is_null() {
-            return NGX_ERROR as ngx_int_t;
-        }
-        IN_FLIGHT.with_borrow_mut(|requests| requests.insert(id, r));
-        *(*r).ctx.add(index()) = pending.cast();
+            String::from_utf8_lossy(r.uri.as_bytes().get(self.prefix_length..).unwrap_or_default());
+        let (path, query) = (path.into(), r.args.as_bytes().to_vec());
+        Ok(Call { access: self.access.clone(), method, path, query, body: Vec::new() })
+    }
+}
 
+/// # Safety
+/// `r` is live, and in a handler that `begin` installed. A redirect clears the context.
+unsafe fn pending<'r>(r: *mut ngx_http_request_t) -> Option<&'r Pending> {
+    // SAFETY: by the caller's promise.
+    unsafe { (*(*r).ctx.add(index())).cast::<Pending>().as_ref() }
+}
+
+unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx passes a live request.
+    let request = unsafe { Request::new(r) };
+    let Some(endpoint) = &request.block().api else { return NGX_DECLINED as ngx_int_t };
+    let accepted =
+        endpoint.accept(request).and_then(|call| match request.fields().request_body.is_null() {
+            true => Ok(call),
+            false => Err(Reply::problem(
+                500,
+                "another module has read the body: set \"mirror off\" in the API's location",
+            )),
+        });
+    let call = match accepted {
+        Ok(call) => RefCell::new(Some(call)),
+        // SAFETY: the request is live. Its client is not asked to go on with a body.
+        Err(refusal) => unsafe {
+            (*r).set_expect_tested(1);
+            return send(r, refusal);
+        },
+    };
+
+    let id = LAST_ID.replace(LAST_ID.get() + 1);
+    let Ok(pending) = request.own(Pending { id, call }) else { return NGX_ERROR as ngx_int_t };
+    IN_FLIGHT.with_borrow_mut(|requests| requests.insert(id, r));
+    // SAFETY: the request is live, and its context lasts as long as it does.
+    unsafe {
+        *(*r).ctx.add(index()) = ptr::from_ref(pending).cast_mut().cast();
         (*r).set_request_body_no_buffering(1);
         match ngx_http_read_client_request_body(r, Some(read_body)) {
             failure if failure >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t => failure,
@@ -112,26 +141,28 @@ unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
 }
 
 unsafe extern "C" fn read_body(r: *mut ngx_http_request_t) {
-    // SAFETY: nginx passes a live request that `begin` gave a context. It is not used after
-    // it is finalised.
+    // SAFETY: nginx passes a live request. It is not used after it is finalised.
     unsafe {
-        let Pending { id, call } = &mut *(*(*r).ctx.add(index())).cast();
-        let Some(Call { body, .. }) = call else { return };
-        (*r).read_event_handler = Some(read_body);
-        take_buffers(r, body);
-        while (*r).reading_body() != 0 && body.len() <= LARGEST_BODY {
+        (*r).read_event_handler = Some(ngx_http_block_reading);
+        let Some((pending, Some(mut call))) = pending(r).map(|it| (it, it.call.take())) else {
+            return;
+        };
+        take_buffers(r, &mut call.body);
+        while (*r).reading_body() != 0 && call.body.len() <= LARGEST_BODY {
             let status = ngx_http_read_unbuffered_request_body(r);
             if status >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t {
                 return ngx_http_finalize_request(r, status);
-            } else if !take_buffers(r, body) && (*r).reading_body() != 0 {
+            } else if !take_buffers(r, &mut call.body) && (*r).reading_body() != 0 {
+                pending.call.replace(Some(call));
+                (*r).read_event_handler = Some(read_body);
                 return;
             }
         }
 
         (*r).read_event_handler = Some(ngx_http_block_reading);
-        if body.len() > LARGEST_BODY {
+        if call.body.len() > LARGEST_BODY {
             finish(r, too_large());
-        } else if call.take().is_some_and(|call| submit(Job::Call(*id, call))) {
+        } else if submit(Job::Call(pending.id, call)) {
             (*r).write_event_handler = Some(on_write_event);
             ngx_add_timer((*(*r).connection).write, PATIENCE);
         } else {
@@ -150,7 +181,7 @@ unsafe fn take_buffers(r: *mut ngx_http_request_t, body: &mut Vec<u8>) -> bool {
     // nginx use it again.
     unsafe {
         let mut link =
-            (*r).request_body.as_mut().map_or(std::ptr::null_mut(), |it| mem::take(&mut it.bufs));
+            (*r).request_body.as_mut().map_or(ptr::null_mut(), |it| mem::take(&mut it.bufs));
         while let Some(&ngx_chain_t { buf, next }) = link.as_ref() {
             let len = (*buf).last.addr() - (*buf).pos.addr();
             body.extend_from_slice(ngx_str_t { len, data: (*buf).pos }.as_bytes());
@@ -164,9 +195,8 @@ unsafe extern "C" fn on_write_event(r: *mut ngx_http_request_t) {
     // SAFETY: nginx passes a live request that `begin` gave a context.
     unsafe {
         let write = (*(*r).connection).write;
-        if (*write).timedout() != 0 {
+        if let Some(Pending { id, .. }) = pending(r).filter(|_| (*write).timedout() != 0) {
             (*write).set_timedout(0);
-            let Pending { id, .. } = &*(*(*r).ctx.add(index())).cast();
             IN_FLIGHT.with_borrow_mut(|requests| requests.remove(id));
             finish(
                 r,
@@ -215,11 +245,11 @@ unsafe fn send(r: *mut ngx_http_request_t, reply: Reply) -> ngx_int_t {
             headers.try_for_each(|(name, value)| request.set_header(name, Some(value.as_bytes())));
         let (status, content_type) =
             (reply.status, added.and_then(|()| request.keep_text(reply.content_type().as_bytes())));
-        let body = Pool::from_ngx_pool((*r).pool).allocate(reply.body).as_mut().ok_or(OutOfMemory);
+        let body = request.own(reply.body);
         let (Ok(mut content_type), Ok(body)) = (content_type, body) else {
             return NGX_ERROR as ngx_int_t;
         };
-        let value = ngx_str_t { len: body.len(), data: body.as_mut_ptr() };
+        let value = ngx_str_t { len: body.len(), data: body.as_ptr().cast_mut() };
         let mut text = ngx_http_complex_value_t { value, ..mem::zeroed() };
         ngx_http_send_response(r, status.into(), &mut content_type, &mut text)
     }

@@ -9,20 +9,22 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
-use keeper::{Job, Notice};
-use ngx::ffi::*;
+use keeper::{Job, Notice, Notify};
 use store::ZoneError;
 
-use super::{Level, api, log};
+use super::{Level, api, log, on_readable};
 use crate::config::Config;
 
 struct Background {
     jobs: Sender<Job>,
     notices: Receiver<Notice>,
     bell: Arc<File>,
+    leaving: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
@@ -38,17 +40,21 @@ pub(super) fn start(config: &Config) -> Result<(), ZoneError> {
             fd => File::from_raw_fd(fd),
         }
     });
-    listen_to(&bell)?;
+    on_readable(bell.as_raw_fd(), on_bell)?;
 
     let ((jobs, inbox), (outbox, notices), ringer) = (channel(), channel(), bell.clone());
-    let keeper = config.keeper(Box::new(move |notice| {
+    let notify: Notify = Arc::new(move |notice| {
         let _ = outbox.send(notice);
         let _ = (&*ringer).write(&1u64.to_ne_bytes());
-    }))?;
-    let thread = without_signals(|| {
-        thread::Builder::new().name("throttle".into()).spawn(move || keeper.run(&inbox))
-    })?;
-    BACKGROUND.set(Some(Background { jobs, notices, bell, thread }));
+    });
+    let (keeper, watcher) = config.background(&notify)?;
+    let (leaving, named) =
+        (keeper.leaving.clone(), || thread::Builder::new().name("throttle".into()));
+    if !watcher.lists.is_empty() {
+        without_signals(|| named().spawn(move || watcher.run()))?;
+    }
+    let thread = without_signals(|| named().spawn(move || keeper.run(&inbox)))?;
+    BACKGROUND.set(Some(Background { jobs, notices, bell, leaving, thread }));
     Ok(())
 }
 
@@ -59,27 +65,11 @@ pub fn submit(job: Job) -> bool {
 
 /// Waits for the thread to save what is left. The event loop has ended.
 pub(super) fn stop() {
-    if let Some(Background { jobs, notices, thread, .. }) = BACKGROUND.take() {
+    if let Some(Background { jobs, notices, leaving, thread, .. }) = BACKGROUND.take() {
+        leaving.store(true, Relaxed);
         drop(jobs);
         let _ = thread.join();
         notices.try_iter().filter(|notice| !matches!(notice, Notice::Reply(..))).for_each(deliver);
-    }
-}
-
-fn listen_to(bell: &File) -> io::Result<()> {
-    // SAFETY: the event modules have been initialised, and the descriptor stays open for as long
-    // as the loop runs. nginx returns null, or a connection for us to fill in.
-    unsafe {
-        let log = (*ngx_cycle).log;
-        let connection = ngx_get_connection(bell.as_raw_fd(), log).as_mut();
-        let read = connection.ok_or(io::Error::other("too few worker_connections"))?.read;
-        (*read).log = log;
-        (*read).handler = Some(on_bell);
-        // Like the master's channel, it is not a socket left open at exit.
-        (*read).set_channel(1);
-        (ngx_handle_read_event(read, 0) == NGX_OK as ngx_int_t)
-            .then_some(())
-            .ok_or_else(io::Error::last_os_error)
     }
 }
 
@@ -96,7 +86,7 @@ fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     }
 }
 
-unsafe extern "C" fn on_bell(_: *mut ngx_event_t) {
+fn on_bell() {
     BACKGROUND.with_borrow(|it| it.iter().for_each(|it| _ = (&*it.bell).read(&mut [0; 8])));
     while let Some(notice) = BACKGROUND.with_borrow(|it| it.as_ref()?.notices.try_recv().ok()) {
         deliver(notice);

@@ -1,16 +1,14 @@
 //! A request's headers, and the filter that tidies ours after an `error_page`.
 
 use std::ptr::{self, NonNull};
-use std::sync::Mutex;
 use std::{iter, mem};
 
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
+use super::module::config_of;
 use super::{Conf, OutOfMemory, Request};
 use crate::request::tidy_retry_after;
-
-static NEXT_FILTER: Mutex<ngx_http_output_header_filter_pt> = Mutex::new(None);
 
 /// # Safety
 /// `list` is a live list of headers, which nothing else changes meanwhile.
@@ -78,14 +76,10 @@ impl Conf {
         pages.unwrap_or_default().iter().any(|page| page.status == status as ngx_int_t)
     }
 
-    pub(super) fn install_header_filter(&self) {
-        if let Ok(mut next) = NEXT_FILTER.lock() {
-            // SAFETY: nginx builds the chain anew for each configuration, on this thread.
-            unsafe {
-                *next = ngx_http_top_header_filter;
-                ngx_http_top_header_filter = Some(filter);
-            }
-        }
+    /// Gives the filter that was first.
+    pub(super) fn install_header_filter(&self) -> ngx_http_output_header_filter_pt {
+        // SAFETY: nginx builds the chain anew for each configuration, on this thread.
+        unsafe { (&raw mut ngx_http_top_header_filter).replace(Some(filter)) }
     }
 }
 
@@ -98,7 +92,7 @@ unsafe extern "C" fn filter(r: *mut ngx_http_request_t) -> ngx_int_t {
                 (*r).headers_out.status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t,
             );
         }
-        let next = NEXT_FILTER.lock().ok().and_then(|next| *next);
+        let next = config_of(Request::new(r)).next_header_filter;
         next.map_or(NGX_ERROR as ngx_int_t, |next| next(r))
     }
 }

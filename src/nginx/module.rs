@@ -13,6 +13,7 @@ use store::Pages;
 use super::phases::Handler;
 use super::{Conf, Level, OutOfMemory, Request, background, log};
 use crate::config::{self, Block, Config, ConfigError, DIRECTIVES, Stage};
+use crate::request::listen_for_turns;
 
 ngx::ngx_modules!(ngx_http_throttle_module);
 
@@ -78,6 +79,8 @@ pub(super) struct Main {
     blocks: Vec<*mut Block>,
     /// Whether a refusal can lead to an `error_page`.
     has_error_pages: bool,
+    pub next_header_filter: ngx_http_output_header_filter_pt,
+    pub next_body_filter: ngx_http_output_body_filter_pt,
     pub cycle: Option<*mut ngx_cycle_t>,
     /// The zones that nginx has mapped anew, by name.
     pub fresh: Vec<(String, Pages)>,
@@ -179,9 +182,7 @@ unsafe extern "C" fn merge_loc_conf(
             if !inner.plan.all.is_empty() {
                 conf.guard_returns();
             }
-            if inner.api.is_some() {
-                conf.lift_body_limit();
-            }
+            conf.merge_api(outer.api.as_ref(), &mut inner.api);
             main.has_error_pages |=
                 inner.plan.all.scopes().any(|it| conf.has_error_page(it.status));
             main.blocks.push(inner);
@@ -194,7 +195,10 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let finish = |conf: &Conf, main: &mut Main| {
         main.config.finish(conf)?;
         if main.has_error_pages {
-            conf.install_header_filter();
+            main.next_header_filter = conf.install_header_filter();
+        }
+        if main.config.paces() {
+            main.next_body_filter = conf.install_body_filter();
         }
         conf.add_zones(main)?;
         main.realip = conf.realip_handler();
@@ -232,6 +236,7 @@ unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
         config.join()?;
         // The cache's helpers come here too.
         let serves = matches!(kind, NGX_PROCESS_WORKER | NGX_PROCESS_SINGLE);
+        config.zones_with_queues().filter(|_| serves).try_for_each(listen_for_turns)?;
         if serves && config.needs_keeper() { background::start(config) } else { Ok(()) }
     };
     let prepared = main.map_or(Ok(()), prepare);

@@ -18,6 +18,9 @@ impl Outcome {
     /// `NGX_OK` would skip the phase's other handlers.
     pub const PASS: Self = Self(NGX_DECLINED as ngx_int_t);
 
+    /// The request has been parked.
+    pub const WAIT: Self = Self(NGX_DONE as ngx_int_t);
+
     /// Ends the request with an HTTP status.
     pub fn end(status: u16) -> Self {
         Self(status as ngx_int_t)

@@ -1,6 +1,7 @@
 //! A request.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::fmt::Arguments;
 use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv6Addr};
@@ -42,7 +43,7 @@ impl<'r> Request<'r> {
 
     /// Never held across a call into nginx, which may change the request.
     #[inline(always)]
-    fn fields(&self) -> &ngx_http_request_t {
+    pub(super) fn fields(&self) -> &ngx_http_request_t {
         // SAFETY: live, as promised to `new`.
         unsafe { &*self.0 }
     }
@@ -96,9 +97,43 @@ impl<'r> Request<'r> {
     /// Moves a value into the request's pool, which will not drop it.
     #[inline(always)]
     pub fn keep<T: Copy>(self, value: T) -> Result<&'r T, OutOfMemory> {
+        let place = self.allocate()?;
+        // SAFETY: the memory is ours, and lasts as long as the request.
+        unsafe {
+            place.write(value);
+            Ok(place.as_ref())
+        }
+    }
+
+    /// Moves a value into the request's pool, which drops it when the request ends: newest first,
+    /// and before any memory is freed. On failure it is dropped at once.
+    #[inline(always)]
+    pub fn own<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory> {
+        unsafe extern "C" fn drop_value<T>(value: *mut c_void) {
+            // SAFETY: the pool calls this once, with the value that was written for it.
+            unsafe { value.cast::<T>().drop_in_place() }
+        }
+
+        let cleanup = self.allocate::<(ngx_pool_cleanup_t, T)>()?.as_ptr();
+        // SAFETY: the memory is ours and lasts as long as the pool, whose cleanups are a list.
+        unsafe {
+            let (pool, place) = (self.fields().pool, &raw mut (*cleanup).1);
+            let link = ngx_pool_cleanup_t {
+                handler: Some(drop_value::<T>),
+                data: place.cast(),
+                next: (*pool).cleanup,
+            };
+            cleanup.write((link, value));
+            (*pool).cleanup = &raw mut (*cleanup).0;
+            Ok(&*place)
+        }
+    }
+
+    #[inline(always)]
+    fn allocate<T>(self) -> Result<NonNull<T>, OutOfMemory> {
         const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
-        // SAFETY: the pool returns null, or aligned memory that lasts as long as the request.
-        // The first branch is `ngx_palloc`'s own first try, without the call.
+        // SAFETY: the pool is the live request's. The first branch is `ngx_palloc`'s own first
+        // try, without the call.
         unsafe {
             let pool = self.fields().pool;
             let block = &mut (*(*pool).current).d;
@@ -109,9 +144,7 @@ impl<'r> Request<'r> {
             } else {
                 place = ngx_palloc(pool, size_of::<T>()).cast();
             }
-            let place = NonNull::new(place.cast::<T>()).ok_or(OutOfMemory)?;
-            place.write(value);
-            Ok(place.as_ref())
+            NonNull::new(place.cast()).ok_or(OutOfMemory)
         }
     }
 

@@ -11,6 +11,7 @@ use ngx::ffi::*;
 use ngx::http::HttpModuleConfExt;
 
 use super::module::config_of;
+use super::parking::note_script;
 use super::{Conf, Outcome, Request};
 use crate::request::enforce_before_return;
 
@@ -18,6 +19,33 @@ type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
 
 /// The engine stops at a null function.
 static STOP: usize = 0;
+
+/// A script that stopped at a guarded instruction, because its request waits.
+pub(super) struct Paused {
+    engine: *mut ngx_http_script_engine_t,
+    ip: *mut u8,
+    status: ngx_int_t,
+}
+
+impl Paused {
+    /// Does the rest of what the rewrite phase would have.
+    ///
+    /// # Safety
+    /// The request is live, and is not used afterwards. The engine is in its pool.
+    pub(super) unsafe fn resume(self) {
+        let Self { engine, ip, status } = self;
+        // SAFETY: by the caller's promise. Each instruction starts with its function, or null.
+        unsafe {
+            ((*engine).ip, (*engine).status) = (ip, status);
+            while let Some(code) = (*engine).ip.cast::<Option<Code>>().read() {
+                code(engine);
+            }
+            if (*engine).status != Outcome::WAIT.0 {
+                ngx_http_finalize_request((*engine).request, (*engine).status);
+            }
+        }
+    }
+}
 
 impl Conf {
     /// Guards the block that is being merged.
@@ -78,6 +106,12 @@ unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
         match enforce_before_return(request) {
             Outcome::PASS => original(engine),
             status => {
+                if status == Outcome::WAIT {
+                    note_script(
+                        request.raw(),
+                        Paused { engine, ip: (*engine).ip, status: (*engine).status },
+                    );
+                }
                 (*engine).status = status.0;
                 (*engine).ip = (&raw const STOP).cast_mut().cast();
             }

@@ -3,19 +3,20 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use limits::{Rate, parse_cost, parse_count};
-use store::{Claim, Fingerprint, Terms, Verdict};
+use limits::{Rate, parse_cost};
+use store::{Claim, Fingerprint, Measure, Seniority, Terms, Verdict};
 
 use super::key::Key;
-use super::record::Judgement;
-use crate::config::{Counts, Stage, Step, Tier};
-use crate::nginx::{Request, now};
+use super::record::{Judgement, Record};
+use super::slot;
+use crate::config::{Counts, Queue, RuleKind, Stage, Step, Tier};
+use crate::nginx::{OutOfMemory, Request, now};
 
 pub struct Ask<'r> {
-    step: &'r Step,
+    pub step: &'r Step,
     key: Fingerprint,
     terms: Cow<'r, Terms>,
-    rate: Rate,
+    pub rate: Rate,
     pub provisional: bool,
     pub verdict: Cell<Verdict>,
 }
@@ -28,9 +29,13 @@ impl<'r> Ask<'r> {
         if counts.varies {
             return Self::on_own_terms(request, step, counts, unauthenticated);
         }
-        let key = Key::fingerprint_of(request, &counts.key, &counts.spaces)?;
+        Some(Self::usual(step, counts, Key::fingerprint_of(request, &counts.key, &counts.spaces)?))
+    }
+
+    #[inline(always)]
+    pub fn usual(step: &'r Step, counts: &'r Counts, key: Fingerprint) -> Self {
         let (terms, rate) = (Cow::Borrowed(&counts.terms), step.rule.rate.default);
-        Some(Self { step, key, terms, rate, provisional: false, verdict: Cell::default() })
+        Self { step, key, terms, rate, provisional: false, verdict: Cell::default() }
     }
 
     #[inline(never)]
@@ -47,24 +52,34 @@ impl<'r> Ask<'r> {
             && scope.key.value.is_some()
             && matches!(key, Key::Client(_));
 
-        let tier = rule.rate.variable.as_ref().map(|it| rule.tiers.read(it.evaluate(request)));
+        let tier =
+            rule.rate.variable.as_ref().map(|it| rule.tiers.read(it.evaluate(request), rule.kind));
         let mut rate = match tier {
             Some(Tier::Unlimited) => return None,
             Some(Tier::Rate(rate)) => rate,
             Some(Tier::Missing) | None => rule.rate.default,
         };
-        let burst = rule.burst.variable.as_ref().and_then(|it| parse_count(it.evaluate(request)));
-        let cost = rule.cost.variable.as_ref().and_then(|it| parse_cost(it.evaluate(request)));
-        let (mut burst, mut cost) =
-            (burst.or(rule.burst.default), cost.unwrap_or(rule.cost.default));
+        let mut burst =
+            rule.burst.for_request(request, |text| rule.kind.parse_burst(text).map(Some));
+        let mut cost = rule.cost.for_request(request, parse_cost);
+        let seniority = rule.queue.as_ref().filter(|_| !step.dry).map(|queue| Seniority {
+            priority: queue.priority.for_request(request, Queue::parse_priority),
+            since: Record::of(request, request.plan()).waiter().map(|waiter| waiter.since),
+        });
 
         if rate.count == 0 || burst == Some(0) || matches!(key, Key::Barred) {
             // A claim that cannot fit, so that the other rules see it as any other refusal.
             (key, rate.count, burst, cost) = (Key::Barred, 0, None, 1);
         }
-        let Terms { ref zone, dry, detailed, .. } = counts.terms;
-        let terms =
-            Terms { zone: zone.clone(), limit: rule.limit(rate, burst), cost, dry, detailed };
+        let terms = Terms {
+            zone: counts.terms.zone.clone(),
+            measure: rule.measure(rate, burst, step.dry),
+            cost,
+            usual_cost: counts.terms.usual_cost,
+            seniority,
+            dry: step.dry,
+            detailed: step.shown || seniority.is_some(),
+        };
         let mut key = key.fingerprint(&counts.spaces);
         // Under the default's shorter period a long quota would drain at once. One request whose
         // tier went missing must not do that, so it counts apart.
@@ -81,6 +96,26 @@ impl<'r> Ask<'r> {
             provisional,
             verdict: Cell::default(),
         })
+    }
+
+    pub fn priority(&self) -> u8 {
+        self.terms.seniority.map_or(0, |seniority| seniority.priority)
+    }
+
+    /// Whether it paces the response, and leaves the request alone.
+    pub fn only_paces(&self) -> bool {
+        self.step.rule.kind == RuleKind::Bandwidth && self.rate.count > 0
+    }
+
+    /// Ties the slots that it was charged, if any, to the request.
+    #[inline(always)]
+    pub fn hold_slots(&self, request: Request<'r>) -> Result<(), OutOfMemory> {
+        match (&self.terms.measure, self.step.counts.get()) {
+            (Measure::Slots(_), Some(counts)) if self.verdict.get().charged => {
+                slot::hold(request, &counts.terms.zone, self.key, self.terms.cost)
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline(always)]

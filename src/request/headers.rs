@@ -6,11 +6,11 @@ use arrayvec::{ArrayString, ArrayVec};
 use itoa::Buffer;
 
 use super::record::{Judgement, Record, Wait};
-use crate::config::{LONGEST_NAME, MOST_RULES};
+use crate::config::{LONGEST_NAME, MOST_RULES, RuleKind};
 use crate::nginx::{OutOfMemory, Request};
 
-/// A comma, a quoted name, and two parameters of at most twenty digits.
-const LONGEST_ITEM: usize = 3 + LONGEST_NAME + 2 * (3 + 20);
+/// A comma, a quoted name, and two parameters of at most 25 characters.
+const LONGEST_ITEM: usize = 3 + LONGEST_NAME + 2 * 25;
 
 /// A structured-field list, with an item for each rule.
 type List = ArrayString<{ MOST_RULES * LONGEST_ITEM }>;
@@ -48,12 +48,19 @@ pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
     let (mut policy, mut standing) = (List::new(), List::new());
     for Judgement { step, rate, verdict, .. } in shown.iter().rev() {
         let (name, window) = (&step.rule.scope.name.text, rate.period.millis().div_ceil(1000));
-        add_item(&mut policy, name, [(";q=", rate.count.into()), (";w=", window)]);
-        add_item(
-            &mut standing,
-            name,
-            [(";r=", verdict.remaining.into()), (";t=", verdict.more_in.div_ceil(1000))],
-        );
+        let (quota, remaining) =
+            ((";q=", Some(rate.count.into())), (";r=", Some(verdict.remaining.into())));
+        if step.rule.kind == RuleKind::Concurrency {
+            add_item(&mut policy, name, &[quota, (";qu=\"concurrent-requests\"", None)]);
+            add_item(&mut standing, name, &[remaining]);
+        } else {
+            add_item(&mut policy, name, &[quota, (";w=", Some(window))]);
+            add_item(
+                &mut standing,
+                name,
+                &[remaining, (";t=", Some(verdict.more_in.div_ceil(1000)))],
+            );
+        }
     }
     record.request.set_header(POLICY, Some(policy.as_bytes()))?;
     record.request.set_header(STANDING, Some(standing.as_bytes()))
@@ -61,14 +68,14 @@ pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
 
 /// A rule's name needs no escaping. An item that does not fit is left out whole.
 #[inline(always)]
-fn add_item(list: &mut List, name: &str, parameters: [(&str, u64); 2]) {
+fn add_item(list: &mut List, name: &str, parameters: &[(&str, Option<u64>)]) {
     if list.remaining_capacity() >= LONGEST_ITEM {
         list.push_str(if list.is_empty() { "\"" } else { ",\"" });
         list.push_str(name);
         list.push('"');
         for (key, value) in parameters {
             list.push_str(key);
-            list.push_str(Buffer::new().format(value));
+            value.inspect(|value| list.push_str(Buffer::new().format(*value)));
         }
     }
 }

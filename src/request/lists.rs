@@ -43,7 +43,12 @@ fn screen_some<'r>(
         }
         log::refusal(request, plan, "list", &config.scope, config.scope.dry_run, wait);
         if !config.scope.dry_run && longest.is_none_or(|it| it.wait < wait) {
-            longest = Some(Refusal { by: &config.scope, wait, remaining: None });
+            longest = Some(Refusal {
+                by: &config.scope,
+                status: config.scope.status,
+                wait,
+                remaining: None,
+            });
         }
     }
     longest.map(|refusal| respond::refuse(record, refusal)).transpose()

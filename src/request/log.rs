@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::net::IpAddr;
 
 use limits::Millis;
+use store::Placement;
 
 use super::key::Key;
 use super::record::{Judgement, Wait};
@@ -38,8 +39,16 @@ impl LogPace {
 
 pub fn judgement(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
     let Judgement { step, verdict, .. } = judgement;
-    if let Some(counts) = step.counts.get().filter(|_| verdict.displaced) {
+    if let Some(counts) = step.counts.get().filter(|_| verdict.placement == Placement::Displacing) {
         report_full_zone(counts);
+    } else if let Some(Counts { zone_config: zone, .. }) =
+        step.counts.get().filter(|_| verdict.placement == Placement::NoRoom)
+        && zone.log_pace.due(BETWEEN_WARNINGS).is_some()
+    {
+        nginx::log(
+            Level::Error,
+            format_args!("zone \"{}\" is full of requests in flight", zone.name.text),
+        );
     }
     if !verdict.fits {
         refusal(request, plan, "rule", &step.rule.scope, step.dry, judgement.wait());

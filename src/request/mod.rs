@@ -2,18 +2,24 @@
 
 mod ask;
 mod ban;
+mod bandwidth;
 mod headers;
 mod key;
+mod lines;
 mod lists;
 mod log;
 mod record;
 mod respond;
+mod slot;
 mod variables;
+mod waiting;
 
 use arrayvec::ArrayVec;
-use store::{Claim, decide, decide_alone};
+use store::{Claim, Measure, Verdict, decide, decide_alone};
 
+pub use bandwidth::Flows;
 pub use headers::tidy_retry_after;
+pub use lines::listen_for_turns;
 pub use log::LogPace;
 pub use record::Newest;
 pub use variables::{VARIABLES, is_in_list};
@@ -55,13 +61,18 @@ fn enforce<'r>(
     }
     // Neither a `return` nor an error page comes by way of authentication.
     let unauthenticated = returning || request.is_showing_error();
-    request
-        .keeping_captures(|| match lists::screen(record, plan, &checks.lists, unauthenticated)? {
+    let decided = request.keeping_captures(|| {
+        match lists::screen(record, plan, &checks.lists, unauthenticated)? {
             Some(outcome) => Ok(outcome),
             None if checks.steps.is_empty() => Ok(Outcome::PASS),
             None => enforce_rules(record, plan, checks, unauthenticated),
-        })
-        .into()
+        }
+    });
+    let outcome = Outcome::from(decided);
+    if outcome != Outcome::WAIT && !record.is_empty() {
+        record.waiter().inspect(|waiter| waiter.stop());
+    }
+    outcome
 }
 
 /// A whitelist holds for the rest of a request. After a refusal, so that the error page is served
@@ -78,21 +89,38 @@ fn enforce_rules<'r>(
     checks: &'r Checks,
     unauthenticated: bool,
 ) -> Result<Outcome, OutOfMemory> {
-    let (first, mut asks) = (record.is_empty(), ArrayVec::<_, MOST_RULES>::new());
+    let (first, mut asks, mut paced) =
+        (record.is_empty(), ArrayVec::<_, MOST_RULES>::new(), Vec::new());
     for step in &checks.steps {
         if (first || !record.has_met(step, false))
             && let Some(ask) = Ask::of(record.request, step, unauthenticated)
             && (first || !record.has_met(step, ask.provisional))
         {
-            ask.claim().prefetch();
-            let _ = asks.try_push(ask);
+            if ask.only_paces() {
+                paced.extend((!step.dry).then_some(ask));
+            } else {
+                ask.claim().prefetch();
+                let _ = asks.try_push(ask);
+            }
         }
     }
 
     decide::<MOST_RULES>(asks.iter().map(Ask::claim), now, |index, verdict| {
         asks.get(index).inspect(|ask| ask.verdict.set(verdict));
     });
-    conclude(record, plan, asks.iter().map(Ask::judgement))
+    // Each is tied, or released, even if another fails.
+    asks.iter().map(|ask| ask.hold_slots(record.request)).fold(Ok(()), Result::and)?;
+    if asks.iter().any(|ask| !ask.verdict.get().fits)
+        && let Some(parked) = waiting::try_wait(record, &asks)?
+    {
+        return Ok(parked);
+    }
+
+    let outcome = conclude(record, plan, asks.iter().map(Ask::judgement))?;
+    if outcome == Outcome::PASS {
+        paced.iter().try_for_each(|ask| Flows::add(record, ask))?;
+    }
+    Ok(outcome)
 }
 
 /// What [`enforce`] comes to where a request's first rule is alone and on its usual terms.
@@ -113,14 +141,23 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
     let Some(key) = Key::fingerprint_of(request, &counts.key, &counts.spaces) else {
         return Outcome::PASS;
     };
-    match decide_alone(Claim { terms: &counts.terms, key }, now) {
+    let terms = &counts.terms;
+    match decide_alone(Claim { terms, key }, now) {
         Ok(remaining) if record.is_empty() => {
             record.begin(Newest::Passed(remaining, step));
-            Outcome::PASS
+            match terms.measure {
+                Measure::Slots(_) => {
+                    slot::hold(request, &terms.zone, key, terms.cost).map(|()| Outcome::PASS).into()
+                }
+                Measure::Rate(_) => Outcome::PASS,
+            }
         }
         verdict => {
-            let verdict = verdict.map_or_else(|verdict| verdict, store::Verdict::passed);
-            conclude(record, plan, [Judgement::usual(step, verdict)].into_iter()).into()
+            let ask = Ask::usual(step, counts, key);
+            ask.verdict.set(verdict.map_or_else(|verdict| verdict, Verdict::passed));
+            ask.hold_slots(request)
+                .and_then(|()| conclude(record, plan, [ask.judgement()].into_iter()))
+                .into()
         }
     }
 }
@@ -129,13 +166,12 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
 fn conclude<'r>(
     record: Record<'r>,
     plan: &'r Plan,
-    judgements: impl ExactSizeIterator<Item = Judgement<'r>> + Clone,
+    judgements: impl ExactSizeIterator<Item = Judgement<'r>>,
 ) -> Result<Outcome, OutOfMemory> {
-    let (count, routine) = (judgements.len(), judgements.clone().all(|it| it.is_routine()));
-    let refused = !routine && judgements.clone().any(|it| it.refuses());
+    let (count, mut routine) = (judgements.len(), true);
     for judgement in judgements {
-        let void = refused && judgement.verdict.fits && !judgement.step.dry;
-        record.add(Event::Judged { judgement, void })?;
+        routine &= judgement.is_routine();
+        record.add(Event::Judged(judgement))?;
     }
     if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, count) }
 }

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use std::{iter, ptr};
 
 use limits::{Millis, Rate};
-use store::Verdict;
+use store::{Placement, Verdict};
+
+use super::bandwidth::Flows;
+use super::waiting::Waiter;
 
 use crate::config::{ListConfig, Plan, Scope, Step};
 use crate::nginx::{OutOfMemory, Request};
@@ -28,7 +31,9 @@ impl<'r> Judgement<'r> {
     /// Whether there is nothing to tell the client or the log.
     #[inline(always)]
     pub fn is_routine(&self) -> bool {
-        self.verdict.fits && !self.verdict.displaced && !self.step.shown
+        self.verdict.fits
+            && matches!(self.verdict.placement, Placement::Known | Placement::Added)
+            && !self.step.shown
     }
 
     pub fn refuses(&self) -> bool {
@@ -60,6 +65,7 @@ impl Wait {
 #[derive(Clone, Copy)]
 pub struct Refusal<'r> {
     pub by: &'r Scope,
+    pub status: u16,
     pub wait: Wait,
     /// `None` for a blacklist.
     pub remaining: Option<u32>,
@@ -67,11 +73,10 @@ pub struct Refusal<'r> {
 
 #[derive(Clone, Copy)]
 pub enum Event<'r> {
-    /// `void` if the rule had room but charged nothing, because another refused.
-    Judged {
-        judgement: Judgement<'r>,
-        void: bool,
-    },
+    Judged(Judgement<'r>),
+    /// It has had to wait, or tried to.
+    Queued(&'r Waiter<'r>),
+    Paced(&'r Flows<'r>),
     /// The request is on that list.
     Listed(&'r ListConfig),
     /// The request earned a ban on that list, which starts with the next.
@@ -104,10 +109,7 @@ impl<'r> Newest<'r> {
             Self::Nothing | Self::Unlisted => None,
             Self::Passed(remaining, step) => {
                 let judgement = Judgement::usual(step, Verdict::passed(remaining));
-                Some(Entry {
-                    earlier: Self::Nothing,
-                    event: Event::Judged { judgement, void: false },
-                })
+                Some(Entry { earlier: Self::Nothing, event: Event::Judged(judgement) })
             }
             Self::Entry(entry) => Some(*entry),
         }
@@ -172,7 +174,7 @@ impl<'r> Record<'r> {
     /// Newest first.
     pub fn judgements(self) -> impl Iterator<Item = Judgement<'r>> {
         self.events().filter_map(|event| match event {
-            Event::Judged { judgement, .. } => Some(judgement),
+            Event::Judged(judgement) => Some(judgement),
             _ => None,
         })
     }
@@ -183,6 +185,18 @@ impl<'r> Record<'r> {
             Event::Refused(refusal) => Some(refusal),
             _ => None,
         })
+    }
+
+    pub fn waiter(self) -> Option<&'r Waiter<'r>> {
+        self.events()
+            .find_map(|event| if let Event::Queued(waiter) = event { Some(waiter) } else { None })
+    }
+
+    #[inline(always)]
+    pub fn flows(self) -> Option<&'r Flows<'r>> {
+        matches!(self.newest.get(), Newest::Entry(_)).then_some(())?;
+        self.events()
+            .find_map(|event| if let Event::Paced(flows) = event { Some(flows) } else { None })
     }
 
     pub fn whitelist(self) -> Option<&'r ListConfig> {
@@ -202,8 +216,9 @@ impl<'r> Record<'r> {
     /// and a provisional judgement stands in only for another.
     pub fn has_met(self, step: &Step, provisional: bool) -> bool {
         self.events().any(|event| {
-            matches!(event, Event::Judged { judgement: met, void: false }
+            matches!(event, Event::Judged(met)
                 if Rc::ptr_eq(&met.step.rule, &step.rule)
+                    && (met.verdict.charged || !met.verdict.fits || met.step.dry)
                     && (step.dry || !met.step.dry)
                     && (provisional || !met.provisional))
         })

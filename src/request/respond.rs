@@ -1,5 +1,7 @@
 //! What follows from a decision that is more than a plain pass.
 
+use store::Placement;
+
 use super::ask::Ask;
 use super::record::{Event, Judgement, Record, Refusal, Wait};
 use super::{ban, headers, log};
@@ -18,7 +20,10 @@ pub fn to_judgements<'r>(
         shown |= judgement.step.shown;
         log::judgement(record.request, plan, &judgement);
         if judgement.refuses() {
-            ban::strike(record, plan, judgement.step)?;
+            // A full zone is not the client's doing.
+            if judgement.verdict.placement != Placement::NoRoom {
+                ban::strike(record, plan, judgement.step)?;
+            }
             // The longest wait is the only honest one. Of equals, the first rule applied.
             longest = longest.filter(|it| it.wait() > judgement.wait()).or(Some(judgement));
         }
@@ -31,7 +36,9 @@ pub fn to_judgements<'r>(
     let earlier = record.judgements().skip(count).filter_map(|it| wait_since_charged(record, &it));
     let (wait, remaining) =
         (earlier.fold(longest.wait(), Wait::max), Some(longest.verdict.remaining));
-    refuse(record, Refusal { by: &longest.step.rule.scope, wait, remaining })
+    let by = &longest.step.rule.scope;
+    let status = if longest.verdict.placement == Placement::NoRoom { 503 } else { by.status };
+    refuse(record, Refusal { by, status, wait, remaining })
 }
 
 /// A rule of an earlier stage or block may have given this request the last that it had.
@@ -46,5 +53,5 @@ pub fn refuse<'r>(record: Record<'r>, refusal: Refusal<'r>) -> Result<Outcome, O
         record.request.allow_error_page();
     }
     record.add(Event::Refused(refusal))?;
-    Ok(Outcome::end(refusal.by.status))
+    Ok(Outcome::end(refusal.status))
 }

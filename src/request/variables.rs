@@ -1,7 +1,10 @@
 //! The `$throttle_*` variables.
 
+use std::ptr;
+
 use super::lists;
 use super::record::{Event, Judgement, Record};
+use super::waiting::Waiter;
 use crate::config::{ListConfig, Subnet};
 use crate::nginx::Request;
 
@@ -17,7 +20,11 @@ pub const VARIABLES: [(&str, Read); 7] = [
     ("throttle_retry_after", |request| {
         from_record(request, |it| Some(it.refusal()?.wait.seconds()?.to_string()))
     }),
-    ("throttle_delay", |request| from_record(request, |it| (!it.is_blank()).then(|| "0".into()))),
+    ("throttle_delay", |request| {
+        from_record(request, |it| {
+            (!it.is_blank()).then(|| it.waiter().map_or(0, Waiter::delay).to_string())
+        })
+    }),
 ];
 
 /// `$throttle_in_LIST`.
@@ -37,6 +44,7 @@ fn status(record: Record<'_>) -> Option<String> {
         Some(refusal) if refusal.remaining.is_some() => "REJECTED",
         Some(_) => "BANNED",
         None if record.whitelist().is_some() => "WHITELISTED",
+        None if record.waiter().is_some() => "DELAYED",
         None if record.is_blank() => return None,
         None => "PASSED",
     };
@@ -46,9 +54,7 @@ fn status(record: Record<'_>) -> Option<String> {
 fn would_refuse(record: Record<'_>) -> Option<String> {
     let mut names = Vec::new();
     record.for_each_in_order(|event| match event {
-        Event::Judged { judgement: Judgement { step, verdict, .. }, .. }
-            if step.dry && !verdict.fits =>
-        {
+        Event::Judged(Judgement { step, verdict, .. }) if step.dry && !verdict.fits => {
             names.push(step.rule.scope.name.text.as_str());
         }
         Event::Listed(list) if list.scope.dry_run => names.push(&list.scope.name.text),
@@ -60,6 +66,7 @@ fn would_refuse(record: Record<'_>) -> Option<String> {
 fn rule(record: Record<'_>) -> Option<String> {
     let scope = record.refusal().map(|refusal| refusal.by);
     let scope = scope.or_else(|| Some(&record.whitelist()?.scope));
+    let scope = scope.or_else(|| Some(record.waiter()?.rule.get()));
     Some(scope.or_else(|| Some(&tightest(record)?.step.rule.scope))?.name.text.clone())
 }
 
@@ -71,8 +78,13 @@ fn remaining(record: Record<'_>) -> Option<String> {
     Some(remaining.to_string())
 }
 
-/// The enforced rule with least left. Of equals, the first applied.
+/// The rule that delayed the request, else the enforced one with least left.
+/// Of equals, the first applied.
 fn tightest(record: Record<'_>) -> Option<Judgement<'_>> {
-    let enforced = record.judgements().filter(|it| !it.step.dry);
+    let delaying = record.waiter().map(|waiter| waiter.rule.get());
+    let counts = |it: &Judgement| {
+        !it.step.dry && delaying.is_none_or(|rule| ptr::eq(rule, &it.step.rule.scope))
+    };
+    let enforced = record.judgements().filter(counts);
     enforced.max_by_key(|it| u32::MAX - it.verdict.remaining)
 }

@@ -2,18 +2,15 @@
 
 use std::io;
 
-use store::{Ban, List};
+use store::Ban;
 
-use crate::{Keeper, Notice};
+use crate::Keeper;
 
 impl Keeper {
     /// Does what is due. A worker that is `leaving` saves everything, and nothing else.
     pub(crate) fn do_chores(&self, leaving: bool) {
         let folder = self.folder.as_deref();
         for list in &self.lists {
-            if !leaving {
-                self.watch_file(list);
-            }
             let tended = list.tend(folder, (self.clock)(), leaving, &mut self.report());
             self.check("list", &list.settings.name, tended);
         }
@@ -21,23 +18,6 @@ impl Keeper {
             let now = (self.clock)();
             if let Some(folder) = folder.filter(|_| leaving || zone.is_due_for_saving(now)) {
                 self.check("zone", name, zone.save(name, folder, now, &mut self.report()));
-            }
-        }
-    }
-
-    fn watch_file(&self, list: &List) {
-        let name = &list.settings.name;
-        match list.watch_file((self.clock)()) {
-            Ok(None) => {}
-            Ok(Some(count)) => {
-                (self.notify)(Notice::Event(format!(
-                    "list \"{name}\" has {count} entries from its file"
-                )));
-            }
-            Err(error) => {
-                (self.notify)(Notice::Warning(format!(
-                    "list \"{name}\" keeps its old entries: {error}"
-                )));
             }
         }
     }

@@ -1,16 +1,21 @@
-//! All that may block, on one background thread in each worker: API calls, list files, and
+//! All that may block, on background threads in each worker: API calls, list files, and
 //! saving state. Jobs come in and notices go out. Nothing here knows nginx.
 #![forbid(unsafe_code)]
 
 pub mod api;
 mod chores;
+mod watcher;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use limits::Now;
 use store::{Ban, Folder, KeySpace, List, Zone};
+
+pub use watcher::Watcher;
 
 use api::{Call, Reply};
 
@@ -31,6 +36,8 @@ pub enum Notice {
     Event(String),
 }
 
+pub type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
+
 /// Where one rule counts the refusals that lead to a ban.
 pub struct Strikes {
     pub list: usize,
@@ -45,7 +52,9 @@ pub struct Keeper {
     pub lists: Vec<List>,
     pub strikes: Vec<Strikes>,
     pub clock: fn() -> Now,
-    pub notify: Box<dyn Fn(Notice) + Send>,
+    pub notify: Notify,
+    /// Set once the worker has no clients left to answer.
+    pub leaving: Arc<AtomicBool>,
 }
 
 impl Keeper {
@@ -67,9 +76,11 @@ impl Keeper {
         for job in jobs {
             match job {
                 Job::Ban(list, ban) => bans.push((list, ban)),
+                Job::Call(..) if self.leaving.load(Relaxed) => {}
                 Job::Call(id, call) => {
                     self.record_bans(&mut bans);
                     (self.notify)(Notice::Reply(id, self.answer(&call)));
+                    self.do_chores(false);
                 }
             }
         }

@@ -66,11 +66,11 @@ pub trait Algorithm {
         if self.is_current(&usage, now) { usage } else { self.adopt(usage, now) }
     }
 
-    /// What is left once `cost` is added to `used`, if it fits.
+    /// What is left once `cost` is charged, if it fits.
     #[inline(always)]
-    fn remaining_after(&self, used: u64, cost: u32) -> Option<u32> {
+    fn remaining_after(&self, usage: &Self::Usage, cost: u32) -> Option<u32> {
         let room = self.capacity().checked_sub(cost)?;
-        u64::from(room).checked_sub(used).map(|left| left as u32)
+        u64::from(room).checked_sub(usage.used()).map(|left| left as u32)
     }
 
     /// How long until `cost` fits: zero if it does now, `None` if it never will.

@@ -5,6 +5,7 @@
 mod algorithm;
 mod calendar;
 mod fixed_window;
+mod leaky_bucket;
 mod limit;
 mod number;
 mod period;
@@ -15,6 +16,7 @@ mod token_bucket;
 pub use algorithm::{Algorithm, Millis, Now, Packed, Usage};
 pub use calendar::Calendar;
 pub use fixed_window::FixedWindow;
+pub use leaky_bucket::LeakyBucket;
 pub use limit::{Kind, Limit, Standing};
 pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};

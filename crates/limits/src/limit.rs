@@ -5,9 +5,12 @@ use std::rc::Rc;
 use crate::fixed_window::Tally;
 use crate::sliding_window::Slices;
 use crate::token_bucket::Deficit;
-use crate::{Calendar, FixedWindow, Millis, Now, Packed, Rate, SlidingWindow, TokenBucket, Usage};
+use crate::{
+    Calendar, FixedWindow, LeakyBucket, Millis, Now, Packed, Rate, SlidingWindow, TokenBucket,
+    Usage,
+};
 
-/// The numbers are stored with each key.
+/// The ways in which use is kept. The numbers are stored with each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     TokenBucket = 1,
@@ -19,6 +22,7 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub enum Limit {
     TokenBucket(TokenBucket),
+    LeakyBucket(LeakyBucket),
     FixedWindow(FixedWindow),
     SlidingWindow(SlidingWindow),
 }
@@ -41,6 +45,7 @@ macro_rules! with_algorithm {
     ($limit:expr, |$algorithm:ident| $body:expr) => {
         match $limit {
             $crate::Limit::TokenBucket($algorithm) => $body,
+            $crate::Limit::LeakyBucket($algorithm) => $body,
             $crate::Limit::FixedWindow($algorithm) => $body,
             $crate::Limit::SlidingWindow($algorithm) => $body,
         }

@@ -47,6 +47,8 @@ pub enum PeriodError {
 }
 
 impl Period {
+    pub const SECOND: Self = Self(SECOND as u32);
+
     pub fn from_millis(millis: Millis) -> Result<Self, PeriodError> {
         if millis == 0 || millis > YEAR + DAY {
             Err(PeriodError::Range)

@@ -1,7 +1,7 @@
 //! A count over a period.
 
 use crate::number::split_digits;
-use crate::{MAX_COUNT, Period, PeriodError};
+use crate::{MAX_COUNT, Period, PeriodError, parse_size};
 
 const NOUNS: [&str; 5] = ["r", "", "req", "request", "requests"];
 
@@ -24,6 +24,23 @@ pub enum RateError {
 }
 
 impl Rate {
+    /// Reads bytes a second: `100k`, `10M`, `1g/s`. A count holds 10⁹, so above that the period
+    /// is a shorter one.
+    pub fn parse_bytes(text: &[u8]) -> Option<Self> {
+        let text = text.trim_ascii();
+        let bytes =
+            parse_size(text.strip_suffix(b"/s").unwrap_or(text)).filter(|it| *it <= 100 << 30)?;
+        let millis = if bytes <= MAX_COUNT.into() { 1000 } else { 5 };
+        Some(Self {
+            count: (bytes * millis / 1000) as u32,
+            period: Period::from_millis(millis).ok()?,
+        })
+    }
+
+    pub fn per_second(self) -> u64 {
+        u64::from(self.count) * 1000 / self.period.millis()
+    }
+
     /// Reads `10r/s`, `5r/10m`, `1000/day`, `10R/S` and the like.
     pub fn parse(text: &[u8]) -> Result<Self, RateError> {
         let (count, rest) = split_digits(text.trim_ascii());

@@ -50,6 +50,22 @@ impl Algorithm for TokenBucket {
     }
 }
 
+impl Deficit {
+    pub fn refund(&mut self, tokens: u32) {
+        self.parts = self.parts.saturating_sub(u64::from(tokens) * self.pace.token());
+    }
+
+    /// `time`, less any part of a tick.
+    pub(crate) fn whole_ticks(&self, time: Millis) -> Millis {
+        time >> self.pace.shift() << self.pace.shift()
+    }
+
+    #[inline(always)]
+    pub(crate) fn drains_within(&self, time: Millis) -> bool {
+        self.parts <= (time >> self.pace.shift()) * self.pace.refill()
+    }
+}
+
 impl Usage for Deficit {
     const WIDE: bool = false;
 

@@ -28,7 +28,7 @@ impl Key {
     /// Charges `cost`, or says how long to wait.
     fn ask(&mut self, rule: &impl Algorithm, cost: u32, now: Now) -> Result<(), Option<Millis>> {
         let mut usage = rule.settle(self.0, now);
-        let fits = rule.remaining_after(usage.used(), cost).is_some();
+        let fits = rule.remaining_after(&usage, cost).is_some();
         let wait = rule.wait_for(&usage, cost, now);
         assert_eq!(fits, wait == Some(0));
         if fits {
@@ -216,4 +216,28 @@ fn a_sliding_window_spent_at_once_returns_on_time() {
     let (mut key, rule) = (Key::default(), SlidingWindow { rate: rate("5r/10m") });
     assert_eq!(key.spend_all(&rule, at(777)), 5);
     assert_eq!(key.ask(&rule, 1, at(777)), Err(Some(600_000)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_leaky_bucket_admits_each_request_once_the_last_has_drained(rate in rates(), traffic in traffic()) {
+        let (mut key, rule) = (Key::default(), LeakyBucket::new(rate));
+        // Times are in 1/count of a millisecond.
+        let (count, period) = (u128::from(rate.count), u128::from(rate.period.millis()));
+        let (early, mut drained_at) = (if period >> 32 > 0 { 0 } else { 2 * count }, 0);
+        for (time, cost) in requests(traffic, rate, 5) {
+            let expected = drained_at <= u128::from(time) * count + early;
+            prop_assert_eq!(key.admits(&rule, cost, time), expected);
+            if expected {
+                drained_at = drained_at.max(u128::from(time) * count) + u128::from(cost) * period;
+            }
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use limits::{Kind, Now, Packed};
+use limits::{Now, Packed};
 
 use crate::Fingerprint;
 use crate::lock::Lock;
@@ -61,6 +61,14 @@ impl Bucket {
         Some(Cell { bucket: self, index })
     }
 
+    /// The cells with just that fingerprint. Each worker may have its own.
+    #[inline(always)]
+    pub(crate) fn matching(&self, key: Fingerprint) -> impl Iterator<Item = Cell<'_>> {
+        let [a, b, c, d] =
+            self.fingerprints.each_ref().map(|word| u32::from(word.load(Relaxed) == key.0));
+        self.cells(a | b << 1 | c << 2 | d << 3)
+    }
+
     /// A bit for each cell at which an entry starts, and a bit for each that holds nothing.
     #[inline(always)]
     fn census(&self) -> (u32, u32) {
@@ -108,6 +116,17 @@ impl<'a> Cell<'a> {
         &self.bucket.fingerprints[self.index % CELLS]
     }
 
+    /// One of the first two words of its usage.
+    #[inline(always)]
+    pub(crate) fn word(self, which: usize) -> u64 {
+        self.bucket.words[self.index % CELLS][which % 2].load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_word(self, which: usize, value: u64) {
+        self.bucket.words[self.index % CELLS][which % 2].store(value, Relaxed);
+    }
+
     #[inline(always)]
     fn load(self) -> [u64; 3] {
         let (bucket, index) = (self.bucket, self.index % CELLS);
@@ -141,7 +160,7 @@ impl Cell<'_> {
 
     #[inline(always)]
     pub(crate) fn is_wide(self) -> bool {
-        self.fingerprint().kind().is_some_and(Kind::is_wide)
+        self.fingerprint().is_wide()
     }
 
     fn is_blank(self) -> bool {
@@ -184,6 +203,17 @@ impl Cell<'_> {
 
     pub(crate) fn mark_saved(self) {
         self.head().store(self.fingerprint().saved().0, Release);
+    }
+
+    /// The ticket in a cell that a worker owns.
+    #[inline(always)]
+    pub(crate) fn owner(self) -> u32 {
+        self.word(0) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn clear_narrow(self) {
+        self.head().store(0, Release);
     }
 
     pub(crate) fn clear(self) {

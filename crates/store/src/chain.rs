@@ -3,12 +3,13 @@
 use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::bucket::{Bucket, Cell, Entry};
+use crate::bucket::{Bucket, Cell};
 use crate::spares::Need;
 use crate::{Fingerprint, Zone};
 
-/// Bounds the work of one request. A full zone averages two buckets a chain.
-const LONGEST: usize = 16;
+/// Bounds the work of one request. A full zone averages two buckets a chain, but one key
+/// may have a few cells for each worker.
+const LONGEST: usize = 512;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Chain<'a> {
@@ -66,17 +67,11 @@ impl<'a> Chain<'a> {
     }
 
     /// Drops the other entries, closes the gaps and gives back the spares that empties.
-    pub(crate) fn retain(self, keep: impl Fn(&Entry) -> bool) {
-        let mut dropped = false;
+    pub(crate) fn retain(self, keep: impl Fn(Cell<'a>) -> bool) {
         for bucket in self.buckets() {
-            for cell in bucket.occupied().filter(|cell| !keep(&cell.entry())) {
-                cell.clear();
-                dropped = true;
-            }
+            bucket.occupied().filter(|cell| !keep(*cell)).for_each(Cell::clear);
         }
-        if dropped {
-            self.shorten();
-        }
+        self.shorten();
     }
 
     pub(crate) fn shorten(self) {

@@ -3,19 +3,29 @@
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use limits::{Algorithm, Limit, Millis, Now, Usage, with_algorithm};
+use limits::{Algorithm, Limit, Millis, Now, with_algorithm};
 
-use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
 use crate::region::prefetch;
-use crate::{Fingerprint, Zone};
+use crate::{Fingerprint, Placement, Seniority, Zone, rates};
+
+#[derive(Clone)]
+pub enum Measure {
+    Rate(Limit),
+    /// At most this many requests in flight. A claim that is charged must be released.
+    Slots(u32),
+}
 
 /// What a rule allows, and what a request costs.
 #[derive(Clone)]
 pub struct Terms {
     pub zone: Rc<Zone>,
-    pub limit: Limit,
+    pub measure: Measure,
     pub cost: u32,
+    /// What each request ahead in the queue costs at least.
+    pub usual_cost: u32,
+    /// Set if the rule has a queue, in which others may come first. It needs `detailed`.
+    pub seniority: Option<Seniority>,
     /// A dry claim is judged as if all were enforced, and holds back no enforced claim.
     pub dry: bool,
     /// Whether to work out [`Verdict::more_in`] for a claim that fits.
@@ -33,10 +43,11 @@ pub struct Claim<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     pub fits: bool,
-    /// The key was new to its zone.
-    pub added: bool,
-    /// The zone was full, and forgot another key for this one.
-    pub displaced: bool,
+    /// It fits, and so do the claims that it was decided with.
+    pub charged: bool,
+    /// It does not fit because others wait ahead of it, whether or not there is room.
+    pub behind: bool,
+    pub placement: Placement,
     pub remaining: u32,
     /// Milliseconds until a claim that does not fit would. `None` if it fits, or never will.
     pub retry_in: Option<NonZeroU64>,
@@ -47,7 +58,7 @@ pub struct Verdict {
 impl Verdict {
     #[inline(always)]
     pub fn passed(remaining: u32) -> Self {
-        Self { fits: true, remaining, ..Self::default() }
+        Self { fits: true, charged: true, remaining, ..Self::default() }
     }
 }
 
@@ -61,102 +72,80 @@ impl Claim<'_> {
         }
     }
 
-    /// How long until the claim would fit, if ever. It charges nothing.
+    /// How long until a claim on a rate would fit, if ever. It charges nothing.
     pub fn wait(self, now: Now) -> Option<Millis> {
-        fn wait<A: Algorithm>(
-            rule: &A,
-            cell: Option<Cell<'_>>,
-            cost: u32,
-            now: Now,
-        ) -> Option<Millis> {
-            rule.wait_for(&rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now), cost, now)
-        }
-        let Terms { zone, limit, cost, .. } = self.terms;
+        let Terms { zone, measure: Measure::Rate(limit), cost, .. } = self.terms else {
+            return None;
+        };
+        let now = zone.local(now);
         zone.with_key(self.key, |_, cell| {
-            with_algorithm!(limit, |rule| wait(rule, cell, *cost, zone.local(now)))
+            with_algorithm!(limit, |rule| rule.wait_for(
+                &rates::settle(rule, cell, now),
+                *cost,
+                now
+            ))
         })?
     }
 
     /// Whether the key has use under other settings that would last longer than `period`.
     pub fn outlasts(self, period: Millis, now: Now) -> bool {
-        fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
-            let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
-            usage.drain(now);
-            !rule.is_current(&usage, now) && usage.wait(0, now) > period
-        }
-        let Terms { zone, limit, .. } = self.terms;
-        zone.with_key(self.key, |_, cell| {
-            cell.is_some_and(|cell| {
-                with_algorithm!(limit, |rule| outlasts(rule, cell, period, zone.local(now)))
+        let Terms { zone, measure: Measure::Rate(limit), .. } = self.terms else { return false };
+        let found = zone.with_key(self.key, |_, cell| {
+            cell.map(|cell| {
+                with_algorithm!(limit, |rule| rates::outlasts(rule, cell, period, zone.local(now)))
             })
-        }) == Some(true)
+        });
+        found.flatten() == Some(true)
     }
 
     /// `now` is on the zone's clock, here and below.
     #[inline(always)]
-    pub(crate) fn fits(self, chain: Chain<'_>, now: Now) -> bool {
-        #[inline(always)]
-        fn fits<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, cost: u32, now: Now) -> bool {
-            let stored = cell.map(|cell| cell.read(A::Usage::WIDE));
-            rule.remaining_after(rule.settle(stored, now).used(), cost).is_some()
-        }
-        let cell = chain.find(self.key);
-        with_algorithm!(&self.terms.limit, |rule| fits(rule, cell, self.terms.cost, now))
+    fn ahead(self, chain: Chain<'_>, now: Now) -> u32 {
+        self.terms.seniority.map_or(0, |seniority| chain.ahead_of(self.key, seniority, now))
     }
 
-    /// A short cut through [`Claim::apply`] for a key that is known, has not been refused,
-    /// and has room. It gives what remains, or changes nothing.
+    /// Whether [`Claim::apply`] would say that it fits.
+    #[inline(always)]
+    pub(crate) fn fits(self, chain: Chain<'_>, now: Now) -> bool {
+        self.ahead(chain, now) == 0
+            && match &self.terms.measure {
+                Measure::Rate(limit) => {
+                    let cell = chain.find(self.key);
+                    with_algorithm!(limit, |rule| rule
+                        .remaining_after(&rates::settle(rule, cell, now), self.terms.cost)
+                        .is_some())
+                }
+                Measure::Slots(max) => self.fits_slots(*max, chain, now),
+            }
+    }
+
+    /// A short cut through [`Claim::apply`] for a key that has room, has not been refused, and
+    /// needs no new bucket. It gives what remains, or changes nothing.
     #[inline(always)]
     pub(crate) fn pass(self, chain: Chain<'_>, clock: impl Fn() -> Now) -> Option<u32> {
-        #[inline(always)]
-        fn pass<A: Algorithm>(rule: &A, cell: Cell<'_>, cost: u32, now: Now) -> Option<u32> {
-            let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
-            rule.is_current(&usage, now).then_some(())?;
-            usage.drain(now);
-            let remaining = rule.remaining_after(usage.used(), cost)?;
-            usage.charge(cost, now);
-            cell.update(usage.pack(), A::Usage::WIDE);
-            Some(remaining)
+        match &self.terms.measure {
+            _ if self.terms.detailed => None,
+            Measure::Rate(limit) => {
+                let cell = chain.find_exactly(self.key)?;
+                with_algorithm!(limit, |rule| rates::pass(rule, cell, self.terms.cost, clock()))
+            }
+            Measure::Slots(max) => self.pass_slots(*max, chain, clock),
         }
-        let cell = (!self.terms.detailed).then(|| chain.find_exactly(self.key))??;
-        with_algorithm!(&self.terms.limit, |rule| pass(rule, cell, self.terms.cost, clock()))
     }
 
     /// Judges the claim, and charges it if it fits and the `others_fit`.
     #[inline(never)]
     pub(crate) fn apply(self, chain: Chain<'_>, others_fit: bool, now: Now) -> Verdict {
-        with_algorithm!(&self.terms.limit, |rule| self.apply_as(rule, chain, others_fit, now))
-    }
-
-    #[inline(always)]
-    fn apply_as<A: Algorithm>(self, rule: &A, chain: Chain, others_fit: bool, now: Now) -> Verdict {
-        let (cell, cost) = (chain.find(self.key), self.terms.cost);
-        let mut usage = rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now);
-        let before = usage.used();
-        let fits = rule.remaining_after(before, cost).is_some();
-        let charge = if fits && others_fit { cost } else { 0 };
-        usage.charge(charge, now);
-
-        // A key is an offender until all that it used has come back.
-        let offender = !fits || before > 0 && cell.is_some_and(|it| it.fingerprint().was_refused());
-        let entry = Entry { fingerprint: self.key.with_refused(offender), words: usage.pack() };
-        let mut displaced = false;
-        match cell {
-            // Written even when nothing is charged: use under a new period counts from now.
-            Some(cell) => cell.write(entry, A::Usage::WIDE),
-            None if charge > 0 => displaced = chain.insert(entry, now),
-            None => {}
-        }
-
-        let remaining = rule.remaining_after(before, charge).unwrap_or(0);
-        let wait_for = |cost, wanted: bool| wanted.then(|| rule.wait_for(&usage, cost, now))?;
-        Verdict {
-            fits,
-            added: cell.is_none() && charge > 0,
-            displaced,
-            remaining,
-            retry_in: wait_for(cost, !fits).and_then(NonZeroU64::new),
-            more_in: wait_for(remaining + 1, self.terms.detailed).unwrap_or(0),
-        }
+        let ahead = self.ahead(chain, now);
+        let (behind, may_charge) = (ahead > 0, others_fit && ahead == 0);
+        let verdict = match &self.terms.measure {
+            Measure::Rate(limit) => {
+                with_algorithm!(limit, |rule| self.apply_rate(rule, chain, may_charge, ahead, now))
+            }
+            Measure::Slots(max) => self.apply_slots(*max, chain, may_charge, behind, now),
+        };
+        let (fits, remaining) =
+            (verdict.fits && !behind, if behind { 0 } else { verdict.remaining });
+        Verdict { fits, charged: fits && others_fit, behind, remaining, ..verdict }
     }
 }

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use limits::Now;
 
 use crate::chain::Chain;
-use crate::{Claim, Verdict};
+use crate::{Claim, Placement, Verdict};
 
 /// Decides the claims of one request together, and reports each verdict with its index.
 ///
@@ -36,7 +36,7 @@ pub fn decide<'a, const N: usize>(
         let passed = if others_fit { claim.pass(chain, || now) } else { None };
         let verdict = passed.map_or_else(|| claim.apply(chain, others_fit, now), Verdict::passed);
         mood.note(claim, verdict.fits);
-        added |= verdict.added;
+        added |= verdict.placement != Placement::Known;
         report(index, verdict);
     }
     unlock_all(&mut held);
@@ -65,7 +65,7 @@ pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now) -> Result<u32, Ve
 fn finish_alone(claim: Claim<'_>, chain: Chain<'_>, clock: impl Fn() -> Now) -> Verdict {
     let verdict = claim.apply(chain, true, chain.zone.local(clock()));
     chain.home.lock.release();
-    if verdict.added {
+    if verdict.placement != Placement::Known {
         chain.zone.grow();
     }
     verdict

@@ -12,12 +12,14 @@ const LASTING: u64 = 2;
 /// It has not changed since it was last written to disk. Any request clears this.
 const SAVED: u64 = 4;
 
-/// In place of a rule's kind, for the keys of a list's index.
-const LISTED: u64 = 15;
+/// In place of a rate's kind: a worker's slots, a worker's waiters, and the keys of a list's index.
+pub(crate) const SLOTS: u64 = 13;
+const WAITERS: u64 = 14;
+pub(crate) const LISTED: u64 = 15;
 
 /// From the top: 57 bits of a key's hash, the kind of its rule, and flags that are no part
 /// of its identity. It is never zero, since no kind is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fingerprint(pub(crate) u64);
 
 impl Fingerprint {
@@ -31,9 +33,14 @@ impl Fingerprint {
         Kind::from_number(self.0 >> FLAG_BITS & ((1 << KIND_BITS) - 1))
     }
 
-    /// Evenly spread bits, which choose the key's home and stand for it in logs.
     #[inline(always)]
-    pub fn digest(self) -> u32 {
+    pub(crate) fn is_wide(self) -> bool {
+        self.kind().is_some_and(Kind::is_wide)
+    }
+
+    /// Evenly spread bits, which choose the key's home.
+    #[inline(always)]
+    pub(crate) fn digest(self) -> u32 {
         (self.0 >> 32) as u32
     }
 
@@ -52,6 +59,26 @@ impl Fingerprint {
     /// Another key, which goes with this one.
     pub fn beside(self) -> Self {
         Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS))
+    }
+
+    /// The same hash, and so the same home.
+    #[inline(always)]
+    fn of_kind(self, kind: u64) -> Self {
+        Self(self.0 & u64::MAX << (KIND_BITS + FLAG_BITS) | kind << FLAG_BITS)
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_waiters(self) -> Self {
+        self.of_kind(WAITERS)
+    }
+
+    pub(crate) fn of_slots(self) -> Self {
+        self.of_kind(SLOTS)
+    }
+
+    /// Whether its cell belongs to a worker.
+    pub(crate) fn is_owned(self) -> bool {
+        self == self.of_slots() || self == self.of_waiters()
     }
 
     pub(crate) fn is_lasting(self) -> bool {
@@ -81,10 +108,9 @@ pub struct KeySpace {
 }
 
 impl KeySpace {
-    /// With no kind, the keys are a list's.
-    pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: Option<Kind>) -> Self {
+    pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: u64) -> Self {
         let seed = hash(identity, &RapidSecrets { seed, secrets });
-        let low_bits = kind.map_or(LISTED, |kind| kind as u64) << FLAG_BITS;
+        let low_bits = kind << FLAG_BITS;
         Self { secrets: RapidSecrets { seed, secrets }, low_bits }
     }
 

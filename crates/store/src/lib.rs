@@ -7,6 +7,7 @@
 //! A process may be killed at any instruction. Every change is ordered so that what it
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
 
+mod bell;
 mod bucket;
 mod chain;
 mod claim;
@@ -14,21 +15,27 @@ mod decide;
 mod fingerprint;
 mod list;
 mod lock;
+mod owners;
 mod placement;
+mod queue;
+mod rates;
 mod region;
+mod slots;
 mod spares;
 mod state;
 mod table;
 mod turn;
 mod zone;
 
-pub use claim::{Claim, Terms, Verdict};
+pub use claim::{Claim, Measure, Terms, Verdict};
 pub use decide::{decide, decide_alone};
 pub use fingerprint::{Fingerprint, KeySpace};
 pub use list::{
     Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List,
     ListSettings, Listing, Source, Until, decode_text,
 };
+pub use placement::Placement;
+pub use queue::{PRIORITIES, Seniority, Summons, Waiting};
 pub use region::{Inheritance, Pages, Region, memory_file};
 pub use state::{Folder, FolderError, Report};
 pub use zone::{Zone, ZoneError};

@@ -2,45 +2,74 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use limits::{Kind, Now};
+use limits::Now;
 
 use crate::Fingerprint;
 use crate::bucket::{Bucket, Cell, Entry};
 use crate::chain::Chain;
 use crate::spares::Need;
 
-impl<'a> Chain<'a> {
-    /// Adds a key that the chain does not hold. Expired keys make way first, then the chain
-    /// grows, and only a zone with no spare left forgets a live key. Says whether it did.
-    #[inline(never)]
-    pub(crate) fn insert(self, entry: Entry, now: Now) -> bool {
-        let wide = entry.fingerprint.kind().is_some_and(Kind::is_wide);
-        if let Some(vacancy) = self.home.vacancy(wide) {
-            vacancy.write(entry, wide);
-            return false;
-        }
+/// What it took to store a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// It had a cell, or needed none.
+    #[default]
+    Known,
+    Added,
+    /// The zone was full, and forgot another key for it.
+    Displacing,
+    /// The zone is full of slots and waiters, which are never dropped.
+    NoRoom,
+}
 
-        self.retain(|entry| !entry.has_expired(now));
-        let mut forgot = false;
-        while !self.place(entry)
-            && let Some(victim) = self.least_needed(entry.fingerprint, now)
-        {
-            if !victim.fingerprint().was_refused() || self.lengthen(Need::Offender).is_none() {
-                victim.clear();
-                self.zone.header().forgotten.fetch_add(1, Relaxed);
-                forgot = true;
-            }
-        }
-        forgot
+impl<'a> Chain<'a> {
+    /// Adds an entry that the chain does not hold.
+    #[inline(never)]
+    pub(crate) fn insert(self, entry: Entry, now: Now) -> Placement {
+        let (vacancy, placement) = self.make_room(entry.fingerprint, now);
+        vacancy.inspect(|cell| cell.write(entry, entry.fingerprint.is_wide()));
+        placement
     }
 
-    /// Adds a key, if that costs no other its place.
+    /// Expired keys make way first, then the chain grows, and only a zone with no spare left
+    /// forgets a live key.
+    #[inline(always)]
+    pub(crate) fn make_room(self, key: Fingerprint, now: Now) -> (Option<Cell<'a>>, Placement) {
+        let (wide, mut placement) = (key.is_wide(), Placement::Added);
+        if let Some(vacancy) = self.home.vacancy(wide) {
+            return (Some(vacancy), placement);
+        }
+
+        self.retain(|cell| match cell.fingerprint().is_owned() {
+            true => self.keep_if_living(cell, now),
+            false => !cell.entry().has_expired(now),
+        });
+        loop {
+            if let Some(vacancy) = self.free_vacancy(wide) {
+                return (Some(vacancy), placement);
+            }
+            let victim = self.least_needed(key, now);
+            if victim.is_some_and(|it| !it.fingerprint().was_refused())
+                || self.lengthen(Need::Offender).is_none()
+            {
+                let Some(victim) = victim else { return (None, Placement::NoRoom) };
+                victim.clear();
+                self.zone.header().forgotten.fetch_add(1, Relaxed);
+                placement = Placement::Displacing;
+            }
+        }
+    }
+
+    /// Adds an entry, if that costs no other its place.
     pub(crate) fn place(self, entry: Entry) -> bool {
-        let wide = entry.fingerprint.kind().is_some_and(Kind::is_wide);
-        let vacancy = (self.buckets().find_map(|bucket| bucket.vacancy(wide)))
+        let wide = entry.fingerprint.is_wide();
+        self.free_vacancy(wide).map(|cell| cell.write(entry, wide)).is_some()
+    }
+
+    fn free_vacancy(self, wide: bool) -> Option<Cell<'a>> {
+        (self.buckets().find_map(|bucket| bucket.vacancy(wide)))
             .or_else(|| self.join_two_vacancies())
-            .or_else(|| self.lengthen(Need::Ordinary)?.vacancy(wide));
-        vacancy.map(|cell| cell.write(entry, wide)).is_some()
+            .or_else(|| self.lengthen(Need::Ordinary)?.vacancy(wide))
     }
 
     /// Frees a pair of cells, where each vacant cell has a narrow entry beside it.
@@ -54,7 +83,7 @@ impl<'a> Chain<'a> {
     /// Keys never refused go first, the least used first. Among equals the choice varies
     /// with the newcomer, or a flood would always take the place of the key that came last.
     fn least_needed(self, newcomer: Fingerprint, now: Now) -> Option<Cell<'a>> {
-        self.occupied().min_by_key(|cell| {
+        self.occupied().filter(|cell| !cell.fingerprint().is_owned()).min_by_key(|cell| {
             let Entry { fingerprint, words } = cell.entry();
             let standing = fingerprint.kind().map(|kind| kind.standing(words, now));
             (fingerprint.was_refused(), standing, fingerprint.0 ^ newcomer.0)

@@ -104,7 +104,9 @@ impl Inheritance {
 pub fn memory_file(name: &str, len: u64) -> io::Result<File> {
     // Passing the limit would be fatal, by SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
-        return Err(io::Error::other("the limit on file size (ulimit -f) is too low"));
+        return Err(io::Error::other(format!(
+            "expected a limit on file size (ulimit -f) of at least {len} bytes"
+        )));
     }
     let file = File::from(memfd_create(format!("{FILE_PREFIX}{name}"), MemfdFlags::empty())?);
     file.set_len(len)?;

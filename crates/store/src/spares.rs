@@ -10,7 +10,7 @@ use crate::lock::Lock;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {
     Ordinary,
-    /// To keep a key that has been refused. One spare in sixteen is held back for this,
+    /// To keep a key that has been refused, or a slot. One spare in sixteen is held back for this,
     /// or a flood would free offenders wherever a few of them share a short chain.
     Offender,
 }

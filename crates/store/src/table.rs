@@ -118,7 +118,7 @@ impl Zone {
                 leaving.all(|entry| new.place(entry)).then_some(())?;
             }
             self.header().homes.store(grown.0, Release);
-            old.retain(|entry| belongs(entry, sibling));
+            old.retain(|cell| belongs(&cell.entry(), sibling));
             Some(())
         })
     }
@@ -170,7 +170,7 @@ impl Zone {
         self.with_key(entry.fingerprint, |chain, cell| match cell {
             Some(cell) => cell.write(entry, cell.is_wide()),
             None if entry.has_expired(now) => {}
-            None => drop(chain.insert(entry, now)),
+            None => _ = chain.insert(entry, now),
         });
         self.grow();
     }

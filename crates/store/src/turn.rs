@@ -9,8 +9,8 @@ use limits::{Millis, Now};
 pub(crate) struct Turn(AtomicU64);
 
 impl Turn {
-    pub(crate) fn is_due(&self, now: Now) -> bool {
-        self.0.load(Relaxed) <= now.steady
+    pub(crate) fn put_off(&self, now: Now, gap: Millis) {
+        self.0.store(now.steady + gap, Relaxed);
     }
 
     /// True for one caller in each `gap`.

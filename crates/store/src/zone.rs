@@ -1,7 +1,8 @@
 //! A zone: its header, how one begins, and a process's place in it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -9,8 +10,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use limits::{Kind, Millis, Now};
 
 use crate::bucket::Bucket;
-use crate::fingerprint::Secret;
+use crate::fingerprint::{SLOTS, Secret};
 use crate::lock::{Lock, Ticket};
+use crate::owners::Sightings;
 use crate::region::{View, close_on_exec};
 use crate::spares::Spares;
 use crate::state::Saving;
@@ -31,6 +33,8 @@ pub(crate) struct Header {
     /// What the system's monotonic clock read when the zone's own read zero.
     origin: AtomicU64,
     pub(crate) homes: AtomicU64,
+    /// Tells this memory from a successor, which has the same secret.
+    pub(crate) instance: AtomicU64,
     tickets: AtomicU32,
     pub(crate) spares: Spares,
     pub(crate) forgotten: AtomicU64,
@@ -54,6 +58,8 @@ pub struct Zone {
     view: View<Header, Bucket>,
     ticket: Cell<Ticket>,
     origin: Millis,
+    pub(crate) sightings: Sightings,
+    pub(crate) bell: OnceCell<UnixDatagram>,
 }
 
 impl Zone {
@@ -67,7 +73,8 @@ impl Zone {
         Self::lay_out(region, secret, now.steady.wrapping_sub(60_000))
     }
 
-    /// Lays out a zone in fresh memory, with the keys that `old` holds now.
+    /// Lays out a zone in fresh memory, with the counts that `old` holds now. Slots and
+    /// waiters stay with the old workers.
     pub fn succeed(region: Region, old: &Self, now: Now) -> Result<Self, ZoneError> {
         let zone = Self::lay_out(region, old.secret(), old.origin)?;
         zone.expect_keys(u64::from(old.homes().count()) * 2);
@@ -103,7 +110,8 @@ impl Zone {
             return Err(ZoneError::Layout);
         }
         let origin = header.origin.load(Relaxed);
-        let zone = Self { view, ticket: Cell::new(Ticket::MAX), origin };
+        let (sightings, bell) = Default::default();
+        let zone = Self { view, ticket: Cell::new(Ticket::MAX), origin, sightings, bell };
         zone.enrol()?;
         Ok(zone)
     }
@@ -119,6 +127,7 @@ impl Zone {
         let view = View::<Header, Bucket>::new(region.into());
         let header = view.header();
         header.secret.iter().zip(secret).for_each(|(word, value)| word.store(value, Relaxed));
+        header.instance.store(getrandom::u64()?, Relaxed);
         header.origin.store(origin, Relaxed);
         header.homes.store(Homes::new(FIRST_HOMES).0, Relaxed);
         header.layout.store(LAYOUT, Relaxed);
@@ -140,9 +149,9 @@ impl Zone {
         Ok(())
     }
 
-    /// The keys of the rule that `identity` stands for.
-    pub fn key_space(&self, identity: &[u8], kind: Kind) -> KeySpace {
-        KeySpace::new(self.secret(), identity, Some(kind))
+    /// The keys of the rule that `identity` stands for. With no kind of rate, it counts slots.
+    pub fn key_space(&self, identity: &[u8], kind: Option<Kind>) -> KeySpace {
+        KeySpace::new(self.secret(), identity, kind.map_or(SLOTS, |kind| kind as u64))
     }
 
     /// How many live keys the zone has dropped for want of room.

@@ -21,7 +21,7 @@ fn open(contents: impl AsRef<[u8]>, is_text: bool) -> Result<(List, NamedTempFil
     let (name, is_whitelist) = ("office".into(), true);
     let settings =
         ListSettings { name, is_whitelist, is_text, max_entries: 1, ban_time: 1, ban_max: 1 };
-    Ok((List::create(settings, at(0)).unwrap().with_file(file.path())?, file))
+    Ok((List::create(settings, at(0)).unwrap().with_file(file.path(), None)?.0, file))
 }
 
 fn read(contents: impl AsRef<[u8]>, is_text: bool) -> Vec<(String, Until, String)> {

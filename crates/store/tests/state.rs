@@ -99,7 +99,7 @@ fn rebooted(time: Millis) -> Now {
 /// Charges a key of a lasting rule of 10r/h, and gives what it has used.
 fn spend(zone: &Rc<Zone>, kind: Kind, key: u32, cost: u32, now: Now) -> u32 {
     let terms = Rule::new(zone, "quota", kind, "10r/h").costing(cost).terms;
-    let key = zone.key_space(b"quota", kind).lasting(true).fingerprint(&key.to_le_bytes());
+    let key = zone.key_space(b"quota", Some(kind)).lasting(true).fingerprint(&key.to_le_bytes());
     10 - decide_alone(Claim { terms: &terms, key }, || now).unwrap_or_else(|it| it.remaining)
 }
 

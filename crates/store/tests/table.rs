@@ -90,6 +90,11 @@ fn memory_of_another_layout_is_not_opened() {
     assert!(matches!(Zone::open(region(64 << 10)), Err(ZoneError::Layout)));
 }
 
+fn limit_of<'a>(claim: &Claim<'a>) -> &'a Limit {
+    let Measure::Rate(limit) = &claim.terms.measure else { panic!("not a rate") };
+    limit
+}
+
 /// The algorithms on a plain map, judged first and charged after.
 fn model(
     map: &mut HashMap<(usize, u32), Packed>,
@@ -98,7 +103,7 @@ fn model(
 ) -> Vec<bool> {
     let fits: Vec<bool> = (asks.iter())
         .map(|&(rule, key, claim)| {
-            with_algorithm!(&claim.terms.limit, |it| {
+            with_algorithm!(limit_of(claim), |it| {
                 let usage = it.settle(map.get(&(rule, key)).copied(), now);
                 it.wait_for(&usage, claim.terms.cost, now) == Some(0)
             })
@@ -109,7 +114,7 @@ fn model(
     for &(rule, key, claim) in
         asks.iter().filter(|ask| if ask.2.terms.dry { all } else { enforced })
     {
-        with_algorithm!(&claim.terms.limit, |it| {
+        with_algorithm!(limit_of(claim), |it| {
             let mut usage = it.settle(map.get(&(rule, key)).copied(), now);
             usage.charge(claim.terms.cost, now);
             map.insert((rule, key), usage.pack());

@@ -32,6 +32,12 @@ fn expires(until: Until) -> Option<String> {
     until.timestamp().map(|time| time.to_string())
 }
 
+/// In a list of texts, an address is also the ban of a client that sent no key.
+fn readings(text: &str, list: &List) -> Result<Vec<Entry>, Reply> {
+    let address = Entry::parse(text, false).ok().filter(|_| list.settings.is_text);
+    Ok([input::entry(text, list)?].into_iter().chain(address).collect())
+}
+
 impl Keeper {
     /// A narrow token is not told which other lists there are.
     pub(super) fn list(&self, name: &str, access: &Access) -> Result<Found<'_>, Reply> {
@@ -65,7 +71,11 @@ impl Keeper {
     pub(super) fn read_list(&self, (_, list): Found<'_>, call: &Call) -> Result<Reply, Reply> {
         let (query, now) = (call.query(&["limit", "cursor", "entry"])?, (self.clock)());
         if let Some(text) = query.get("entry") {
-            let until = list.find(&input::entry(text, list)?).filter(|until| until.is_ahead(now));
+            let until = readings(text, list)?
+                .iter()
+                .filter_map(|it| list.find(it))
+                .max()
+                .filter(|until| until.is_ahead(now));
             return Ok(Reply::json(
                 200,
                 &json!({ "listed": until.is_some(), "expires": until.and_then(expires) }),
@@ -125,9 +135,11 @@ impl Keeper {
         };
         let mut entries = Vec::new();
         for text in &texts {
-            entries.push(input::entry(text, list)?);
-            // In a list of texts, an address is also the ban of a client that sent no key.
-            entries.extend(Entry::parse(text, false).ok().filter(|_| list.settings.is_text));
+            // It may be left from when the list had a `key=`.
+            let leftover = Some(Entry::text(text.as_bytes())).filter(|it| list.find(it).is_some());
+            entries.extend(
+                readings(text, list).or_else(|error| leftover.map(|it| vec![it]).ok_or(error))?,
+            );
         }
 
         let now = (self.clock)();

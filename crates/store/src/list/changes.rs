@@ -9,6 +9,9 @@ use super::journal::Record;
 use super::{Ban, Entry, List, Listing};
 use crate::{Folder, Report};
 
+/// A save with nothing new checks that the file is still there.
+const BETWEEN_SAVES: Millis = 1000;
+
 /// How long a disk that failed is left alone.
 const BETWEEN_RETRIES: Millis = 5000;
 
@@ -105,21 +108,19 @@ impl List {
         leaving: bool,
         report: Report<'_>,
     ) -> io::Result<()> {
-        if !leaving && !self.is_due_for_sweeping(now) {
-            return Ok(());
-        }
-        self.with_journal(|| {
-            if !leaving {
+        if !leaving && self.is_due_for_sweeping(now) {
+            self.with_journal(|| {
                 self.sweep(now);
-                self.compact()?;
-            }
-            let retry = &self.header().journal.retry;
-            match folder.filter(|_| !self.is_saved() && (leaving || retry.is_due(now))) {
-                Some(folder) => self.save(self.end(), folder, report).inspect_err(|_| {
-                    retry.take(now, BETWEEN_RETRIES);
-                }),
-                None => Ok(()),
-            }
-        })
+                self.compact()
+            })?;
+        }
+        let turn = &self.header().journal.saving;
+        let Some(folder) =
+            folder.filter(|_| self.has_state() && (leaving || turn.take(now, BETWEEN_SAVES)))
+        else {
+            return Ok(());
+        };
+        self.with_journal(|| self.save(self.end(), folder, report))
+            .inspect_err(|_| turn.put_off(now, BETWEEN_RETRIES))
     }
 }

@@ -3,50 +3,28 @@
 //! One worker reads the file for all. The memory has two sides: a new version is written to the
 //! idle one, and a lookup that finds the version changed under it looks again.
 
-use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
+use std::io;
 use std::net::IpAddr;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use limits::{Millis, Now};
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::lines::{self, LineError};
 use super::ranges::{Range, SharedTable, Table};
-use super::{Entry, Key, List, Listing, Until};
-use crate::lock::Lock;
+use super::reading::Watch;
+use super::{Key, Until};
 use crate::region::{View, close_on_exec};
-use crate::turn::Turn;
 use crate::{Region, memory_file};
 
-const LARGEST_FILE: u64 = 256 << 20;
-const MOST_ENTRIES: usize = 8_000_000;
+pub(super) const LARGEST_FILE: u64 = 256 << 20;
+pub(super) const MOST_ENTRIES: usize = 8_000_000;
 
 /// Room for the tables of [`MOST_ENTRIES`], and then for the text, which decoding can triple.
 const SIDE_WORDS: usize = 56 << 20;
 const MAPPED: u64 = (size_of::<FileHeader>() + 2 * SIDE_WORDS * 8) as u64;
 const SIDE_TEXT: u64 = 3 * LARGEST_FILE;
-
-const BETWEEN_CHECKS: Millis = 200;
-
-/// A file that has not changed for this long is taken to be complete.
-const SETTLED: Millis = 1000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum FileError {
-    #[error("invalid entry \"{text}\" in {}:{number}, {error}", path.display())]
-    Line { path: PathBuf, number: usize, text: String, error: LineError },
-    #[error("cannot read {0:?}: {1}")]
-    Read(PathBuf, io::Error),
-    #[error("{0:?} is too large, expected at most 256 MiB and {MOST_ENTRIES} entries")]
-    Size(PathBuf),
-    #[error("{0:?} has turned empty")]
-    Empty(PathBuf),
-}
 
 #[repr(C, align(4096))]
 pub(crate) struct FileHeader {
@@ -65,31 +43,13 @@ struct Side {
     text: AtomicU64,
 }
 
-#[repr(align(128))]
-struct Watch {
-    lock: Lock,
-    turn: Turn,
-    /// The file's stamp when it was last read, well or not, and when it was last looked at.
-    read: AtomicU64,
-    seen: AtomicU64,
-    seen_since: AtomicU64,
-}
-
 pub(super) struct FromFile {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     view: View<FileHeader, AtomicU64>,
 }
 
-/// Changes whenever the file does. A file that cannot be looked at has a stamp too.
-fn stamp(path: &Path) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    let status = fs::metadata(path).ok();
-    status.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())).hash(&mut hasher);
-    hasher.finish()
-}
-
 #[inline(always)]
-fn aligned(address: IpAddr) -> u128 {
+pub(super) fn aligned(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
         IpAddr::V6(address) => address.to_bits(),
@@ -147,6 +107,10 @@ impl FromFile {
         Some(if seconds == u32::MAX { Until::FOREVER } else { Until(u64::from(seconds) * 1000) })
     }
 
+    pub(super) fn watch(&self) -> &Watch {
+        &self.view.header().watch
+    }
+
     pub(super) fn entries(&self) -> u64 {
         self.steadily(|version| self.side(version).0.entries.load(Relaxed))
     }
@@ -167,20 +131,7 @@ impl FromFile {
         })
     }
 
-    fn read_text(&self) -> Result<String, FileError> {
-        let mut bytes = Vec::new();
-        let read = fs::metadata(&self.path).and_then(|status| {
-            // Opening a pipe would wait for a writer.
-            status.is_file().then_some(()).ok_or(io::Error::other("it is not a regular file"))?;
-            File::open(&self.path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)
-        });
-        match read.map_err(|error| FileError::Read(self.path.clone(), error))? as u64 {
-            ..=LARGEST_FILE => Ok(lines::decode_text(&bytes)),
-            _ => Err(FileError::Size(self.path.clone())),
-        }
-    }
-
-    fn publish(&self, [v4, v6, texts]: [Vec<Range>; 3], text: &str) -> io::Result<()> {
+    pub(super) fn publish(&self, [v4, v6, texts]: [Vec<Range>; 3], text: &str) -> io::Result<()> {
         let (memory, version) =
             (&self.view.region.file, self.view.header().version.load(Relaxed) + 1);
         let ((side, shared), mut words) = (self.side(version), Vec::new());
@@ -200,67 +151,5 @@ impl FromFile {
         };
         free(size_of::<FileHeader>() as u64 + idle * side_bytes, side_bytes)?;
         Ok(free(MAPPED + idle * SIDE_TEXT, SIDE_TEXT)?)
-    }
-}
-
-impl List {
-    /// Reads the file. On any error the entries stay as they were.
-    pub(super) fn read_file(&self, file: &FromFile) -> Result<(), FileError> {
-        let path = || file.path.clone();
-        file.view.header().watch.read.store(stamp(&file.path), Relaxed);
-        let mut text = file.read_text()?;
-        // A failed download leaves an empty file. One with only a comment is meant.
-        if text.trim().is_empty() && file.entries() > 0 {
-            return Err(FileError::Empty(path()));
-        }
-        text.push('\n');
-
-        let [mut v4, mut v6, mut texts] = [const { Vec::new() }; 3];
-        for (line, number) in text.lines().zip(1..) {
-            let listing = lines::parse(line, self.settings.is_text).map_err(|error| {
-                let text =
-                    line.trim().chars().take(100).collect::<String>().escape_debug().to_string();
-                FileError::Line { path: path(), number, text, error }
-            })?;
-            let Some(Listing { entry, until, .. }) = listing else { continue };
-            let until = until.0.div_ceil(1000).try_into().unwrap_or(u32::MAX);
-            match entry {
-                Entry::Range(first, length) => {
-                    if first.is_ipv4() { &mut v4 } else { &mut v6 }.push(Range::new(
-                        aligned(first),
-                        length,
-                        until,
-                    ));
-                }
-                Entry::Text(_) => {
-                    texts.push(Range::new(u128::from(self.fingerprint(&entry).0) << 64, 64, until))
-                }
-            }
-            if v4.len() + v6.len() + texts.len() > MOST_ENTRIES {
-                return Err(FileError::Size(path()));
-            }
-        }
-        file.publish([v4, v6, texts], &text).map_err(|error| FileError::Read(path(), error))
-    }
-
-    /// Reads the file again if it changed a second ago, and then gives its number of entries.
-    /// It blocks.
-    pub fn watch_file(&self, now: Now) -> Result<Option<u64>, FileError> {
-        let Some(file) = &self.file else { return Ok(None) };
-        let watch = &file.view.header().watch;
-        if !watch.turn.take(now, BETWEEN_CHECKS) {
-            return Ok(None);
-        }
-        self.index.holding(&watch.lock, || {
-            let stamp = stamp(&file.path);
-            if watch.seen.swap(stamp, Relaxed) != stamp {
-                watch.seen_since.store(now.steady, Relaxed);
-            }
-            let settled = watch.seen_since.load(Relaxed) + SETTLED <= now.steady;
-            if !settled || watch.read.load(Relaxed) == stamp {
-                return Ok(None);
-            }
-            self.read_file(file).map(|()| Some(file.entries()))
-        })
     }
 }

@@ -139,7 +139,8 @@ impl List {
             }
             match (cell, new) {
                 (Some(cell), Some(new)) => cell.write(new.entry(key), false),
-                (Some(cell), None) => cell.clear(),
+                // A worker that died moving it may have left a copy.
+                (Some(_), None) => chain.retain(|cell| cell.fingerprint() != key),
                 (None, Some(new)) if chain.place(new.entry(key)) => {}
                 (None, _) => return,
             }

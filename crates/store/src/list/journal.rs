@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::index::Slot;
 use super::{Entry, List, Until};
 use crate::lock::Lock;
-use crate::state::Format;
+use crate::state::{Format, encode};
 use crate::turn::Turn;
 use crate::{Folder, Report};
 
@@ -63,7 +63,7 @@ impl Position {
 #[repr(align(128))]
 pub(super) struct Journal {
     lock: Lock,
-    pub(super) retry: Turn,
+    pub(super) saving: Turn,
     /// Positions: the end of the records, and how far the index and the disk have followed.
     end: AtomicU64,
     applied: AtomicU64,
@@ -73,10 +73,14 @@ pub(super) struct Journal {
     compacted_size: AtomicU64,
 }
 
-fn encode(records: impl Iterator<Item = Record>) -> io::Result<Vec<u8>> {
-    { records }
-        .try_fold(Vec::new(), |bytes, it| postcard::to_extend(&it, bytes))
-        .map_err(io::Error::other)
+impl Journal {
+    /// Starts at an edition of its own, so that a cursor from before a restart fits none.
+    pub(super) fn begin(&self, random: u32) {
+        let start = u64::from(random >> 1) << 32;
+        [&self.end, &self.applied, &self.saved]
+            .iter()
+            .for_each(|position| position.store(start, Relaxed));
+    }
 }
 
 impl List {
@@ -179,8 +183,9 @@ impl List {
         self.reserve(0);
     }
 
-    pub(super) fn is_saved(&self) -> bool {
-        self.header().journal.saved.load(Relaxed) == self.end().0
+    /// A list that has never had an entry needs no file.
+    pub(super) fn has_state(&self) -> bool {
+        self.end().offset() > 0 || self.header().journal.mark.load(Relaxed) != 0
     }
 
     /// Brings the file up to `end`.

@@ -12,23 +12,25 @@ mod journal;
 mod lines;
 mod pages;
 mod ranges;
+mod reading;
 
 use std::io;
 use std::net::IpAddr;
-use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ipnet::IpNet;
 use limits::{Millis, Now};
 
 pub use changes::ChangeError;
 pub use entry::{Entry, EntryError, Listing, Source, Until};
-pub use from_file::FileError;
 pub(crate) use from_file::FileHeader;
 pub use index::{Ban, BanError};
 pub use lines::decode_text;
 pub use pages::{Cursor, CursorError};
+pub use reading::FileError;
 
+use crate::fingerprint::LISTED;
 use crate::region::{View, close_on_exec};
 use crate::{Fingerprint, Inheritance, KeySpace, Region, Zone, ZoneError, memory_file};
 use from_file::FromFile;
@@ -93,6 +95,7 @@ impl List {
         let index = Region::new(memory_file(&name, INDEX_SIZE as u64)?, INDEX_SIZE)?;
         let journal = memory_file(&format!("{name}.journal"), journal::FILE_SIZE)?;
         let view = View::<Header, _>::new(Region::new(journal, size_of::<Header>())?.into());
+        view.header().journal.begin(getrandom::u32()?);
         view.header().layout.store(LAYOUT, Relaxed);
         Self::new(settings, Zone::create(index, now)?, view)
     }
@@ -132,15 +135,8 @@ impl List {
         if view.header().layout.load(Relaxed) != LAYOUT {
             return Err(ZoneError::Layout);
         }
-        let [ranges, texts] = [b"r", b"t"].map(|of| KeySpace::new(index.secret(), of, None));
+        let [ranges, texts] = [b"r", b"t"].map(|of| KeySpace::new(index.secret(), of, LISTED));
         Ok(Self { settings, index, view, ranges, texts, file: None })
-    }
-
-    /// Adds the entries of a file, which [`List::watch_file`] keeps up to date.
-    pub fn with_file(self, path: &Path) -> Result<Self, FileError> {
-        let file = FromFile::new(path).map_err(|error| FileError::Read(path.into(), error))?;
-        self.read_file(&file)?;
-        Ok(Self { file: Some(file), ..self })
     }
 
     /// Prepares a freshly forked worker.
@@ -162,10 +158,13 @@ impl List {
         self.find_in_file(Key::Text(key)).max(self.slot(key).map(|slot| slot.until))
     }
 
-    /// As [`List::find_client`], for a text or the first address of a range.
+    /// As [`List::find_client`], for a text, or for both ends of a range.
     pub fn find(&self, entry: &Entry) -> Option<Until> {
         match entry {
-            Entry::Range(first, _) => self.find_client(*first),
+            Entry::Range(first, length) => {
+                let last = IpNet::new(*first, *length).ok()?.broadcast();
+                self.find_client(*first).min(self.find_client(last))
+            }
             Entry::Text(text) => self.find_text(text.as_bytes()),
         }
     }

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use limits::{Millis, Now, Packed};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Format, Report};
+use super::{Folder, Format, Report, encode};
 use crate::bucket::Entry;
 use crate::fingerprint::Secret;
 use crate::lock::Lock;
@@ -39,7 +41,7 @@ enum Record {
 /// In the zone's header.
 pub(crate) struct Saving {
     lock: Lock,
-    /// Another zone has taken over, and with it the file.
+    /// The pid of the master whose zone has taken over the file, if any.
     retired: AtomicU32,
     turn: Turn,
     mark: AtomicU64,
@@ -50,6 +52,12 @@ pub(crate) struct Saving {
 impl Saving {
     pub(crate) fn succeed(&self, old: &Self) {
         self.mark.store(old.mark.load(Relaxed), Relaxed);
+    }
+
+    /// A binary upgrade may be given up, which ends the new master.
+    fn is_retired(&self) -> bool {
+        Pid::from_raw(self.retired.load(Relaxed) as i32)
+            .is_some_and(|master| test_kill_process(master) != Err(Errno::SRCH))
     }
 
     /// A new worker means that the zone is in service, also after an upgrade is rolled back.
@@ -125,7 +133,7 @@ impl Zone {
 
     /// Leaves the file to the zone that succeeds this one.
     pub fn retire(&self) {
-        self.header().saving.retired.store(1, Relaxed);
+        self.header().saving.retired.store(std::process::id(), Relaxed);
     }
 
     /// True for one worker every few seconds.
@@ -143,7 +151,7 @@ impl Zone {
     ) -> io::Result<()> {
         let (saving, name) = (&self.header().saving, file_name(name));
         self.holding(&saving.lock, || {
-            if saving.retired.load(Relaxed) != 0 {
+            if saving.is_retired() {
                 return Ok(());
             }
             // Keys are marked as they are collected. If this save fails or dies, the next has
@@ -151,19 +159,14 @@ impl Zone {
             let (allowance, mark) = (saving.allowance.swap(0, Relaxed), saving.mark.load(Relaxed));
             let mut saved = None;
             if allowance > 0 {
-                let (changes, keys) = self.collect(false, now)?;
-                let mark = if keys == 0 {
-                    Some(mark)
-                } else {
-                    folder.append(&name, FORMAT, mark, &changes)?
-                };
-                let spent = if keys == 0 { 0 } else { changes.len() as u64 };
-                saved = mark.map(|mark| (mark, allowance.saturating_sub(spent)));
+                let changes = self.collect(false, now)?;
+                let mark = folder.append(&name, FORMAT, mark, &changes)?;
+                saved = mark.map(|mark| (mark, allowance.saturating_sub(changes.len() as u64)));
             }
             let (mark, allowance) = match saved {
                 Some(saved) => saved,
                 None => {
-                    let (all, _) = self.collect(true, now)?;
+                    let all = self.collect(true, now)?;
                     (folder.replace(&name, FORMAT, mark, &all, report)?, all.len() as u64 + SLACK)
                 }
             };
@@ -173,8 +176,8 @@ impl Zone {
         })
     }
 
-    /// The records of all lasting keys, or of those that changed, and how many keys that is.
-    fn collect(&self, all: bool, now: Now) -> io::Result<(Vec<u8>, usize)> {
+    /// The records of all lasting keys, or of those that changed. With no change there are none.
+    fn collect(&self, all: bool, now: Now) -> io::Result<Vec<u8>> {
         let (now, mut entries) = (self.local(now), Vec::new());
         self.for_each_cell(|cell| {
             if cell.fingerprint().is_lasting() && (all || !cell.fingerprint().is_saved()) {
@@ -184,13 +187,14 @@ impl Zone {
         });
         entries.retain(|entry| !entry.has_expired(now));
 
+        if entries.is_empty() && !all {
+            return Ok(Vec::new());
+        }
+
         let secret = all.then(|| Record::Secret(self.secret()));
         let clock = Record::Clock { steady: now.steady, wall: now.wall };
         let keys =
             entries.iter().map(|it| Record::Key { fingerprint: it.fingerprint.0, words: it.words });
-        let mut records = secret.into_iter().chain([clock]).chain(keys);
-        let bytes =
-            records.try_fold(Vec::new(), |bytes, record| postcard::to_extend(&record, bytes));
-        Ok((bytes.map_err(io::Error::other)?, entries.len()))
+        encode(secret.into_iter().chain([clock]).chain(keys))
     }
 }

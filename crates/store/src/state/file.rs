@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{AtFlags, OFlags, renameat, unlinkat};
+use rustix::fs::{AtFlags, OFlags, linkat, renameat, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::{Folder, Report};
@@ -56,7 +56,9 @@ impl Header {
         match postcard::take_from_bytes::<Self>(&bytes) {
             Ok((header, _)) if header.magic == format.magic && header.bytes()? == bytes => {
                 let readable = header.version == format.version;
-                readable.then_some(header).ok_or(damage("it is of an unknown format version"))
+                readable
+                    .then_some(header)
+                    .ok_or(io::Error::new(ErrorKind::InvalidData, "is from a later release"))
             }
             _ => Err(damage("its header is wrong")),
         }
@@ -79,12 +81,14 @@ impl Header {
     }
 }
 
-fn damage(what: &str) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, what)
+pub(crate) fn encode(mut records: impl Iterator<Item = impl Serialize>) -> io::Result<Vec<u8>> {
+    records
+        .try_fold(Vec::new(), |bytes, it| postcard::to_extend(&it, bytes))
+        .map_err(io::Error::other)
 }
 
-fn is_damage(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
+fn damage(what: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("is damaged ({what})"))
 }
 
 impl Folder {
@@ -109,13 +113,19 @@ impl Folder {
         match read() {
             Ok(loaded) => Ok(Some(loaded)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) if is_damage(&error) => self.set_aside(name, &error, report).map(|()| None),
-            Err(error) => Err(error),
+            Err(error) => match error.kind() {
+                ErrorKind::InvalidData => self.set_aside(name, &error.to_string(), report),
+                ErrorKind::UnexpectedEof => {
+                    self.set_aside(name, "is damaged (it is cut short)", report)
+                }
+                _ => Err(error),
+            }
+            .map(|()| None),
         }
         .map_err(|error| self.naming(name, &error))
     }
 
-    /// Appends, unless the file is no longer as `mark` says.
+    /// Appends, unless the file is no longer as `mark` says. With no records it only checks.
     pub(crate) fn append(
         &self,
         name: &str,
@@ -129,11 +139,14 @@ impl Folder {
             Ok((whole && header.mark() == mark).then_some((file, header)))
         });
         let Ok(Some((file, header))) = opened else { return Ok(None) };
+        if records.is_empty() {
+            return Ok(Some(mark));
+        }
         header.extend(&file, records).map(Some).map_err(|error| self.naming(name, &error))
     }
 
-    /// Puts a new file in place at once. The old one is set aside if it is damaged, or if
-    /// there is no `mark` to say that its contents were ever taken in.
+    /// Puts a new file in place at once. An old one that is not as `mark` says is kept: set aside
+    /// if it is damaged or was never read, and otherwise as `NAME.replaced`.
     pub(crate) fn replace(
         &self,
         name: &str,
@@ -148,10 +161,16 @@ impl Folder {
             let _ = discard();
             let file = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
             let new = Header::new(format).extend(&file, records)?;
-            if let Ok(Some(_)) = self.load(name, format, Some, report).map(|old| old.map(drop))
-                && mark == 0
-            {
-                self.set_aside(name, &damage("nginx was not started from it"), report)?;
+            match self.load(name, format, |_| Some(()), report) {
+                Ok(Some(_)) if mark == 0 => {
+                    self.set_aside(name, "is not one that this nginx has read", report)?
+                }
+                Ok(Some(((), found))) if found != mark => {
+                    let (from, kept) = (&self.directory, format!("{name}.replaced"));
+                    let _ = unlinkat(from, &kept, AtFlags::empty());
+                    let _ = linkat(from, name, from, &kept, AtFlags::empty());
+                }
+                _ => {}
             }
             renameat(&self.directory, &draft, &self.directory, name)?;
             self.directory.sync_all()?;
@@ -163,16 +182,13 @@ impl Folder {
         })
     }
 
-    fn set_aside(&self, name: &str, why: &io::Error, report: Report<'_>) -> io::Result<()> {
+    fn set_aside(&self, name: &str, why: &str, report: Report<'_>) -> io::Result<()> {
         let aside = format!("{name}.damaged-{}", jiff::Timestamp::now().as_microsecond());
         renameat(&self.directory, name, &self.directory, &aside)?;
-        let why = if why.kind() == ErrorKind::InvalidData {
-            why.to_string()
-        } else {
-            "it is cut short".into()
-        };
-        let path = self.path.join(name);
-        report(format!("state file {path:?} is damaged ({why}) and was set aside as \"{aside}\""));
+        report(format!(
+            "state file {:?} {why} and was set aside as \"{aside}\"",
+            self.path.join(name)
+        ));
         Ok(())
     }
 

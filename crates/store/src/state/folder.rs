@@ -20,7 +20,7 @@ const PATIENCE: u32 = 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {
-    #[error("another nginx is using it")]
+    #[error("another nginx is using it, or is still shutting down (see worker_shutdown_timeout)")]
     Busy,
     #[error("it belongs to user {0}, and the workers run as user {1}")]
     Owner(u32, u32),

@@ -5,7 +5,7 @@ mod file;
 mod folder;
 
 pub(crate) use counts::Saving;
-pub(crate) use file::Format;
+pub(crate) use file::{Format, encode};
 pub(crate) use folder::LOCK_FILE;
 pub use folder::{Folder, FolderError};
 

@@ -19,6 +19,18 @@ pub fn zone(size: usize) -> Rc<Zone> {
     Zone::create(region(size), at(0)).unwrap().into()
 }
 
+pub fn terms(zone: &Rc<Zone>, measure: Measure) -> Terms {
+    Terms {
+        zone: zone.clone(),
+        measure,
+        cost: 1,
+        usual_cost: 1,
+        seniority: None,
+        dry: false,
+        detailed: false,
+    }
+}
+
 #[derive(Clone)]
 pub struct Rule {
     pub terms: Terms,
@@ -30,8 +42,8 @@ impl Rule {
     pub fn new(zone: &Rc<Zone>, name: &str, kind: Kind, rate: &str) -> Self {
         let rate = Rate::parse(rate.as_bytes()).unwrap();
         let limit = Limit::new(kind, rate, rate.count, &Calendar::utc().into());
-        let terms = Terms { zone: zone.clone(), limit, cost: 1, dry: false, detailed: false };
-        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), kind) }
+        let terms = terms(zone, Measure::Rate(limit));
+        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), Some(kind)) }
     }
 
     pub fn costing(&self, cost: u32) -> Self {

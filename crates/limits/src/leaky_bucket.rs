@@ -1,0 +1,51 @@
+//! The leaky bucket: a request leaves once the one before it has drained.
+
+use crate::token_bucket::Deficit;
+use crate::{Algorithm, Millis, Now, Rate, TokenBucket, Usage};
+
+/// A timer fires a little late. Letting a request leave this early keeps that from adding up.
+const EARLY: Millis = 2;
+
+/// Spaces requests evenly, each by its cost.
+#[derive(Clone, Debug)]
+pub struct LeakyBucket(TokenBucket);
+
+impl LeakyBucket {
+    pub fn new(rate: Rate) -> Self {
+        Self(TokenBucket::new(rate, rate.count.min(1)))
+    }
+}
+
+impl Algorithm for LeakyBucket {
+    type Usage = Deficit;
+
+    fn capacity(&self) -> u32 {
+        self.0.capacity()
+    }
+
+    fn fresh(&self, now: Now) -> Deficit {
+        self.0.fresh(now)
+    }
+
+    #[inline(always)]
+    fn is_current(&self, deficit: &Deficit, now: Now) -> bool {
+        self.0.is_current(deficit, now)
+    }
+
+    fn adopt(&self, old: Deficit, now: Now) -> Deficit {
+        self.0.adopt(old, now)
+    }
+
+    #[inline(always)]
+    fn remaining_after(&self, deficit: &Deficit, cost: u32) -> Option<u32> {
+        let fits = self.capacity() > 0 && deficit.drains_within(EARLY);
+        fits.then_some((cost == 0).into())
+    }
+
+    fn wait_for(&self, deficit: &Deficit, _: u32, now: Now) -> Option<Millis> {
+        (self.capacity() > 0).then(|| match deficit.drains_within(EARLY) {
+            true => 0,
+            false => deficit.wait(0, now).saturating_sub(deficit.whole_ticks(EARLY)).max(1),
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Cells that belong to a worker, and last as long as it does. They start with its ticket.
+
+use std::cell::Cell as Memo;
+
+use limits::{Millis, Now};
+
+use crate::bucket::Cell;
+use crate::chain::Chain;
+use crate::lock::{Roll, Ticket};
+use crate::{Fingerprint, Zone};
+
+/// Asking the kernel takes a microsecond, so its answer stands for this long.
+const TRUSTED: Millis = 250;
+
+/// Workers that were alive, and until when that is believed.
+pub(crate) struct Sightings(Box<[Memo<(u32, Millis)>; 256]>);
+
+impl Default for Sightings {
+    fn default() -> Self {
+        Self(Box::new([const { Memo::new((0, 0)) }; _]))
+    }
+}
+
+impl Zone {
+    pub(crate) fn is_present(&self, owner: u32, now: Now) -> bool {
+        let (Some(ticket), Some(memo)) =
+            (Ticket::new(owner), self.sightings.0.get(owner as usize % 256))
+        else {
+            return false;
+        };
+        let (seen, until) = memo.get();
+        if seen != ticket.get() || until <= now.steady {
+            if !self.region().is_alive(ticket) {
+                return false;
+            }
+            memo.set((ticket.get(), now.steady + TRUSTED));
+        }
+        true
+    }
+}
+
+impl<'a> Chain<'a> {
+    /// Visits the cells with that fingerprint, saying which are this worker's. Those of dead
+    /// workers are dropped instead.
+    #[inline(always)]
+    pub(crate) fn for_each_living(
+        self,
+        key: Fingerprint,
+        clock: impl Fn() -> Now,
+        mut visit: impl FnMut(Cell<'a>, bool),
+    ) {
+        for bucket in self.buckets() {
+            for cell in bucket.matching(key) {
+                let is_mine = cell.owner() == self.zone.ticket().get();
+                if is_mine || self.keep_if_living(cell, clock()) {
+                    visit(cell, is_mine);
+                }
+            }
+        }
+    }
+
+    /// What a dead worker held may be what others wait for.
+    #[inline(never)]
+    pub(crate) fn keep_if_living(self, cell: Cell<'_>, now: Now) -> bool {
+        let (key, lives) = (cell.fingerprint(), self.zone.is_present(cell.owner(), now));
+        if !lives {
+            cell.clear_narrow();
+            self.call_all(key);
+        }
+        lives
+    }
+}

@@ -1,0 +1,114 @@
+//! A claim on a rate: one of the algorithms, on the key's cell.
+
+use std::num::NonZeroU64;
+
+use limits::{Algorithm, Millis, Now, TokenBucket, Usage};
+
+use crate::bucket::{Cell, Entry};
+use crate::chain::Chain;
+use crate::placement::Placement;
+use crate::{Claim, Fingerprint, Verdict, Zone};
+
+#[inline(always)]
+pub(crate) fn settle<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, now: Now) -> A::Usage {
+    rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now)
+}
+
+/// Whether the usage was spent under other settings, and would last longer than `period`.
+pub(crate) fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
+    let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
+    usage.drain(now);
+    !rule.is_current(&usage, now) && usage.wait(0, now) > period
+}
+
+/// See [`Claim::pass`].
+#[inline(always)]
+pub(crate) fn pass<A: Algorithm>(rule: &A, cell: Cell<'_>, cost: u32, now: Now) -> Option<u32> {
+    let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
+    rule.is_current(&usage, now).then_some(())?;
+    usage.drain(now);
+    let remaining = rule.remaining_after(&usage, cost)?;
+    usage.charge(cost, now);
+    cell.update(usage.pack(), A::Usage::WIDE);
+    Some(remaining)
+}
+
+impl Claim<'_> {
+    /// See [`Claim::apply`]. `ahead` requests of the same cost are to be served first.
+    #[inline(always)]
+    pub(crate) fn apply_rate<A: Algorithm>(
+        self,
+        rule: &A,
+        chain: Chain,
+        may_charge: bool,
+        ahead: u32,
+        now: Now,
+    ) -> Verdict {
+        let (cell, cost) = (chain.find(self.key), self.terms.cost);
+        let mut usage = settle(rule, cell, now);
+        let fits = rule.remaining_after(&usage, cost).is_some();
+        let charge = if fits && may_charge { cost } else { 0 };
+        let remaining = rule.remaining_after(&usage, charge).unwrap_or(0);
+
+        // A key is an offender until all that it used has come back.
+        let offender =
+            !fits || cell.is_some_and(|it| it.fingerprint().was_refused()) && usage.used() > 0;
+        usage.charge(charge, now);
+        let entry = Entry { fingerprint: self.key.with_refused(offender), words: usage.pack() };
+        let placement = match cell {
+            // Written even when nothing is charged: use under a new period counts from now.
+            Some(cell) => {
+                cell.write(entry, A::Usage::WIDE);
+                Placement::Known
+            }
+            None if charge > 0 => chain.insert(entry, now),
+            None => Placement::Known,
+        };
+
+        let mut verdict = Verdict {
+            fits: fits && placement != Placement::NoRoom,
+            placement,
+            remaining,
+            ..Verdict::default()
+        };
+        if self.terms.detailed {
+            verdict.more_in = rule.wait_for(&usage, remaining + 1, now).unwrap_or(0);
+        }
+        if !fits || ahead > 0 {
+            usage.charge(ahead.saturating_mul(self.terms.usual_cost), now);
+            verdict.retry_in =
+                rule.wait_for(&usage, cost, now).and_then(|wait| NonZeroU64::new(wait.max(1)));
+        }
+        verdict
+    }
+}
+
+impl Zone {
+    /// Takes `amount` from a bucket even if that leaves a debt, or gives it back if it is
+    /// negative. Says how long until the debt is paid. So those who draw are served in turn.
+    pub fn draw(&self, key: Fingerprint, bucket: &TokenBucket, amount: i64, now: Now) -> Millis {
+        let now = self.local(now);
+        let wait = self.with_key(key, |chain, cell| {
+            let (mut deficit, size) =
+                (settle(bucket, cell, now), amount.unsigned_abs().try_into().unwrap_or(u32::MAX));
+            if amount < 0 {
+                deficit.refund(size)
+            } else {
+                deficit.charge(size, now)
+            }
+            let wait = deficit.wait(bucket.capacity().into(), now);
+            let entry = Entry { fingerprint: key.with_refused(wait > 0), words: deficit.pack() };
+            match cell {
+                Some(cell) => cell.write(entry, false),
+                // With no room to count in, each response still keeps to the rate.
+                None if amount > 0 && chain.insert(entry, now) == Placement::NoRoom => {
+                    return deficit.wait(0, now);
+                }
+                None => {}
+            }
+            wait
+        });
+        self.grow();
+        wait.unwrap_or(0)
+    }
+}

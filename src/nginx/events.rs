@@ -1,0 +1,101 @@
+//! Timers and readable descriptors, with closures for handlers.
+
+use std::cell::UnsafeCell;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::{io, mem, ptr};
+
+use limits::Millis;
+use ngx::ffi::*;
+
+/// A worker that is shutting down waits for a timer that is set. Dropping one cancels it.
+pub struct Timer {
+    event: UnsafeCell<ngx_event_t>,
+    handler: Box<dyn Fn()>,
+}
+
+impl Timer {
+    pub fn new(handler: impl Fn() + 'static) -> Rc<Self> {
+        // SAFETY: an event starts as zeros. It stays where it is inside the `Rc`.
+        unsafe {
+            let timer = Rc::new(Self { event: mem::zeroed(), handler: Box::new(handler) });
+            let event = &mut *timer.event.get();
+            (event.data, event.log) = (Rc::as_ptr(&timer).cast_mut().cast(), (*ngx_cycle).log);
+            event.handler = Some(fire);
+            timer
+        }
+    }
+
+    /// In place of any earlier time.
+    pub fn set(&self, delay: Millis) {
+        // nginx would keep an earlier time that is within 300 ms.
+        self.cancel();
+        // SAFETY: the event is in no tree, and `Drop` takes it out again.
+        unsafe { ngx_add_timer(self.event.get(), delay as ngx_msec_t) }
+    }
+
+    /// Fires in this turn of the event loop, once the running handler is done.
+    pub fn post(&self) {
+        self.cancel();
+        // SAFETY: the event is in no queue, and `Drop` takes it out again.
+        unsafe { ngx_post_event(self.event.get(), &raw mut ngx_posted_events) }
+    }
+
+    pub fn is_set(&self) -> bool {
+        // SAFETY: only this thread touches the event.
+        unsafe { (*self.event.get()).timer_set() != 0 || (*self.event.get()).posted() != 0 }
+    }
+
+    pub fn cancel(&self) {
+        let event = self.event.get();
+        // SAFETY: each flag says that the event is in that tree or queue.
+        unsafe {
+            if (*event).timer_set() != 0 {
+                ngx_del_timer(event);
+            }
+            if (*event).posted() != 0 {
+                ngx_delete_posted_event(event);
+            }
+        }
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+unsafe extern "C" fn fire(event: *mut ngx_event_t) {
+    // SAFETY: a timer that fires has not been dropped. The handler may drop its other owners.
+    let timer = unsafe {
+        let timer = (*event).data.cast::<Timer>().cast_const();
+        Rc::increment_strong_count(timer);
+        Rc::from_raw(timer)
+    };
+    (timer.handler)();
+}
+
+/// Calls `handler` whenever something comes to be read, for the rest of the worker's life.
+/// The handler reads all that there is.
+pub fn on_readable(fd: RawFd, handler: impl Fn() + 'static) -> io::Result<()> {
+    unsafe extern "C" fn ready(event: *mut ngx_event_t) {
+        // SAFETY: a read event's data is its connection, whose data is the leaked handler.
+        unsafe { (*(*(*event).data.cast::<ngx_connection_t>()).data.cast::<Box<dyn Fn()>>())() }
+    }
+
+    let handler: &mut Box<dyn Fn()> = Box::leak(Box::new(Box::new(handler)));
+    // SAFETY: the event modules have been initialised. nginx returns null, or a connection for
+    // us to fill in.
+    unsafe {
+        let connection = ngx_get_connection(fd, (*ngx_cycle).log).as_mut();
+        let connection = connection.ok_or(io::Error::other("too few worker_connections"))?;
+        let read = &mut *connection.read;
+        (connection.data, read.log) = (ptr::from_mut(handler).cast(), (*ngx_cycle).log);
+        read.handler = Some(ready);
+        // Like the master's channel, it is not a socket left open at exit.
+        read.set_channel(1);
+        let added = ngx_handle_read_event(read, 0) == NGX_OK as ngx_int_t;
+        added.then_some(()).ok_or_else(io::Error::last_os_error)
+    }
+}

@@ -1,0 +1,180 @@
+//! Holds a response to its bandwidth, at the last step before the socket.
+//!
+//! A paced request's connection gets our `send_chain` in front of its own. So what counts is what
+//! is sent, after gzip and with every subrequest, and buffers are never copied or split. While
+//! it waits the write event is `delayed`, as under `limit_rate`. The timer is our own, since
+//! unbuffered proxying deletes the event's.
+
+use std::cell::Cell;
+use std::iter;
+use std::ptr::fn_addr_eq;
+use std::rc::Rc;
+
+use ngx::ffi::*;
+
+use super::module::config_of;
+use super::{Conf, OutOfMemory, Request, Timer};
+use crate::request::Flows;
+
+type SendChain =
+    unsafe extern "C" fn(*mut ngx_connection_t, *mut ngx_chain_t, off_t) -> *mut ngx_chain_t;
+
+/// In the request's pool, and dropped with it.
+pub struct Valve {
+    connection: *mut ngx_connection_t,
+    /// The connection's own, while ours stands in its place.
+    send_chain: Cell<Option<SendChain>>,
+    timer: Rc<Timer>,
+}
+
+impl Valve {
+    pub fn new(request: Request<'_>) -> Result<&Self, OutOfMemory> {
+        // SAFETY: the request is live. The timer is dropped with it, and so before its connection.
+        unsafe {
+            let connection = (*request.raw()).connection;
+            let timer = Timer::new(move || reopen((*connection).write));
+            request.own(Self { connection, send_chain: Cell::new(None), timer })
+        }
+    }
+
+    /// HTTP/2 sets a stream's `send_chain` as it sends the header, so this follows that.
+    fn fit(&self) {
+        // SAFETY: the connection outlives the valve.
+        let send_chain = unsafe { &mut (*self.connection).send_chain };
+        if !send_chain.is_some_and(|it| fn_addr_eq(it, paced_send as SendChain)) {
+            self.send_chain.set(send_chain.replace(paced_send));
+        }
+    }
+
+    fn shut(&self) {
+        // SAFETY: the connection outlives the valve.
+        unsafe { set_delayed((*self.connection).write, true) }
+    }
+}
+
+impl Drop for Valve {
+    fn drop(&mut self) {
+        if let Some(own) = self.send_chain.get() {
+            // SAFETY: the connection outlives the valve, and may go on to serve another request.
+            unsafe { (*self.connection).send_chain = Some(own) }
+        }
+    }
+}
+
+/// A `send_timeout` that runs on would take our pause for the client's.
+///
+/// # Safety
+/// `write` is a live connection's.
+unsafe fn set_delayed(write: *mut ngx_event_t, delayed: bool) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        (*write).set_delayed(delayed.into());
+        if (*write).timer_set() != 0 {
+            ngx_del_timer(write);
+        }
+    }
+}
+
+/// # Safety
+/// As [`set_delayed`].
+unsafe fn reopen(write: *mut ngx_event_t) {
+    // SAFETY: by the caller's promise. nginx's write handlers bear being called at any time.
+    unsafe {
+        set_delayed(write, false);
+        (*write).handler.inspect(|handler| handler(write));
+    }
+}
+
+impl Conf {
+    /// Gives the filter that was first.
+    pub(super) fn install_body_filter(&self) -> ngx_http_output_body_filter_pt {
+        // SAFETY: nginx builds the chain anew for each configuration, on this thread.
+        unsafe { (&raw mut ngx_http_top_body_filter).replace(Some(filter)) }
+    }
+}
+
+unsafe extern "C" fn filter(r: *mut ngx_http_request_t, chain: *mut ngx_chain_t) -> ngx_int_t {
+    // SAFETY: nginx passes a live request, which the next filter takes in the same way.
+    unsafe {
+        let request = Request::new(r);
+        if let Some(flows) = Flows::of(request) {
+            flows.valve.fit();
+        }
+        config_of(request).next_body_filter.map_or(NGX_ERROR as ngx_int_t, |next| next(r, chain))
+    }
+}
+
+/// The bytes in a chain, and whether the response ends with it.
+///
+/// # Safety
+/// `chain` is null or valid.
+unsafe fn measure(chain: *mut ngx_chain_t) -> (u64, bool) {
+    // SAFETY: by the caller's promise, and each link has a buffer.
+    let buffers = unsafe {
+        iter::successors(chain.as_ref(), |link| link.next.as_ref()).map(|link| &*link.buf)
+    };
+    buffers.fold((0, false), |(total, last), it| {
+        let in_memory = it.temporary() | it.memory() | it.mmap() != 0;
+        let size = if in_memory {
+            (it.last.addr() - it.pos.addr()) as u64
+        } else {
+            (it.file_last - it.file_pos) as u64
+        };
+        (total + size, last || it.last_buf() != 0)
+    })
+}
+
+/// Sends what the allowance covers, and gives the rest of the chain. A `limit` of zero is none.
+unsafe extern "C" fn paced_send(
+    c: *mut ngx_connection_t,
+    chain: *mut ngx_chain_t,
+    limit: off_t,
+) -> *mut ngx_chain_t {
+    const FAILED: *mut ngx_chain_t = std::ptr::without_provenance_mut(usize::MAX);
+
+    // SAFETY: this is the connection's `send_chain` only while a request with a valve lives, and
+    // nginx's write filter calls it with that request, or a subrequest, as the connection's data.
+    unsafe {
+        let request = Request::new((*(*c).data.cast::<ngx_http_request_t>()).main);
+        let Some(flows) = Flows::of(request) else { return FAILED };
+        let (valve, (pending, is_last)) = (flows.valve, measure(chain));
+        let Some(send) = valve.send_chain.get() else { return FAILED };
+        if pending == 0 {
+            return send(c, chain, limit);
+        }
+
+        // HTTP/1 has its header in the chain too.
+        let r = &*request.raw();
+        let header = if r.http_version < NGX_HTTP_VERSION_20 as ngx_uint_t {
+            r.header_size as u64
+        } else {
+            0
+        };
+        let allowance = |pending| {
+            let (bytes, wait) = if valve.timer.is_set() {
+                (0, 0)
+            } else {
+                flows.allowance(pending, is_last, header)
+            };
+            if wait > 0 {
+                valve.timer.set(wait);
+            }
+            if valve.timer.is_set() {
+                valve.shut();
+            }
+            (!valve.timer.is_set()).then_some(bytes as off_t)
+        };
+
+        let Some(allowed) = allowance(pending) else { return chain };
+        let rest = send(c, chain, if limit > 0 { limit.min(allowed) } else { allowed });
+        if rest != FAILED {
+            let left = measure(rest).0;
+            flows.spend(pending.saturating_sub(left));
+            if left > 0 {
+                // Pausing now saves a turn of the event loop.
+                allowance(left);
+            }
+        }
+        rest
+    }
+}

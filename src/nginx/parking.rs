@@ -1,0 +1,96 @@
+//! A request that waits, and then meets its rules again from where it stopped.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use limits::Millis;
+use ngx::ffi::*;
+
+use super::module::index;
+use super::returns::Paused;
+use super::{OutOfMemory, Outcome, Request, Timer};
+
+/// In the request's pool, and dropped with it.
+pub struct Parking {
+    timer: Rc<Timer>,
+    /// Set if it stopped in a `return` rather than in a phase.
+    script: Cell<Option<Paused>>,
+}
+
+/// Wakes a parked request, if that still exists.
+#[derive(Clone)]
+pub struct Alarm(std::rc::Weak<Timer>);
+
+impl Alarm {
+    pub fn ring(&self) {
+        self.0.upgrade().inspect(|timer| timer.post());
+    }
+}
+
+impl Parking {
+    pub fn new(request: Request<'_>) -> Result<&Self, OutOfMemory> {
+        let r = request.raw();
+        // SAFETY: the timer is dropped with the request, and fires only while that is parked.
+        let timer = Timer::new(move || unsafe { resume(r) });
+        request.own(Self { timer, script: Cell::new(None) })
+    }
+
+    pub fn alarm(&self) -> Alarm {
+        Alarm(Rc::downgrade(&self.timer))
+    }
+
+    /// The request has gone on, and no alarm concerns it any more.
+    pub fn stop(&self) {
+        self.timer.cancel();
+    }
+
+    /// Until the alarm rings or `longest` has passed. If the client leaves, nginx ends the request.
+    pub fn park<'r>(&'r self, request: Request<'r>, longest: Millis) -> Outcome {
+        // SAFETY: the request is live, and its context lasts as long as it does.
+        unsafe {
+            let (r, read) = (&mut *request.raw(), (*(*request.raw()).connection).read);
+            *r.ctx.add(index()) = std::ptr::from_ref(self).cast_mut().cast();
+            r.read_event_handler = Some(ngx_http_test_reading);
+            r.write_event_handler = Some(ngx_http_request_empty_handler);
+            // The client may have left already, with the event for that spent on its request.
+            if (*read).ready() != 0 {
+                ngx_post_event(read, &raw mut ngx_posted_events);
+            } else if ngx_handle_read_event(read, 0) != NGX_OK as ngx_int_t {
+                return Outcome::end(500);
+            }
+        }
+        // An alarm that has rung meanwhile stands.
+        if !self.timer.is_set() {
+            self.timer.set(longest);
+        }
+        Outcome::WAIT
+    }
+}
+
+/// # Safety
+/// `r` is live, and has just been parked.
+pub(super) unsafe fn note_script(r: *mut ngx_http_request_t, paused: Paused) {
+    // SAFETY: `park` set the context.
+    unsafe { (*(*(*r).ctx.add(index())).cast::<Parking>()).script.set(Some(paused)) }
+}
+
+/// # Safety
+/// `r` is live and parked.
+unsafe fn resume(r: *mut ngx_http_request_t) {
+    // SAFETY: `park` set the context. The handlers are those that a request has in its phases.
+    // The connection's structure outlives the request.
+    unsafe {
+        let Some(parking) = std::mem::take(&mut *(*r).ctx.add(index())).cast::<Parking>().as_ref()
+        else {
+            return;
+        };
+        let connection = (*r).connection;
+        (*r).read_event_handler = Some(ngx_http_block_reading);
+        (*r).write_event_handler = Some(ngx_http_core_run_phases);
+        match parking.script.take() {
+            Some(paused) => paused.resume(),
+            None => ngx_http_core_run_phases(r),
+        }
+        ngx_http_run_posted_requests(connection);
+    }
+}

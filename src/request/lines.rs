@@ -1,0 +1,164 @@
+//! This worker's waiting requests, in a line for each key.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+
+use ahash::AHashMap;
+use limits::Millis;
+use store::{Fingerprint, PRIORITIES, Waiting, Zone};
+
+use crate::nginx::{Alarm, Timer, now, on_readable};
+
+/// Lines are looked at this often, for dead workers and lost rings.
+const BETWEEN_ROUNDS: Millis = 250;
+
+/// The kernel may keep as few rings as this, so with this many some may have been lost.
+const FULL_BELL: usize = 10;
+
+/// A place in a line. Dropping it leaves the line.
+pub struct Spot {
+    line: LineId,
+    priority: u8,
+    since: u64,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub alarm: Alarm,
+    /// Set when a request of higher priority has taken its place.
+    pub displaced: Rc<Cell<bool>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct LineId(*const Zone, Fingerprint);
+
+struct Line {
+    zone: Rc<Zone>,
+    /// For each priority, by when they came. No two in a worker have the same time.
+    waiters: [BTreeMap<u64, Handle>; PRIORITIES],
+}
+
+thread_local! {
+    static LINES: RefCell<AHashMap<LineId, Line>> = RefCell::default();
+    static ROUNDS: OnceCell<Rc<Timer>> = const { OnceCell::new() };
+}
+
+fn summary(waiters: &BTreeMap<u64, Handle>) -> Waiting {
+    let (first, last) = (waiters.keys().next(), waiters.keys().next_back());
+    Waiting { count: waiters.len() as u32, first: *first.unwrap_or(&0), last: *last.unwrap_or(&0) }
+}
+
+impl Spot {
+    /// `None` if the queue is full.
+    pub fn take(
+        zone: &Rc<Zone>,
+        key: Fingerprint,
+        limit: u32,
+        priority: u8,
+        since: u64,
+        handle: Handle,
+    ) -> Option<Self> {
+        let id = LineId(Rc::as_ptr(zone), key);
+        LINES.with_borrow_mut(|lines| {
+            let line = lines
+                .entry(id)
+                .or_insert_with(|| Line { zone: zone.clone(), waiters: Default::default() });
+            // The places that this worker has lost must not be published again.
+            line.obey(key);
+            let waiters = line.waiters.get_mut(usize::from(priority))?;
+            waiters.insert(since, handle);
+            let joined = zone.join_queue(key, limit, (priority, since), summary(waiters), now());
+            if !joined {
+                waiters.remove(&since);
+            }
+            if line.is_empty() {
+                lines.remove(&id);
+            }
+            joined.then_some(())
+        })?;
+        keep_rounds();
+        Some(Self { line: id, priority, since })
+    }
+
+    pub fn is_in(&self, zone: &Rc<Zone>, key: Fingerprint, priority: u8) -> bool {
+        self.line == LineId(Rc::as_ptr(zone), key) && self.priority == priority
+    }
+}
+
+impl Drop for Spot {
+    fn drop(&mut self) {
+        LINES.with_borrow_mut(|lines| {
+            let Some(line) = lines.get_mut(&self.line) else { return };
+            if let Some(waiters) = line.waiters.get_mut(usize::from(self.priority))
+                && waiters.remove(&self.since).is_some()
+            {
+                line.zone.leave_queue(self.line.1, self.priority, summary(waiters), now());
+            }
+            if line.is_empty() {
+                lines.remove(&self.line);
+            }
+        });
+    }
+}
+
+impl Line {
+    fn is_empty(&self) -> bool {
+        self.waiters.iter().all(BTreeMap::is_empty)
+    }
+
+    /// Does what other workers have asked. Alarms only post, so no request runs in here.
+    fn obey(&mut self, key: Fingerprint) {
+        let summons = self.zone.take_summons(key, now());
+        for ((waiters, count), priority) in self.waiters.iter_mut().zip(summons.displaced).zip(0..)
+        {
+            for (_, handle) in (0..count).map_while(|_| waiters.pop_last()) {
+                handle.displaced.set(true);
+                handle.alarm.ring();
+            }
+            if count > 0 {
+                self.zone.leave_queue(key, priority, summary(waiters), now());
+            }
+        }
+        let first = self.waiters.iter().rev().find_map(|waiters| waiters.values().next());
+        first.filter(|_| summons.called).inspect(|first| first.alarm.ring());
+    }
+}
+
+fn look_at_all() {
+    LINES.with_borrow_mut(|lines| lines.iter_mut().for_each(|(id, line)| line.obey(id.1)));
+}
+
+fn keep_rounds() {
+    let round = || {
+        look_at_all();
+        if LINES.with_borrow(|lines| !lines.is_empty()) {
+            keep_rounds();
+        }
+    };
+    ROUNDS.with(|timer| {
+        let timer = timer.get_or_init(|| Timer::new(round));
+        if !timer.is_set() {
+            timer.set(BETWEEN_ROUNDS);
+        }
+    });
+}
+
+/// Lets other workers call this one about a zone's queues.
+pub fn listen_for_turns(zone: &Rc<Zone>) -> io::Result<()> {
+    let (bell, zone) = (zone.hang_bell()?.as_raw_fd(), zone.clone());
+    on_readable(bell, move || {
+        let mut rings = 0;
+        while let Some(key) = zone.next_ring() {
+            LINES.with_borrow_mut(|lines| {
+                lines.get_mut(&LineId(Rc::as_ptr(&zone), key)).map(|line| line.obey(key))
+            });
+            rings += 1;
+        }
+        if rings >= FULL_BELL {
+            look_at_all();
+        }
+    })
+}
