@@ -144,7 +144,9 @@ fn whole_number(least: u32) -> String {
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    parse_size(text.as_bytes()).ok_or("expected a size, such as 500k or 10m")
+    parse_size(text.as_bytes())
+        .filter(|size| *size < 1 << 60)
+        .ok_or("expected a size, such as 500k or 10m")
 }
 
 fn calendar(name: &str) -> Result<Calendar, &'static str> {

@@ -14,7 +14,7 @@ use ngx::ffi::*;
 
 use super::module::config_of;
 use super::{Conf, OutOfMemory, Request, Timer};
-use crate::request::Flows;
+use crate::request::{Flows, Pending};
 
 type SendChain =
     unsafe extern "C" fn(*mut ngx_connection_t, *mut ngx_chain_t, off_t) -> *mut ngx_chain_t;
@@ -104,24 +104,26 @@ unsafe extern "C" fn filter(r: *mut ngx_http_request_t, chain: *mut ngx_chain_t)
     }
 }
 
-/// The bytes in a chain, and whether the response ends with it.
-///
 /// # Safety
 /// `chain` is null or valid.
-unsafe fn measure(chain: *mut ngx_chain_t) -> (u64, bool) {
-    // SAFETY: by the caller's promise, and each link has a buffer.
-    let buffers = unsafe {
-        iter::successors(chain.as_ref(), |link| link.next.as_ref()).map(|link| &*link.buf)
-    };
-    buffers.fold((0, false), |(total, last), it| {
-        let in_memory = it.temporary() | it.memory() | it.mmap() != 0;
-        let size = if in_memory {
-            (it.last.addr() - it.pos.addr()) as u64
-        } else {
-            (it.file_last - it.file_pos) as u64
-        };
-        (total + size, last || it.last_buf() != 0)
-    })
+unsafe fn measure(chain: *mut ngx_chain_t) -> Pending {
+    let mut pending = Pending { bytes: 0, is_last: false, grain: 1 };
+    // SAFETY: by the caller's promise, and each link has a buffer. nginx sets its page size once.
+    unsafe {
+        for buffer in
+            iter::successors(chain.as_ref(), |link| link.next.as_ref()).map(|link| &*link.buf)
+        {
+            pending.is_last |= buffer.last_buf() != 0;
+            if buffer.in_file() != 0 {
+                // nginx rounds a limit up to the next page of the file.
+                pending.grain = ngx_pagesize as u64;
+                pending.bytes += (buffer.file_last - buffer.file_pos) as u64;
+            } else {
+                pending.bytes += (buffer.last.addr() - buffer.pos.addr()) as u64;
+            }
+        }
+    }
+    pending
 }
 
 /// Sends what the allowance covers, and gives the rest of the chain. A `limit` of zero is none.
@@ -137,9 +139,9 @@ unsafe extern "C" fn paced_send(
     unsafe {
         let request = Request::new((*(*c).data.cast::<ngx_http_request_t>()).main);
         let Some(flows) = Flows::of(request) else { return FAILED };
-        let (valve, (pending, is_last)) = (flows.valve, measure(chain));
+        let (valve, pending) = (flows.valve, measure(chain));
         let Some(send) = valve.send_chain.get() else { return FAILED };
-        if pending == 0 {
+        if pending.bytes == 0 {
             return send(c, chain, limit);
         }
 
@@ -150,12 +152,10 @@ unsafe extern "C" fn paced_send(
         } else {
             0
         };
+        let body = r.headers_out.content_length_n.try_into().ok();
         let allowance = |pending| {
-            let (bytes, wait) = if valve.timer.is_set() {
-                (0, 0)
-            } else {
-                flows.allowance(pending, is_last, header)
-            };
+            let (bytes, wait) =
+                if valve.timer.is_set() { (0, 0) } else { flows.allowance(pending, header, body) };
             if wait > 0 {
                 valve.timer.set(wait);
             }
@@ -168,9 +168,9 @@ unsafe extern "C" fn paced_send(
         let Some(allowed) = allowance(pending) else { return chain };
         let rest = send(c, chain, if limit > 0 { limit.min(allowed) } else { allowed });
         if rest != FAILED {
-            let left = measure(rest).0;
-            flows.spend(pending.saturating_sub(left));
-            if left > 0 {
+            let left = measure(rest);
+            flows.spend(pending.bytes.saturating_sub(left.bytes));
+            if left.bytes > 0 {
                 // Pausing now saves a turn of the event loop.
                 allowance(left);
             }

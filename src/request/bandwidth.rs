@@ -17,6 +17,19 @@ use crate::nginx::{OutOfMemory, Request, Valve, now};
 /// What nginx sends at once by default.
 const LARGEST_PORTION: u64 = 2 << 20;
 
+/// A long, slow response grows its portions to this, to wake the worker less often.
+const THRIFTY_PORTION: u64 = 128 << 10;
+
+/// What is ready to be sent.
+#[derive(Clone, Copy)]
+pub struct Pending {
+    pub bytes: u64,
+    /// The response ends with it.
+    pub is_last: bool,
+    /// A send that stops short of the end may run on to a multiple of this.
+    pub grain: u64,
+}
+
 /// All of a request's bandwidth rules. It is dropped with the request.
 pub struct Flows<'r> {
     pub valve: &'r Valve,
@@ -30,7 +43,8 @@ struct Flow<'r> {
     zone: Rc<Zone>,
     key: Fingerprint,
     bucket: TokenBucket,
-    portion: u64,
+    /// The most that it draws at once: at first, and when it has come far.
+    portions: (u64, u64),
     drawn: u64,
 }
 
@@ -63,30 +77,38 @@ impl<'r> Flows<'r> {
         let mut flows = all.flows.borrow_mut();
         flows.retain(|flow| !(std::ptr::eq(flow.rule, rule) && flow.provisional));
         if !flows.iter().any(|flow| std::ptr::eq(flow.rule, rule)) {
-            let portion =
-                u64::from(bucket.capacity()).min(ask.rate.per_second()).clamp(1, LARGEST_PORTION);
+            let second = ask.rate.per_second().clamp(1, LARGEST_PORTION);
+            let first = second.min(bucket.capacity().into()).max(1);
+            let chosen = rule.burst.variable.is_some() || rule.burst.default.is_some();
+            let portions =
+                (first, if chosen { first } else { first.max(second.min(THRIFTY_PORTION)) });
             let (zone, key, provisional) = (claim.terms.zone.clone(), claim.key, ask.provisional);
-            flows.push(Flow { rule, provisional, zone, key, bucket, portion, drawn: 0 });
+            flows.push(Flow { rule, provisional, zone, key, bucket, portions, drawn: 0 });
         }
         Ok(())
     }
 
-    /// How many bytes may be sent, after how long. `pending` bytes are ready, and the first
-    /// `header` of the response are not its body.
-    pub fn allowance(&self, pending: u64, is_last: bool, header: u64) -> (u64, Millis) {
-        let (sent, mut allowed, mut wait) = (self.sent.get(), u64::MAX, 0);
+    /// The limit for the next send, and how long to wait first. The first `header` bytes of
+    /// the response are not its `body`, whose length may be known.
+    pub fn allowance(&self, pending: Pending, header: u64, body: Option<u64>) -> (u64, Millis) {
+        let (sent, mut allowed, mut wait) = (self.sent.get(), pending.bytes, 0);
+        let total =
+            if pending.is_last { Some(0) } else { body.map(|body| header.saturating_add(body)) };
+        let least = sent + pending.grain.min(pending.bytes);
         for flow in self.flows.borrow_mut().iter_mut() {
-            let unpaced = header.saturating_add(flow.rule.free);
-            if let Some(owed) = sent.checked_sub(unpaced.saturating_add(flow.drawn)) {
+            let covered = header + flow.rule.free + flow.drawn;
+            if covered < least {
                 // A response that has come far is likely to go on, and draws ahead.
-                let amount = owed
-                    + flow.portion.min(if is_last { pending } else { pending.max(flow.drawn) });
+                let wanted = total.map_or(flow.drawn, |total| total.saturating_sub(covered));
+                let wanted = wanted.max(sent + pending.bytes - covered);
+                let portion = (flow.drawn / 8).clamp(flow.portions.0, flow.portions.1);
+                let amount = wanted.min(portion).max(least - covered);
                 wait = wait.max(flow.zone.draw(flow.key, &flow.bucket, amount as i64, now()));
                 flow.drawn += amount;
             }
-            allowed = allowed.min(unpaced.saturating_add(flow.drawn) - sent);
+            allowed = allowed.min(header + flow.rule.free + flow.drawn - sent);
         }
-        (allowed.min(i64::MAX as u64 / 2), wait)
+        (if allowed < pending.bytes { allowed + 1 - pending.grain } else { u64::MAX >> 2 }, wait)
     }
 
     pub fn spend(&self, bytes: u64) {

@@ -17,7 +17,7 @@ mod waiting;
 use arrayvec::ArrayVec;
 use store::{Claim, Measure, Verdict, decide, decide_alone};
 
-pub use bandwidth::Flows;
+pub use bandwidth::{Flows, Pending};
 pub use headers::tidy_retry_after;
 pub use lines::listen_for_turns;
 pub use log::LogPace;
@@ -142,7 +142,13 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
         return Outcome::PASS;
     };
     let terms = &counts.terms;
-    match decide_alone(Claim { terms, key }, now) {
+    #[expect(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
+    let decided = decide_alone(
+        Claim { terms, key },
+        #[inline(always)]
+        || now(),
+    );
+    match decided {
         Ok(remaining) if record.is_empty() => {
             record.begin(Newest::Passed(remaining, step));
             match terms.measure {

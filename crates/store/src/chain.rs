@@ -43,10 +43,10 @@ impl<'a> Chain<'a> {
     /// Finds a key only if its flags are the same too.
     #[inline(always)]
     pub(crate) fn find_exactly(self, key: Fingerprint) -> Option<Cell<'a>> {
-        let same = |cell: &Cell| cell.fingerprint().0 == key.0;
-        self.home
-            .position(|found| found.0 == key.0)
-            .or_else(|| self.find_in_spares(key).filter(same))
+        match self.home.position(|found| found == key) {
+            None => self.find_in_spares(key).filter(|cell| cell.fingerprint() == key),
+            found => found,
+        }
     }
 
     #[cold]

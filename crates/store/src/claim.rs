@@ -120,16 +120,21 @@ impl Claim<'_> {
     }
 
     /// A short cut through [`Claim::apply`] for a key that has room, has not been refused, and
-    /// needs no new bucket. It gives what remains, or changes nothing.
+    /// needs no new bucket. It gives what remains, or changes nothing. `clock` is the system's.
     #[inline(always)]
     pub(crate) fn pass(self, chain: Chain<'_>, clock: impl Fn() -> Now) -> Option<u32> {
         match &self.terms.measure {
             _ if self.terms.detailed => None,
             Measure::Rate(limit) => {
                 let cell = chain.find_exactly(self.key)?;
-                with_algorithm!(limit, |rule| rates::pass(rule, cell, self.terms.cost, clock()))
+                with_algorithm!(limit, |rule| rates::pass(
+                    rule,
+                    cell,
+                    self.terms.cost,
+                    chain.zone.local(clock())
+                ))
             }
-            Measure::Slots(max) => self.pass_slots(*max, chain, clock),
+            Measure::Slots(max) => self.pass_slots(*max, chain, move || chain.zone.local(clock())),
         }
     }
 

@@ -32,8 +32,8 @@ pub fn decide<'a, const N: usize>(
     let mut added = false;
     for (index, &Held { claim, chain, .. }) in held.iter().enumerate() {
         let others_fit = if claim.terms.dry { mood.all_fit } else { mood.enforced_fit };
-        let now = chain.zone.local(now);
         let passed = if others_fit { claim.pass(chain, || now) } else { None };
+        let now = chain.zone.local(now);
         let verdict = passed.map_or_else(|| claim.apply(chain, others_fit, now), Verdict::passed);
         mood.note(claim, verdict.fits);
         added |= verdict.placement != Placement::Known;
@@ -49,9 +49,9 @@ pub fn decide<'a, const N: usize>(
 /// [`decide`] for one claim, which has no others to wait for or agree with. The commonest
 /// verdict comes as `Ok`, with what remains: it fits, and there is nothing more to say.
 #[inline(always)]
-pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now) -> Result<u32, Verdict> {
+pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now + Copy) -> Result<u32, Verdict> {
     let Some(chain) = claim.terms.zone.lock_home(claim.key) else { return Err(Verdict::default()) };
-    match claim.pass(chain, || chain.zone.local(clock())) {
+    match claim.pass(chain, clock) {
         Some(remaining) => {
             chain.home.lock.release();
             Ok(remaining)

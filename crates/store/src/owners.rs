@@ -1,6 +1,6 @@
 //! Cells that belong to a worker, and last as long as it does. They start with its ticket.
 
-use std::cell::Cell as Memo;
+use std::cell::{Cell as Memo, OnceCell};
 
 use limits::{Millis, Now};
 
@@ -13,18 +13,14 @@ use crate::{Fingerprint, Zone};
 const TRUSTED: Millis = 250;
 
 /// Workers that were alive, and until when that is believed.
-pub(crate) struct Sightings(Box<[Memo<(u32, Millis)>; 256]>);
-
-impl Default for Sightings {
-    fn default() -> Self {
-        Self(Box::new([const { Memo::new((0, 0)) }; _]))
-    }
-}
+#[derive(Default)]
+pub(crate) struct Sightings(OnceCell<Vec<Memo<(u32, Millis)>>>);
 
 impl Zone {
     pub(crate) fn is_present(&self, owner: u32, now: Now) -> bool {
+        let memos = self.sightings.0.get_or_init(|| vec![Memo::default(); 256]);
         let (Some(ticket), Some(memo)) =
-            (Ticket::new(owner), self.sightings.0.get(owner as usize % 256))
+            (Ticket::new(owner), memos.get(owner as usize % memos.len()))
         else {
             return false;
         };
