@@ -1,6 +1,7 @@
 """Prints the chosen sections as Markdown, and exits 1 if a figure misses its target."""
 
 import argparse
+import resource
 import sys
 
 from bench.report import describe_machine
@@ -16,6 +17,10 @@ def main() -> int:
         parser.error(f"no section {unknown[0]!r}; expected {', '.join(SECTIONS)}")
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
+
+    # Some sections hold 15,000 connections open. nginx inherits the limit.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
 
     print(describe_machine())
     misses = [miss for name in args.sections or SECTIONS for miss in SECTIONS[name](args.rounds).misses]

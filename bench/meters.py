@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -23,6 +23,9 @@ PHASE_TIMER = module("bench/phase_timer.so") + STOPWATCH
 PEAK_TIMER = module("bench/peak_timer.so") + STOPWATCH
 COUNTED_REQUESTS = 5_000
 
+# Keeps the server on a port in some state while it is measured.
+Setting = Callable[[int], AbstractContextManager[object]]
+
 
 def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]) -> list[float]:
     """Sets each sample against the first server's in the same round, because a machine's speed drifts."""
@@ -31,10 +34,14 @@ def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]
     return [bare + median(row[i] - row[0] for row in samples) for i in range(len(ports))]
 
 
-def nanoseconds(configs: Sequence[Config], template: str, keys: int, rounds: int) -> list[float]:
+def nanoseconds(
+    configs: Sequence[Config], template: str, keys: int, rounds: int, setting: Setting = nullcontext
+) -> list[float]:
     """Time between the post-read and precontent phases, with one worker."""
     with ExitStack() as stack:
         ports = [stack.enter_context(serve(config + PHASE_TIMER, SERVER_CPU)) for config in configs]
+        for port in ports:
+            stack.enter_context(setting(port))
         for port in ports[1:]:
             send_passing(port, template, range(keys))
         return time_phases(ports, template, keys, rounds)
@@ -58,13 +65,21 @@ def read_timer(port: int) -> float:
     return float(connection.getresponse().read())
 
 
-def instructions(configs: Sequence[Config], template: str, keys: int) -> list[float]:
+def processor_seconds(pid: int) -> float:
+    """Of all the process's threads, in the kernel too."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def instructions(
+    configs: Sequence[Config], template: str, keys: int, setting: Setting = nullcontext
+) -> list[float]:
     """Instructions of a whole request: the difference of two runs leaves out start-up and new keys."""
 
     def total(config: Config, requests: int) -> int:
         with tempfile.NamedTemporaryFile() as counts:
             callgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts.name}"]
-            with serve(config + Config(main="master_process off;"), callgrind) as port:
+            with serve(config + Config(main="master_process off;"), callgrind) as port, setting(port):
                 send_passing(port, template, [i * 7919 % keys for i in range(requests)], depth=1)
             return int(re.findall(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[0])
 

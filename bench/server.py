@@ -22,6 +22,7 @@ class Config:
     http: str = ""
     server: str = ""
     location: str = ""
+    connections: int = 1000
 
     def __add__(self, other: "Config") -> "Config":
         return Config(
@@ -29,6 +30,7 @@ class Config:
             f"{self.http}\n{other.http}",
             f"{self.server}\n{other.server}",
             f"{self.location}\n{other.location}",
+            max(self.connections, other.connections),
         )
 
     def text(self, port: int) -> str:
@@ -36,7 +38,7 @@ class Config:
             {self.main}
             {"user root;" if os.geteuid() == 0 else ""}
             daemon off; pid nginx.pid; error_log stderr error;
-            events {{ worker_connections 1000; }}
+            events {{ worker_connections {self.connections}; }}
             http {{
                 access_log off; keepalive_requests 1000000000;
                 {" ".join(f"{name}_temp_path {name};" for name in TEMP_PATHS)}
@@ -49,15 +51,22 @@ class Config:
             }}"""
 
 
+TWO_WORKERS = Config(main="worker_processes 2;")
+
+
 def module(path: str) -> Config:
     return Config(main=f'load_module "{BUILD / path}";')
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
 
 
 @contextmanager
 def serve(config: Config, wrapper: Sequence[str] = ()) -> Iterator[int]:
     """Runs the nginx on PATH, under `wrapper` if given, and yields its port."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory(prefix="throttle-bench-") as folder:
         Path(folder, "nginx.conf").write_text(config.text(port))
         command = [*wrapper, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]

@@ -3,7 +3,20 @@
 from collections.abc import Callable
 
 from bench.report import Table
-from bench.sections import api, cost, idle, lists, memory, paging, throughput, upkeep
+from bench.sections import (
+    api,
+    bandwidth,
+    concurrency,
+    cost,
+    idle,
+    lists,
+    memory,
+    pacing,
+    paging,
+    queue,
+    throughput,
+    upkeep,
+)
 
 SECTIONS: dict[str, Callable[[int], Table]] = {
     "time": cost.by_key_count,
@@ -16,4 +29,8 @@ SECTIONS: dict[str, Callable[[int], Table]] = {
     "api": api.run,
     "paging": paging.run,
     "upkeep": upkeep.run,
+    "concurrency": concurrency.run,
+    "queue": queue.run,
+    "bandwidth": bandwidth.run,
+    "pacing": pacing.run,
 }

@@ -5,10 +5,8 @@ from contextlib import ExitStack
 from bench.limiters import NAMES, Limit
 from bench.meters import take_turns
 from bench.report import Cell, Table
-from bench.server import Config, serve
+from bench.server import TWO_WORKERS, Config, serve
 from bench.traffic import SHORT_KEY, Flood, send
-
-TWO_WORKERS = Config(main="worker_processes 2;")
 
 
 def run(rounds: int) -> Table:

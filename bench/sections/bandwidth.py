@@ -1,0 +1,104 @@
+"""How closely five downloads under one key keep to its rate."""
+
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.downloads import RATES, folder_of_noise
+from bench.limiters import THROTTLE
+from bench.report import Cell, Table
+from bench.server import TWO_WORKERS, Config, free_port, serve
+
+DOWNLOADS = 5
+TOLERANCE = 0.05
+SECONDS = {"100k": 5, "10m": 3, "100m": 2}
+SIZES = {rate: RATES[rate] * seconds // DOWNLOADS for rate, seconds in SECONDS.items()}
+
+
+@dataclass(frozen=True)
+class Transport:
+    name: str
+    directives: str = ""
+    proxied: bool = False
+    scheme: str = "http"
+    curl: Sequence[str] = ("--http1.1",)
+
+
+TRANSPORTS = (
+    Transport("sendfile", "sendfile on;"),
+    Transport("gzip", "gzip on; gzip_types *;", curl=("--header", "Accept-Encoding: gzip")),
+    Transport("slice", "slice 1m; proxy_set_header Range $slice_range;", proxied=True),
+    Transport("TLS", scheme="https"),
+    Transport("HTTP/2", scheme="https", curl=("--http2",)),
+    Transport("Proxying", proxied=True),
+    Transport("`proxy_buffering off`", "proxy_buffering off;", proxied=True),
+)
+
+
+def run(_rounds: int) -> Table:
+    table = Table(
+        "Bandwidth",
+        "The total rate of five downloads under one key, on two workers, as a share of the rule's rate and "
+        f"not counting its burst. It should be within {TOLERANCE:.0%}, unless the machine cannot reach that "
+        "rate unpaced. In brackets: the time of the first to end over that of the last.",
+        RATES,
+    )
+    tls_port = free_port()
+    with (
+        folder_of_noise(SIZES) as folder,
+        serve(Config(server=f"location /files/ {{ alias {folder}/; sendfile on; }}")) as origin,
+        serve(gateway(folder, origin, tls_port)) as port,
+        ThreadPoolExecutor(len(TRANSPORTS)) as pool,
+    ):
+        ports = {"http": port, "https": tls_port}
+        slow = [list(pool.map(partial(measure, ports, rate), TRANSPORTS)) for rate in ("100k", "10m")]
+        for transport, *cells in zip(TRANSPORTS, *slow, strict=True):
+            table.row(transport.name, [*cells, measure(ports, "100m", transport)])
+    return table
+
+
+def gateway(folder: Path, origin: int, tls_port: int) -> Config:
+    certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    openssl = ["openssl", *certificate.split(), "-keyout", "key.pem", "-out", "cert.pem"]
+    subprocess.run(openssl, cwd=folder, check=True, capture_output=True)
+    config = Config(
+        http="throttle_bandwidth shared key=$uri rate=$arg_rate default_rate=1k;",
+        server=f"""
+            listen 127.0.0.1:{tls_port} reuseport ssl http2;
+            ssl_certificate {folder}/cert.pem; ssl_certificate_key {folder}/key.pem;
+            throttle shared;""",
+    )
+    for number, transport in enumerate(TRANSPORTS):
+        source = f"proxy_pass http://127.0.0.1:{origin}/files/" if transport.proxied else f"alias {folder}/"
+        config += Config(server=f"location /{number}/ {{ {source}; {transport.directives} }}")
+    return THROTTLE + TWO_WORKERS + config
+
+
+def measure(ports: dict[str, int], rate: str, transport: Transport) -> Cell:
+    url = f"{transport.scheme}://127.0.0.1:{ports[transport.scheme]}/{TRANSPORTS.index(transport)}/{rate}"
+    size, times = download(f"{url}?rate={rate}", transport.curl)
+    default_burst = max(RATES[rate] / 10, 16 << 10)
+    share = (size - default_burst) / max(times) / RATES[rate]
+    text = f"{share:.1%} ({min(times) / max(times):.2f})"
+    if share >= 1 - TOLERANCE:
+        return Cell(text, missed=share > 1 + TOLERANCE)
+
+    size, times = download(f"{url}?rate=off", transport.curl)
+    unpaced = size / max(times) / RATES[rate]
+    return Cell(f"{text}; unpaced, {unpaced:.0%}", missed=unpaced >= 1)
+
+
+def download(url: str, options: Sequence[str]) -> tuple[int, list[float]]:
+    """Returns the bytes of all the bodies, and how long each took."""
+    curl = "curl --disable --no-progress-meter --fail --insecure --noproxy * --max-time 60"
+    command = [*curl.split(), "--parallel", "--parallel-immediate", *options]
+    command += [
+        "--write-out",
+        "%{size_download} %{time_total}\n",
+        *["--output", "/dev/null", url] * DOWNLOADS,
+    ]
+    rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
+    return sum(int(size) for size, _ in rows), [float(seconds) for _, seconds in rows]
