@@ -1,0 +1,105 @@
+#!/usr/bin/env perl
+
+# A request that meets several rules waits for all of them, and holds nothing meanwhile.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::More;
+use Time::HiRes           qw(time);
+use Test::Throttle::Proxy qw(start_proxy statuses verdict);
+
+my $nginx = start_proxy(http => <<'HTTP', server => <<'SERVER');
+throttle_concurrency  a     max=1 queue=5;
+throttle_concurrency  b     max=1 queue=5;
+throttle_concurrency  brief max=1 queue=5 max_wait=200ms;
+throttle_concurrency  plain max=1;
+throttle_token_bucket quota rate=2r/year key=$http_x_key;
+throttle_token_bucket slow  rate=1r/m queue=5 max_wait=1h;
+
+throttle_concurrency strict max=1 queue=3 key=$http_x_key ban=banned ban_after=1r/m;
+throttle_blacklist   banned key=$http_x_key;
+throttle_state_path  off;
+HTTP
+location /strict  { throttle strict;     proxy_pass http://backend; }
+location /a       { throttle a;          proxy_pass http://backend; }
+location /b       { throttle b;          proxy_pass http://backend; }
+location /brief   { throttle brief;      proxy_pass http://backend; }
+location /plain   { throttle plain;      proxy_pass http://backend; }
+location /a+b     { throttle a b;        proxy_pass http://backend; }
+location /b+a     { throttle b a;        proxy_pass http://backend; }
+location /a+brief { throttle a brief;    proxy_pass http://backend; }
+location /a+plain { throttle a plain;    proxy_pass http://backend; }
+location /a+quota { throttle a quota;    proxy_pass http://backend; }
+location /slow    { throttle slow plain; proxy_pass http://backend; }
+location /quota   { throttle quota;      empty_gif; }
+SERVER
+my $upstream = $nginx->upstream;
+
+subtest 'a request waits only if every rule that turns it down has a queue' => sub {
+    my @held = map { $nginx->hold(0, $_) } qw(/a /plain);
+    is statuses($nginx->ask(1, '/a+plain')), 429, 'one without refuses it at once';
+    pop(@held)->answer;
+
+    my $waiter = $nginx->ask(1, '/a+plain?waiter');
+    is $nginx->hold(0, '/plain?other')->answer->name, 'other', 'a waiter holds no slot of its other rule';
+    pop(@held)->answer;
+    is $upstream->serve(1),        'waiter',        'and goes on at its turn';
+    is verdict($waiter->response), '200 DELAYED a', '$throttle_rule is the one that delayed it';
+};
+
+subtest 'a waiter pays at its turn' => sub {
+    my $held   = $nginx->hold(0, '/a');
+    my %waiter = map { $_ => $nginx->ask(1, "/a+quota?$_", "X-Key: $_") } qw(spent kept);
+    is $nginx->get('/quota', 'X-Key: spent')->code, 200, "so token $_ is still there meanwhile" for 1, 2;
+    $held->answer;
+    is verdict($waiter{spent}->response), '429 REJECTED quota',                       'the rules are decided again';
+    is $upstream->serve(1),               'kept',                                     'and the slot goes to the next';
+    is join(' ', map { $nginx->get('/quota', 'X-Key: kept')->code } 1, 2), '200 429', 'which pays once';
+};
+
+subtest 'a request that waits for a token holds no slot' => sub {
+    $nginx->hold(0, '/slow')->answer;
+    my $waiter = $nginx->ask(1, '/slow');
+    is $nginx->hold(0, '/plain?other')->answer->name, 'other', 'another request has it';
+    ok !$waiter->answers_within(0), 'while it waits';
+};
+
+subtest 'a request waits in one queue at a time, and keeps its seniority' => sub {
+    my %held   = map { $_ => $nginx->hold(0, "/$_") } qw(a b);
+    my $senior = $nginx->ask(0, '/a+b?senior');
+    my @junior = map { $nginx->ask($_, "/b?junior$_") } 0, 1;
+    $held{a}->answer;
+    is $nginx->hold(1, '/a?passing')->answer->name, 'passing', 'once it waits for b, it holds up nobody at a';
+    $nginx->settle;
+    $held{b}->answer;
+    is $upstream->serve(3),        'senior junior0 junior1', 'and is ahead of those who came to b after it came to a';
+    is verdict($senior->response), '200 DELAYED b',          '$throttle_rule is the last that it waited for';
+};
+
+subtest 'requests that name two rules in either order do not block each other' => sub {
+    my @held    = map { $nginx->hold(0, $_) } qw(/a /b);
+    my @waiting = map { $nginx->ask($_ >> 1, ($_ % 2 ? '/a+b' : '/b+a') . "?$_") } 1 .. 4;
+    $_->answer for @held;
+    is join(' ', sort split / /, $upstream->serve(4)), '1 2 3 4', 'all are served';
+};
+
+subtest 'the shortest max_wait among the rules that hold a request up' => sub {
+    my @held  = map { $nginx->hold(0, $_) } qw(/a /brief);
+    my $began = time;
+    is statuses($nginx->ask(1, '/a+brief')), 429, 'ends its wait';
+    cmp_ok time - $began, '>=', 0.19, 'when it has passed';
+};
+
+subtest 'waiting is not a refusal' => sub {
+    my $held    = $nginx->hold(0, '/strict', 'X-Key: a');
+    my @waiting = map { $nginx->ask($_, "/strict?$_", 'X-Key: a') } 1 .. 3;
+    $held->answer;
+    is $upstream->serve(3),                                '1 2 3', 'and earns no ban';
+    is scalar $nginx->error_log->lines(qr/rule "strict"/), 0,       'nor a line in the log';
+};
+
+$nginx->stop;
+
+done_testing;
