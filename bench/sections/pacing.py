@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -18,28 +17,28 @@ from bench.report import Cell, Table
 from bench.server import Config, serve
 
 DOWNLOADS = {"100k": 100, "10m": 5, "100m": 1}
-# limit_rate may send once a second. The window holds one such send, well inside its ends.
-SETTLING_SECONDS, WINDOW_SECONDS = 0.5, 1
-FILE_SIZE = 3 * max(RATES.values())
-KEYS = count()
+WARM_UP_SECONDS = {"100k": 10, "10m": 0.3, "100m": 0.3}
+# A download may send only once a second.
+ROUND_SECONDS = 1.1
 
 
 def run(rounds: int) -> Table:
     table = Table(
         "Pacing",
         "A worker's processor time for each MiB of downloads that are under way, in microseconds. Each "
-        "download has a key of its own. In brackets: limit_rate's cost over ours. It should be 1 or more, "
-        "less the noise, which is the most that two servers with limit_rate differed in any round.",
+        "download has a key of its own. Those at 100k are measured after 10 s, since under the default "
+        "burst a slow download starts with small portions, and costs several times more until they have "
+        "grown. In brackets: limit_rate's cost over ours. It should be 1 or more, less the noise, which is "
+        "the most that two servers with limit_rate differed in any round.",
         ["limit_rate", "Noise", "Default burst", "Burst of one second"],
     )
-    with folder_of_noise({"file": FILE_SIZE}) as folder:
-        for rate, downloads in DOWNLOADS.items():
-            for sendfile in ("on", "off"):
-                with ExitStack() as stack:
-                    configs = contenders(folder, rate, sendfile)
-                    ports = [stack.enter_context(serve(config, SERVER_CPU)) for config in configs]
-                    samples = [costs(ports, downloads) for _ in range(rounds)]
-                table.row(f"{downloads} at {rate}, sendfile {sendfile}", cells(samples))
+    for rate, downloads in DOWNLOADS.items():
+        size = int(RATES[rate] * (WARM_UP_SECONDS[rate] + rounds * ROUND_SECONDS + 2))
+        with folder_of_noise({"file": size}) as folder:
+            on, off = (contenders(folder, rate, sendfile) for sendfile in ("on", "off"))
+            samples = costs(on + off, rate, rounds)
+        table.row(f"{downloads} at {rate}, sendfile on", cells([row[: len(on)] for row in samples]))
+        table.row(f"{downloads} at {rate}, sendfile off", cells([row[len(on) :] for row in samples]))
     return table
 
 
@@ -65,19 +64,23 @@ def cells(samples: Sequence[Sequence[float]]) -> list[Cell]:
     return row
 
 
-def costs(ports: Sequence[int], downloads: int) -> list[float]:
-    """The servers run at the same time, because a machine's speed drifts."""
+def costs(configs: Sequence[Config], rate: str, rounds: int) -> list[list[float]]:
+    """A row for each round. The servers run at the same time, because a machine's speed drifts."""
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
-        groups = [stack.enter_context(callers(port, downloads)) for port in ports]
-        workers = [group[0].worker for group in groups]
+        ports = [stack.enter_context(serve(config, SERVER_CPU)) for config in configs]
+        groups = [stack.enter_context(callers(port, DOWNLOADS[rate])) for port in ports]
         for group in groups:
-            for caller in group:
-                caller.get(f"/file?{next(KEYS)}")
+            for key, caller in enumerate(group):
+                caller.get(f"/file?{key}")
                 selector.register(caller.socket, selectors.EVENT_READ, caller)
-        drain(selector, SETTLING_SECONDS)
-        before = {worker: processor_seconds(worker) for worker in workers}
-        received = drain(selector, WINDOW_SECONDS)
-        return [1e6 * (processor_seconds(it) - before[it]) / (received[it] / (1 << 20)) for it in workers]
+        drain(selector, WARM_UP_SECONDS[rate])
+        return [one_round(selector, [group[0].worker for group in groups]) for _ in range(rounds)]
+
+
+def one_round(selector: selectors.BaseSelector, workers: Sequence[int]) -> list[float]:
+    before = {worker: processor_seconds(worker) for worker in workers}
+    received = drain(selector, ROUND_SECONDS)
+    return [1e6 * (processor_seconds(it) - before[it]) / (received[it] / (1 << 20)) for it in workers]
 
 
 def drain(selector: selectors.BaseSelector, seconds: float) -> Counter[int]:
