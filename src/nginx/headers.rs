@@ -86,7 +86,7 @@ impl Conf {
 unsafe extern "C" fn filter(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request, which the next filter takes in the same way.
     unsafe {
-        if (*r).internal() != 0 && (*r).main == r {
+        if ((*r).internal() != 0 || (*r).err_status != 0) && (*r).main == r {
             tidy_retry_after(
                 Request::new(r),
                 (*r).headers_out.status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t,

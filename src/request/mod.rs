@@ -34,8 +34,12 @@ use record::{Event, Judgement, Record};
 #[inline(always)]
 pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
     let plan = request.plan();
-    if stage == Stage::Early && plan.lone.is_some() && !request.has_captures() {
-        return enforce_lone(request, plan);
+    if stage == Stage::Early && plan.lone.is_some() {
+        return if request.has_captures() {
+            enforce_lone_keeping_captures(request, plan)
+        } else {
+            enforce_lone(request, plan)
+        };
     }
     match plan.checks_at(stage) {
         checks if checks.is_empty() => Outcome::PASS,
@@ -45,7 +49,12 @@ pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
 
 /// Decides all of a block's at once, for a request that it answers by itself.
 pub fn enforce_before_return(request: Request<'_>) -> Outcome {
-    enforce(request, request.plan(), &request.plan().all, true)
+    let plan = request.plan();
+    let is_all_early = plan.checks_at(Stage::AfterAuth).is_empty();
+    if plan.lone.is_some() && is_all_early && Record::of(request, plan).is_empty() {
+        return enforce_lone_keeping_captures(request, plan);
+    }
+    enforce(request, plan, &plan.all, true)
 }
 
 #[inline(never)]
@@ -121,6 +130,11 @@ fn enforce_rules<'r>(
         paced.iter().try_for_each(|ask| Flows::add(record, ask))?;
     }
     Ok(outcome)
+}
+
+#[inline(never)]
+fn enforce_lone_keeping_captures<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
+    request.keeping_captures(|| enforce_lone(request, plan))
 }
 
 /// What [`enforce`] comes to where a request's first rule is alone and on its usual terms.

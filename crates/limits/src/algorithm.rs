@@ -35,6 +35,9 @@ pub trait Usage: Copy {
     /// How long until at most `target` units are in use.
     fn wait(&self, target: u64, now: Now) -> Millis;
 
+    /// The period under which it was spent. A fixed window gives the part from its first request on.
+    fn span(&self) -> Millis;
+
     fn pack(&self) -> Packed;
 
     /// Any bits give a usage that is safe to work with, since a killed writer may leave a mix.

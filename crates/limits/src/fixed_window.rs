@@ -84,6 +84,10 @@ impl Usage for Tally {
         if self.used() <= target { 0 } else { self.ends.saturating_sub(now.wall) }
     }
 
+    fn span(&self) -> Millis {
+        self.ends.saturating_sub(self.began)
+    }
+
     #[inline(always)]
     fn pack(&self) -> Packed {
         [u64::from(self.used) | u64::from(self.schedule) << 32, self.ends, self.began, 0, 0, 0, 0]

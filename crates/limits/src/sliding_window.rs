@@ -147,6 +147,10 @@ impl Usage for Slices {
         until.saturating_sub(now.steady)
     }
 
+    fn span(&self) -> Millis {
+        self.period.millis()
+    }
+
     #[inline(always)]
     fn pack(&self) -> Packed {
         let ([a, b, c, d, e], period) = (self.earlier.0, self.period.pack());

@@ -99,6 +99,10 @@ impl Usage for Deficit {
         tick.saturating_mul(1 << self.pace.shift()).saturating_sub(now.steady)
     }
 
+    fn span(&self) -> Millis {
+        self.pace.token() << self.pace.shift()
+    }
+
     #[inline(always)]
     fn pack(&self) -> Packed {
         [self.parts, self.pace.0, self.at, 0, 0, 0, 0]

@@ -87,7 +87,7 @@ impl Claim<'_> {
         })?
     }
 
-    /// Whether the key has use under other settings that would last longer than `period`.
+    /// Whether the key has use under a longer period that would outlast this `period`.
     pub fn outlasts(self, period: Millis, now: Now) -> bool {
         let Terms { zone, measure: Measure::Rate(limit), .. } = self.terms else { return false };
         let found = zone.with_key(self.key, |_, cell| {

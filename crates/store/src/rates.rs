@@ -14,11 +14,11 @@ pub(crate) fn settle<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, now: Now) -
     rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now)
 }
 
-/// Whether the usage was spent under other settings, and would last longer than `period`.
+/// Whether the usage was spent under a longer period, and would outlast this `period`.
 pub(crate) fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
     let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
     usage.drain(now);
-    !rule.is_current(&usage, now) && usage.wait(0, now) > period
+    !rule.is_current(&usage, now) && usage.span().min(usage.wait(0, now)) > period
 }
 
 /// See [`Claim::pass`].
