@@ -21,7 +21,7 @@ use Exporter qw(import);
 use Test::Throttle::Clock;
 use Test::Throttle::ErrorLog;
 use Test::Throttle::Process qw($PATIENCE is_alive);
-use Test::Throttle::Sandbox qw(load_module new_folder nginx_binary reserve_port temp_paths write_file);
+use Test::Throttle::Sandbox qw(env_directives load_module new_folder nginx_binary reserve_port temp_paths write_file);
 
 our @EXPORT_OK = qw(run_blocks);
 
@@ -63,15 +63,21 @@ sub run_blocks {
     add_response_body_check(\&_check_body);
 
     # Test::Nginx deletes its own log between blocks, and never reads what a server
-    # writes on its way out. So each block keeps a second one.
+    # writes on its way out. So each block keeps a second one, in a folder of its own,
+    # where its lasting state goes too.
     my @logs;
     add_block_preprocessor(
         sub {
             my ($block) = @_;
-            my $log = Test::Throttle::ErrorLog->new("$folder/block-" . @logs . '.log');
+            my $own     = new_folder();
+            my $log     = Test::Throttle::ErrorLog->new("$own/error.log");
             push @logs, [ $block->name, $log ];
-            _prepend($block, main_config => load_module(), $clock->env_directives, 'error_log ' . $log->path . ';');
-            _prepend($block, http_config => temp_paths(server_root()));
+            _prepend(
+                $block,
+                main_config => load_module(),
+                env_directives($clock->environment), 'error_log ' . $log->path . ';'
+            );
+            _prepend($block, http_config => temp_paths($own));
             _prepend($block, 'config');
             _expand_exchanges($block) if defined $block->exchanges;
         }

@@ -13,8 +13,9 @@ use Test::Throttle::Process qw($PATIENCE);
 
 sub new {
     my ($class, $port) = @_;
-    my $socket = IO::Socket::INET->new(PeerAddr => "127.0.0.1:$port")
+    my $socket = IO::Socket::INET->new(PeerAddr => "127.0.0.1:$port", Timeout => $PATIENCE)
         or die "cannot connect to port $port: $@";
+    $socket->sockopt(SO_SNDTIMEO, pack 'l!l!', $PATIENCE, 0) or die "cannot set a timeout: $!";
     return bless { socket => $socket, unread => '' }, $class;
 }
 
@@ -67,10 +68,22 @@ sub responses {
     return map { $self->response // die "the connection closed before response $_" } 1 .. $count;
 }
 
+# All that nginx sends until it closes the connection.
+sub rest {
+    my ($self) = @_;
+    1 while $self->_read;
+    return $self->{unread};
+}
+
+sub exchange {
+    my ($self, $text) = @_;
+    $self->send_text($text);
+    return ($self->responses(1))[0];
+}
+
 sub get {
     my ($self, $path, @headers) = @_;
-    $self->send_text(request(GET => $path, @headers));
-    return ($self->responses(1))[0];
+    return $self->exchange(request(GET => $path, @headers));
 }
 
 # How many of $count requests in a row get a 200. The others must get a 429.

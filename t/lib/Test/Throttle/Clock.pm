@@ -54,11 +54,4 @@ sub environment {
     );
 }
 
-# nginx hands its workers, and a new binary, only the variables that it is told to.
-sub env_directives {
-    my ($self) = @_;
-    my %environment = $self->environment;
-    return join "\n", map {"env $_;"} sort keys %environment;
-}
-
 1;

@@ -5,9 +5,10 @@ package Test::Throttle::Config;
 use v5.20;
 use warnings;
 
-use IPC::Open3 qw(open3);
+use Cwd qw(getcwd);
 
-use Test::Throttle::Sandbox qw(load_module new_folder nginx_binary reserve_port temp_paths write_file);
+use Test::Throttle::Process qw(run);
+use Test::Throttle::Sandbox qw(env_directives load_module new_folder nginx_binary reserve_port temp_paths write_file);
 
 # Settings, all optional:
 #
@@ -15,12 +16,13 @@ use Test::Throttle::Sandbox qw(load_module new_folder nginx_binary reserve_port 
 #   listen               more parameters for the server's "listen"
 #   workers              how many, by default 1
 #   clock                a Test::Throttle::Clock, in place of the real one
+#   environment          { name => value }, for all of nginx's processes
 #   files                { path => text }, relative to the prefix and to nginx.conf
 #
 # The server's "location /" answers 200, and "/worker" the worker's process id.
 sub new {
     my ($class, %setting) = @_;
-    my %default = (main => '', http => '', server => '', listen => '', workers => 1, files => {});
+    my %default = (main => '', http => '', server => '', listen => '', workers => 1, environment => {});
     my $self    = bless { %default, folder => new_folder(), port => reserve_port() }, $class;
     mkdir "$self->{folder}/$_" or die "mkdir $_: $!" for qw(html logs);
     $self->change(%setting);
@@ -43,20 +45,27 @@ sub path {
 # Returns nginx's wait status and what it printed.
 sub run_nginx {
     my ($self, @arguments) = @_;
-    local %ENV = (%ENV, $self->{clock} ? $self->{clock}->environment : ());
-    my @command = (nginx_binary(), '-p', $self->path(''), '-c', $self->path('nginx.conf'), @arguments);
-    my $pid     = open3(my $input, my $output, undef, @command);
-    my $printed = join '', <$output>;
-    waitpid $pid, 0;
-    return ($?, $printed);
+    local %ENV = (%ENV, $self->_environment);
+
+    # The path in "listen unix:" starts at the working folder, not at the prefix.
+    my $checkout = getcwd;
+    chdir $self->{folder} or die "chdir $self->{folder}: $!";
+    my @outcome = run(nginx_binary(), '-p', $self->path(''), '-c', $self->path('nginx.conf'), @arguments);
+    chdir $checkout or die "chdir $checkout: $!";
+    return @outcome;
+}
+
+sub _environment {
+    my ($self) = @_;
+    return ($self->{clock} ? $self->{clock}->environment : (), %{ $self->{environment} });
 }
 
 sub _text {
     my ($self)     = @_;
     my $module     = load_module();
     my $temp_paths = temp_paths($self->{folder});
-    my $env        = $self->{clock} ? $self->{clock}->env_directives                          : '';
-    my $user       = $> == 0        ? 'user nobody ' . getgrgid((getpwnam 'nobody')[3]) . ';' : '';
+    my $env        = env_directives($self->_environment);
+    my $user       = $> == 0 ? 'user nobody ' . getgrgid((getpwnam 'nobody')[3]) . ';' : '';
 
     # With "reuseport" the kernel spreads connections over all workers, however idle.
     return <<"CONF";

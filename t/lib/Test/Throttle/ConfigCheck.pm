@@ -12,6 +12,9 @@ use Test::Throttle::Config;
 
 our @EXPORT_OK = qw(config_fails config_passes);
 
+# What the directives may refer to.
+my %FILES = ('api.token' => "0123456789abcdef0123456789abcdef\n", 'blank.txt' => "\n", 'list.txt' => "192.0.2.1\n");
+
 sub config_passes {
     my ($directives) = @_;
     my ($status, $printed) = _test($directives);
@@ -44,7 +47,7 @@ sub config_fails {
 # so that an error reported at the end of nginx.conf, or of the file, cannot pass.
 sub _test {
     my ($directives) = @_;
-    state $config = Test::Throttle::Config->new(http => 'include tested.conf;');
+    state $config = Test::Throttle::Config->new(http => 'include tested.conf;', files => \%FILES);
     $config->change(files => { 'tested.conf' => "\n\n$directives\n\n\n" });
     return ($config->run_nginx('-t'), $config->path('tested.conf'));
 }

@@ -8,6 +8,7 @@ use warnings;
 use List::Util qw(any);
 use Test::More ();
 
+use Test::Throttle::Process qw(wait_until);
 use Test::Throttle::Sandbox qw(read_file);
 
 sub new {
@@ -24,6 +25,14 @@ sub path {
 sub lines {
     my ($self, $pattern) = @_;
     return grep {/$pattern/} split /\n/, read_file($self->{path});
+}
+
+# Does $action, and returns the first line after it that matches.
+sub line_after {
+    my ($self, $action, $pattern) = @_;
+    my $earlier = $self->lines($pattern);
+    $action->();
+    return wait_until("the log has $pattern", sub { ($self->lines($pattern))[$earlier] });
 }
 
 # Lets grave lines that match go by.

@@ -1,16 +1,18 @@
 package Test::Throttle::Process;
 
-# Watching nginx's processes, which as daemons are not the test's children.
+# Running programs, and watching nginx's processes, which as daemons are not the test's children.
 
 use v5.20;
 use warnings;
 
-use Exporter    qw(import);
+use Exporter qw(import);
+use IO::Select;
+use IPC::Open3  qw(open3);
 use Time::HiRes qw(sleep time);
 
 use Test::Throttle::Sandbox qw(read_file);
 
-our @EXPORT_OK = qw($PATIENCE is_alive process_state wait_until);
+our @EXPORT_OK = qw($PATIENCE is_alive process_state run wait_until);
 
 # Seconds after which nginx counts as hung.
 our $PATIENCE = 20;
@@ -25,6 +27,20 @@ sub wait_until {
         sleep 0.002;
     }
     die "gave up waiting until $what";
+}
+
+# Returns a program's wait status and what it printed.
+sub run {
+    my (@command) = @_;
+    my $pid       = open3(my $input, my $output, undef, @command);
+    my $printed   = '';
+    while (IO::Select->new($output)->can_read($PATIENCE)) {
+        next if sysread $output, $printed, 65_536, length $printed;
+        waitpid $pid, 0;
+        return ($?, $printed);
+    }
+    kill KILL => $pid;
+    die "gave up waiting for @command, which printed: $printed";
 }
 
 # The letter that ps shows, such as T for stopped, or '' for no such process.

@@ -12,7 +12,7 @@ use File::Path     qw(make_path);
 use File::Temp     qw(tempdir);
 use IO::Socket::INET;
 
-our @EXPORT_OK = qw(load_module new_folder nginx_binary read_file reserve_port temp_paths write_file);
+our @EXPORT_OK = qw(env_directives load_module new_folder nginx_binary read_file reserve_port temp_paths write_file);
 
 # An interrupted test must still stop its daemons and remove its folders. The pause lets
 # a daemon that has only just started write its process id.
@@ -45,6 +45,12 @@ sub nginx_binary {
 
 sub load_module {
     return sprintf 'load_module "%s";', _file_named_by('TEST_NGINX_MODULE');
+}
+
+# nginx hands its workers, and a new binary, only the variables that it is told to.
+sub env_directives {
+    my (%environment) = @_;
+    return join "\n", map {"env $_;"} sort keys %environment;
 }
 
 # A packaged nginx would use, and as root take over, the system's temporary folders.

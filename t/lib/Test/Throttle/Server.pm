@@ -24,10 +24,14 @@ my @servers;
 # Takes the settings of Test::Throttle::Config.
 sub start_nginx {
     my (%setting) = @_;
-    my $self = __PACKAGE__->new(%setting);
+    return __PACKAGE__->new(%setting)->start;
+}
+
+sub new {
+    my ($class, %setting) = @_;
+    my $self = $class->SUPER::new(%setting);
     $self->{log} = Test::Throttle::ErrorLog->new($self->path('error.log'));
     push @servers, $self;
-    $self->start;
     return $self;
 }
 
@@ -35,7 +39,19 @@ sub start {
     my ($self) = @_;
     my ($status, $printed) = $self->run_nginx;
     die "nginx did not start:\n$printed" if $status;
-    return $self->_adopt_master;
+    $self->_adopt_master;
+    return $self;
+}
+
+# Returns the errors with which nginx refused to start, or '' if it started.
+sub try_start {
+    my ($self) = @_;
+    my ($status, $printed) = $self->run_nginx;
+    my @errors = $printed =~ /\[emerg\] (?:\d+#\d+: )?(.*)/g;
+    die "nginx failed with status $status:\n$printed" if $status && ($status != 1 << 8 || !@errors);
+    $self->{log}->expect(qr/\Q$_\E$/) for @errors;
+    $self->_adopt_master if !$status;
+    return join "\n", @errors;
 }
 
 sub port {
@@ -111,12 +127,8 @@ sub reload {
 # Returns the line with which nginx turned the new settings down, or '' if it took them.
 sub try_reload {
     my ($self, %setting) = @_;
-    my $outcome = qr/\[emerg\]|start worker processes$/;
-    my $earlier = $self->{log}->lines($outcome);
     $self->change(%setting);
-    kill HUP => $self->{master};
-
-    my $line = wait_until('the reload ends', sub { ($self->{log}->lines($outcome))[$earlier] });
+    my $line = $self->{log}->line_after(sub { kill HUP => $self->{master} }, qr/\[emerg\]|start worker processes$/);
     return '' if $line !~ /\[emerg\]/;
     $self->{log}->expect(qr/^\Q$line\E$/);
     return $line;
@@ -125,11 +137,18 @@ sub try_reload {
 # A binary upgrade as the nginx manual describes it: USR2, then QUIT to the old master.
 sub upgrade {
     my ($self, %setting) = @_;
+    return $self->upgrade_around(sub { }, %setting);
+}
+
+# The same, with something to do while both masters run.
+sub upgrade_around {
+    my ($self, $meanwhile, %setting) = @_;
     my $old = $self->{master};
     $self->change(%setting);
     kill USR2 => $old;
     $self->_adopt_master;
-    _end_master($old);
+    $meanwhile->();
+    _end_master(QUIT => $old);
     return;
 }
 
@@ -143,9 +162,37 @@ sub kill_worker {
     return;
 }
 
+# Ends nginx by QUIT or TERM to the master, or by KILL to every process, so that it can be started again.
+sub halt {
+    my ($self, $signal) = @_;
+    my @workers = $self->workers;
+
+    # The master is frozen first, or it would replace them.
+    if ($signal eq 'KILL') {
+        kill STOP => $self->{master};
+        kill KILL => @workers;
+        unlink $self->path('nginx.pid');
+    }
+    _end_master($signal => $self->{master});
+    wait_until(
+        'the workers have exited',
+        sub {
+            none { is_alive($_) } @workers;
+        }
+    );
+    return;
+}
+
+sub restart {
+    my ($self, $signal, %setting) = @_;
+    $self->halt($signal);
+    $self->change(%setting);
+    return $self->start;
+}
+
 sub stop {
     my ($self) = @_;
-    _end_master($self->{master});
+    $self->halt('QUIT');
     local $Test::Builder::Level = $Test::Builder::Level + 2;
     return $self->{log}->is_clean('nothing grave in the error log');
 }
@@ -166,8 +213,8 @@ sub _adopt_master {
 }
 
 sub _end_master {
-    my ($pid) = @_;
-    kill QUIT => $pid;
+    my ($signal, $pid) = @_;
+    kill $signal => $pid;
     wait_until("master $pid has exited", sub { !is_alive($pid) });
     return;
 }
