@@ -1,0 +1,161 @@
+#!/usr/bin/env perl
+
+# ban= and ban_after=: a rule puts the keys that it keeps refusing on a blacklist.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::More;
+use List::Util qw(first);
+use Test::Throttle::Clock;
+use Test::Throttle::Flood   qw(flood);
+use Test::Throttle::Gateway qw(start_gateway);
+use Test::Throttle::Process qw(wait_until);
+
+my $clock = Test::Throttle::Clock->new('2030-06-12 10:20:30');
+my $nginx = start_gateway(clock => $clock, workers => 2, http => <<'HTTP', server => <<'SERVER');
+throttle_log warn every;
+throttle_blacklist banned;
+throttle_blacklist brief ban_time=10s ban_max=35s;
+throttle_blacklist keys  key=$arg_key;
+
+throttle_token_bucket   bucket  rate=1r/m ban=banned ban_after=3r/m;
+throttle_fixed_window   fixed   rate=1r/m ban=banned ban_after=3r/m;
+throttle_sliding_window sliding rate=1r/m ban=banned ban_after=3r/m;
+throttle_token_bucket   closed  rate=0r/m ban=brief  ban_after=2r/h;
+throttle_token_bucket   network rate=0r/m ban=banned ban_after=2r/m subnet=24,48;
+throttle_token_bucket   keyed   rate=0r/m ban=keys   ban_after=2r/m key=$arg_key;
+throttle_token_bucket   trial   rate=0r/m ban=banned ban_after=1r/m dry_run;
+throttle_token_bucket   site    rate=0r/m key=all;
+HTTP
+location /bucket  { throttle bucket;  empty_gif; }
+location /fixed   { throttle fixed;   empty_gif; }
+location /sliding { throttle sliding; return 200; }
+location /closed  { throttle closed;  empty_gif; }
+location /network { throttle network; empty_gif; }
+location /keyed   { throttle keyed;   empty_gif; }
+location /trial   { throttle trial;   empty_gif; }
+location /dry     { throttle bucket;  throttle_dry_run on; empty_gif; }
+location /site    { throttle bucket site; empty_gif; }
+location /listed  { throttle banned;  empty_gif; }
+SERVER
+
+sub repeat {
+    my ($count, $address, $path) = @_;
+    return $nginx->statuses_at($path, ($address) x $count);
+}
+
+subtest 'the third refusal is a 429, and the next request a 403' => sub {
+    my $host = 0;
+    is repeat(6, '192.0.2.' . ++$host, "/$_"), '200 429 429 429 403 403',  $_ for qw(bucket fixed sliding);
+    is $nginx->get_as('192.0.2.1', '/bucket')->header('Retry-After'), 600, 'for ten minutes';
+    is repeat(1, '192.0.2.1', $_),                                    403, "$_ has the list too" for qw(/fixed /listed);
+    is repeat(1, '192.0.2.1', '/'),       200, 'a location with neither rule nor list does not';
+    is repeat(1, '192.0.2.4', '/bucket'), 200, 'a neighbour passes';
+
+    is scalar $nginx->error_log->lines(qr/throttle: rule "bucket" banned key "192.0.2.1" on list "banned" for 600s/),
+        1, 'the ban is logged once';
+};
+
+subtest 'strikes add up over workers, and the ban holds on all' => sub {
+    my @clients = $nginx->clients;
+    is join(' ', map { $_->get('/bucket', 'X-Real-IP: 192.0.2.10')->code } (@clients) x 3),
+        '200 429 429 429 403 403', 'on open connections';
+
+    my $listing = wait_until(
+        'the API shows the ban',
+        sub {
+            first { $_->{entry} eq '192.0.2.10' } @{ $nginx->listings('banned') };
+        }
+    );
+    is "@$listing{qw(source expires)}", 'ban 2030-06-12T10:30:30Z', 'the API shows it';
+};
+
+subtest 'a parallel flood earns one ban' => sub {
+    my $statuses = flood([ $nginx->clients ], 2000, '/bucket');
+    is $statuses->{200}, 1, 'one passes';
+    cmp_ok $statuses->{403}, '>', 1000, 'the ban takes most';
+    is $nginx->get('/bucket')->header('Retry-After'), 600, 'and is not doubled';
+};
+
+subtest 'an IPv6 ban covers the /64' => sub {
+    is $nginx->statuses_at('/bucket', map {"2001:db8:0:1::$_"} 1 .. 5), '200 429 429 429 403', 'rotating is no help';
+    is $nginx->statuses_at('/listed', qw(2001:db8:0:1:ffff:ffff:ffff:ffff 2001:db8::ffff:0:0:1 2001:db8:0:2::)),
+        '403 200 200', 'the ban ends where the /64 does';
+    is $nginx->remove(banned => '2001:db8:0:1::/64')->{removed}, 1, 'which is its entry';
+};
+
+subtest 'a ban covers the subnet= of its rule' => sub {
+    is $nginx->statuses_at('/network', qw(10.0.1.1 10.0.1.2 10.0.1.255 10.0.2.0)),        '429 429 403 429', 'IPv4';
+    is $nginx->statuses_at('/network', map {"2001:db8:$_"} qw(7:1:: 7:2:: 7:ffff:: 8::)), '429 429 403 429', 'IPv6';
+};
+
+subtest 'a text list bans the key, or the address of a client that has none' => sub {
+    is $nginx->statuses_at('/keyed?key=eve', map {"192.0.2.$_"} 20 .. 22), '429 429 403', 'a key, from anywhere';
+    is repeat(1, '192.0.2.20', '/keyed?key=ann'), 429,           'another key from there is not banned';
+    is repeat(3, '192.0.2.23', '/keyed'),         '429 429 403', 'no key';
+    is repeat(1, '192.0.2.24', '/keyed'),         429,           'others with no key are not banned';
+
+    repeat(2, '192.0.2.20', '/keyed?key=192.0.2.25');
+    is repeat(1, '192.0.2.25', '/keyed'), 429, 'a key that looks like an address does not ban that address';
+
+    $nginx->remove(keys => $_) for qw(eve 192.0.2.23);
+    is repeat(1, '192.0.2.23', $_), 429, "the API lifts the ban on $_" for qw(/keyed?key=eve /keyed);
+    is scalar $nginx->error_log->lines(qr/banned key "eve"/), 0, 'the log does not show the key';
+};
+
+subtest 'only real refusals by the rule itself are strikes' => sub {
+    is repeat(5, '192.0.2.30', $_),      '200 200 200 200 200', "$_ is a dry run" for qw(/trial /dry);
+    is repeat(5, '192.0.2.31', '/site'), '429 429 429 429 429', 'a site-wide cap refuses';
+    is $nginx->statuses_at('/listed', qw(192.0.2.30 192.0.2.31)), '200 200', 'nobody is banned';
+};
+
+subtest 'strikes that are spread out earn no ban' => sub {
+    for my $round (1 .. 3) {
+        is repeat(3, '192.0.2.40', '/bucket'), '200 429 429', "round $round";
+        $clock->advance(70);
+    }
+};
+
+subtest 'a ban ends on time under continued traffic, and old strikes do not renew it' => sub {
+    is repeat(3, '192.0.2.50', '/closed'), '429 429 403', 'banned for 10 s';
+    for my $step ((1) x 9, 0.999) {
+        $clock->advance($step);
+        is repeat(3, '192.0.2.50', '/closed'), '403 403 403', 'it keeps sending';
+    }
+    $clock->advance(0.001);
+    is repeat(3, '192.0.2.50', '/closed'), '429 429 403', 'a new ban takes two new strikes';
+};
+
+sub next_ban {
+    my ($address) = @_;
+    my $strikes = repeat(2, $address, '/closed');
+    return $strikes eq '429 429' ? $nginx->get_as($address, '/closed')->header('Retry-After') : "after $strikes";
+}
+
+subtest 'a repeat doubles the ban, up to ban_max' => sub {
+    for my $seconds (10, 20, 35, 35) {
+        is next_ban('192.0.2.60'), $seconds, "$seconds s";
+        $clock->advance($seconds);
+    }
+    $clock->advance(35);
+    is next_ban('192.0.2.60'), 10, 'after ban_max of good conduct it starts again';
+};
+
+subtest 'removing an entry forgives its strikes and its past bans' => sub {
+    next_ban('192.0.2.70');
+    $clock->advance(10);
+    is next_ban('192.0.2.70'), 20, 'a second ban';
+    $nginx->remove(brief => '192.0.2.70');
+    is next_ban('192.0.2.70'), 10, 'the next is a first ban again';
+
+    repeat(1, '192.0.2.71', '/closed');
+    $nginx->add(brief => '192.0.2.71');
+    $nginx->remove(brief => '192.0.2.71');
+    is next_ban('192.0.2.71'), 10, 'an earlier strike is gone';
+};
+
+$nginx->stop;
+
+done_testing;

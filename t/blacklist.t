@@ -1,0 +1,228 @@
+#!/usr/bin/env perl
+
+# throttle_blacklist: whom it refuses, and how.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::Throttle::Blocks qw(run_blocks);
+
+run_blocks();
+
+__DATA__
+
+=== addresses and ranges match the full address, to the bit
+--- http_config
+throttle_blacklist banned file=../html/banned.txt;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle banned;
+--- user_files
+>>> banned.txt
+192.0.2.7
+10.0.2.0/23
+2001:db8::7
+2001:db8:2::/47
+--- exchanges
+GET / [X-Real-IP: 192.0.2.7]          -> 403 [$throttle_status: BANNED] [$throttle_rule: banned] [!Retry-After]
+GET / [X-Real-IP: 192.0.2.6]          -> 200
+GET / [X-Real-IP: 192.0.2.8]          -> 200
+GET / [X-Real-IP: ::ffff:192.0.2.7]   -> 403
+GET / [X-Real-IP: c000:207::]         -> 200
+GET / [X-Real-IP: 10.0.1.255]         -> 200
+GET / [X-Real-IP: 10.0.2.0]           -> 403
+GET / [X-Real-IP: 10.0.3.255]         -> 403
+GET / [X-Real-IP: 10.0.4.0]           -> 200
+GET / [X-Real-IP: 2001:db8::7]        -> 403
+GET / [X-Real-IP: 2001:db8::8]        -> 200
+GET / [X-Real-IP: 2001:db8:1:ffff::1] -> 200
+GET / [X-Real-IP: 2001:db8:3:ffff::1] -> 403
+GET / [X-Real-IP: 2001:db8:4::]       -> 200
+
+=== a header from an untrusted peer neither escapes a ban nor earns one
+--- http_config
+throttle_blacklist local  file=../html/local.txt;
+throttle_blacklist remote file=../html/remote.txt;
+--- config
+location /local  { throttle local;  empty_gif; }
+location /remote { throttle remote; empty_gif; }
+--- user_files
+>>> local.txt
+127.0.0.1
+>>> remote.txt
+192.0.2.1
+--- exchanges
+GET /local [X-Real-IP: 192.0.2.1] [X-Forwarded-For: 192.0.2.1]  -> 403
+GET /remote [X-Real-IP: 192.0.2.1] [X-Forwarded-For: 192.0.2.1] -> 200
+
+=== a timed entry gives Retry-After, and of several that match, the last to end counts
+--- http_config
+throttle_blacklist banned file=../html/banned.txt;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle banned;
+--- user_files
+>>> banned.txt
+192.0.2.0/24 expires=2030-06-12T10:30:30Z
+192.0.2.1    expires=2030-06-12T10:21:30Z
+192.0.2.2    expires=2030-06-13
+192.0.2.3
+192.0.2.4    expires=2020-01-01
+198.51.100.1 expires=2030-06-12T10:20:30Z
+--- exchanges
+GET / [X-Real-IP: 192.0.2.1]    -> 403 [Retry-After: 600] [$throttle_retry_after: 600]
+GET / [X-Real-IP: 192.0.2.2]    -> 403 [Retry-After: 49170]
+GET / [X-Real-IP: 192.0.2.3]    -> 403 [!Retry-After]
+GET / [X-Real-IP: 192.0.2.4]    -> 403 [Retry-After: 600]
+GET / [X-Real-IP: 198.51.100.1] -> 200
+
+=== with key=, entries are exact texts
+--- http_config
+throttle_blacklist agents key=$http_user_agent file=../html/agents.txt;
+--- config
+throttle agents;
+--- user_files
+>>> agents.txt
+BadBot/1.0
+10.0.0.0/8
+--- exchanges
+GET / [User-Agent: BadBot/1.0]  -> 403
+GET / [User-Agent: badbot/1.0]  -> 200
+GET / [User-Agent: BadBot/1.01] -> 200
+GET / [User-Agent: 10.0.0.0/8]  -> 403
+GET / [User-Agent: 10.0.0.1]    -> 200
+GET /                           -> 200
+
+=== empty_key= and if=
+--- http_config
+throttle_blacklist skips   key=$arg_key empty_key=skip   file=../html/keys.txt;
+throttle_blacklist rejects key=$arg_key empty_key=reject file=../html/keys.txt;
+throttle_blacklist writes  key=$arg_key if=$arg_write    file=../html/keys.txt;
+--- config
+location /skips   { throttle skips;   empty_gif; }
+location /rejects { throttle rejects; empty_gif; }
+location /writes  { throttle writes;  empty_gif; }
+--- user_files
+>>> keys.txt
+eve
+--- exchanges
+GET /skips                  -> 200
+GET /skips?key=eve          -> 403
+GET /rejects                -> 403 [!Retry-After]
+GET /rejects?key=ann        -> 200
+GET /writes?key=eve         -> 200
+GET /writes?key=eve&write=0 -> 200
+GET /writes?key=eve&write=1 -> 403
+
+=== after_auth takes the key from auth_request_set
+--- http_config
+throttle_blacklist suspended key=$account after_auth file=../html/accounts.txt;
+--- config
+location /api { throttle suspended; auth_request /auth; auth_request_set $account $http_authorization; empty_gif; }
+location = /auth { internal; return 204; }
+--- user_files
+>>> accounts.txt
+eve
+--- exchanges
+GET /api [Authorization: ann] -> 200
+GET /api [Authorization: eve] -> 403 [$throttle_status: BANNED]
+
+=== levels add up, and a location can drop a list
+--- http_config
+throttle_blacklist banned file=../html/banned.txt status=451;
+throttle_token_bucket perip rate=9r/m;
+--- config
+throttle banned;
+location /more   { throttle perip;   empty_gif; }
+location /appeal { throttle -banned; empty_gif; }
+location /off    { throttle off;     empty_gif; }
+--- user_files
+>>> banned.txt
+127.0.0.0/8
+--- exchanges
+GET /more   -> 451
+GET /appeal -> 200
+GET /off    -> 200
+
+=== a banned request charges no rule, and neither "return" nor a redirect gets round the list
+--- http_config
+throttle_blacklist banned key=$arg_key file=../html/banned.txt;
+throttle_token_bucket site rate=9r/m key=all;
+--- config
+location /content { throttle site banned; empty_gif; }
+location /return  { throttle site banned; return 204; }
+location /tried   { try_files /missing @app; }
+location @app     { throttle banned; empty_gif; }
+--- user_files
+>>> banned.txt
+eve
+--- exchanges
+GET /content?key=eve -> 403
+GET /return?key=eve  -> 403
+GET /tried?key=eve   -> 403
+GET /content?key=ann -> 200 [$throttle_remaining: 8]
+
+=== the error page is served, though the list applies there too
+--- http_config
+throttle_blacklist banned file=../html/banned.txt;
+--- config
+throttle banned;
+error_page 403 /banned.html;
+location = /banned.html { internal; }
+location /json { error_page 403 @json; return 204; }
+location @json { return 403 "$throttle_status by $throttle_rule"; }
+--- user_files
+>>> banned.txt
+127.0.0.1 expires=2030-06-12T10:21:30Z
+>>> banned.html
+You are banned.
+--- exchanges
+GET /     -> 403 [Retry-After: 60] "You are banned."
+GET /json -> 403 [Retry-After: 60] "BANNED by banned"
+
+=== dry_run only reports, but throttle_dry_run leaves lists enforcing
+--- http_config
+throttle_blacklist trial  file=../html/banned.txt dry_run;
+throttle_blacklist banned file=../html/banned.txt;
+--- config
+location /trial { throttle trial; empty_gif; }
+location /block { throttle banned; throttle_dry_run on; empty_gif; }
+--- user_files
+>>> banned.txt
+127.0.0.1 expires=2031-01-01
+--- exchanges
+GET /trial -> 200 [$throttle_would_refuse: trial] [!Retry-After]
+GET /block -> 403
+
+=== $throttle_in_LIST works for lists that are not applied, in conditions and tiers
+--- http_config
+throttle_blacklist suspects file=../html/suspects.txt;
+throttle_whitelist partners key=$arg_key file=../html/partners.txt;
+map $throttle_in_partners $plan { 1 2r/m; }
+throttle_token_bucket wary rate=1r/m if=$throttle_in_suspects;
+throttle_token_bucket plan rate=$plan default_rate=1r/m key=$arg_key;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+location /show { return 200 "[$throttle_in_suspects] [$throttle_in_partners]"; }
+location /wary { throttle wary; empty_gif; }
+location /plan { throttle plan; empty_gif; }
+--- user_files
+>>> suspects.txt
+192.0.2.1
+192.0.2.2 expires=2020-01-01
+>>> partners.txt
+ann
+--- exchanges
+GET /show [X-Real-IP: 192.0.2.1]         -> 200 "[1] []"
+GET /show?key=ann [X-Real-IP: 192.0.2.2] -> 200 "[] [1]"
+2x GET /wary [X-Real-IP: 192.0.2.2]      -> 200
+GET /wary [X-Real-IP: 192.0.2.1]         -> 200
+GET /wary [X-Real-IP: 192.0.2.1]         -> 429
+2x GET /plan?key=ann                     -> 200
+GET /plan?key=ann                        -> 429
+GET /plan?key=bob                        -> 200
+GET /plan?key=bob                        -> 429
