@@ -103,3 +103,74 @@ location /return { throttle late; return 204; }
 --- exchanges
 GET /return -> 204
 GET /return -> 429
+
+=== a rule that met an empty key before a redirect is judged again, with fresh maps
+--- http_config
+map $plan    $plan_rate { gold 2r/m; }
+map $account $owner     { ~. owner-$account; }
+throttle_token_bucket direct key=$account rate=$plan_rate default_rate=100r/m after_auth;
+throttle_token_bucket mapped key=$owner   rate=$plan_rate default_rate=100r/m after_auth;
+--- config
+uninitialized_variable_warn off;
+location /direct { throttle direct; try_files /missing @direct; }
+location /mapped { throttle mapped; try_files /missing @mapped; }
+auth_request_set $account $http_authorization;
+auth_request_set $plan    gold;
+location @direct { throttle direct; auth_request /auth; empty_gif; }
+location @mapped { throttle mapped; auth_request /auth; empty_gif; }
+location = /auth { internal; return 204; }
+--- exchanges eval
+CORE::join '', map {<<"END"} qw(direct mapped)
+2x GET /$_ [Authorization: ann] -> 200
+GET /$_ [Authorization: ann]    -> 429 [Retry-After: 30]
+GET /$_ [Authorization: bob]    -> 200
+END
+
+=== empty_key=reject counts by client where no login could have run
+--- http_config
+throttle_token_bucket account key=$account rate=3r/m after_auth empty_key=reject;
+--- config
+throttle account;
+error_page 401 /login.txt;
+location /api {
+    if ($request_method = OPTIONS) { return 204; }
+    auth_request /auth;
+    auth_request_set $account $http_x_account;
+    empty_gif;
+}
+location = /login.txt { }
+location = /auth {
+    internal;
+    if ($http_authorization) { return 204; }
+    return 401;
+}
+--- user_files
+>>> login.txt
+Please log in.
+--- exchanges
+GET /api [Authorization: yes] -> 429 [!Retry-After]
+OPTIONS /api                  -> 204 [$throttle_remaining: 2]
+GET /api                      -> 401 [$throttle_remaining: 1] "Please log in."
+OPTIONS /api                  -> 204
+OPTIONS /api                  -> 429 [Retry-After: 20]
+GET /api [Authorization: yes] [X-Account: ann] -> 200
+
+=== Retry-After also covers an early rule that the refused request used up
+--- http_config
+throttle_token_bucket early rate=2r/h;
+throttle_token_bucket late  rate=1r/m after_auth;
+--- config
+throttle early late;
+--- exchanges
+GET / -> 200
+GET / -> 429 [$throttle_rule: late] [Retry-After: 1800]
+
+=== but not one that has some left
+--- http_config
+throttle_token_bucket early rate=3r/h;
+throttle_token_bucket late  rate=1r/m after_auth;
+--- config
+throttle early late;
+--- exchanges
+GET / -> 200
+GET / -> 429 [Retry-After: 60]

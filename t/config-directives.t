@@ -31,7 +31,7 @@ CONF
 };
 
 subtest 'throttle' => sub {
-    config_fails("$RULE throttle $_;",         s/^-//r,      'letters') for qw(- --known $known);
+    config_fails("$RULE throttle $_;",         s/^-(?=.)//r, 'letters') for qw(- --known $known);
     config_fails("$RULE throttle zone=known;", 'zone=known', 'throttle NAME');
     config_fails("$RULE throttle all;",        'all',        'keyword');
 
@@ -45,7 +45,7 @@ subtest 'throttle_zone' => sub {
     config_fails("throttle_zone keys $_;", $_, '64k.*64g') for qw(63k 65g 0 -1m big 10mb 1.5m 18446744073709551617);
     config_fails("throttle_zone $_ 1m;",   $_, 'letters')  for 'a-b', 'keys:10m', 'n' x 65;
     config_fails("throttle_zone twice 1m;\nthrottle_zone twice 2m; # here", 'twice',   'tested.conf:3');
-    config_fails(<<'CONF',                                                  'nowhere', 'declared.*keys');
+    config_fails(<<'CONF',                                                  'nowhere', 'declared.*throttle_zone.*keys');
 throttle_zone keys 1m;
 throttle_token_bucket a rate=1r/s zone=keys;
 throttle_token_bucket b rate=1r/s zone=nowhere; # here

@@ -74,7 +74,7 @@ subtest 'a rule needs a name and a rate' => sub {
     config_fails('throttle_token_bucket rate=1r/s;',    'rate=1r/s', 'NAME rate=');
     config_fails("throttle_token_bucket $_ rate=1r/s;", $_, 'letters') for 'per-ip', 'a.b', '-a', '$a', 'n' x 65;
     config_fails('throttle_token_bucket "" rate=1r/s;', '', 'letters');
-    config_fails("throttle_token_bucket $_ rate=1r/s;", $_, 'keyword') for qw(off all OFF);
+    config_fails("throttle_token_bucket $_ rate=1r/s;", $_, 'not the keyword off or all') for qw(off all OFF);
     config_fails("throttle_token_bucket twice rate=1r/s;\nthrottle_fixed_window twice rate=1r/s; # here",
         'twice', 'tested.conf:3');
 };
@@ -99,6 +99,25 @@ CONF
     }
     config_fails('throttle_token_bucket a rate=1r/s "key=${uri";', '${uri', 'name');
     config_fails('throttle_token_bucket a rate=1r/s key=$;',       '$',     'name');
+};
+
+subtest 'slips that would leave a rule doing something else' => sub {
+    my $rule = 'throttle_token_bucket a rate=5r/s';
+    config_fails("$rule subnet=24 $_;", '24', 'no key=')
+        for qw(key=all key=user-$arg_a key=$remote_addr key=$binary_remote_addr),
+        map {"key=\$arg_a empty_key=$_"} qw(skip reject);
+    config_passes("$rule subnet=24 $_;") for qw(key=$throttle_client key=$arg_a key=$arg_a$arg_b);
+
+    config_fails("$rule if=$_;", $_, 'a variable') for qw(!$arg_a $arg_a=1 on);
+    config_passes("$rule if=\$arg_a\$arg_b;");
+
+    config_fails("throttle_$_ a rate=5r/s cost=6;", '6', 'at most the limit, 5') for @KINDS;
+    config_fails("$rule burst=2 cost=3;",           '3', 'at most the limit, 2');
+    config_passes("$rule $_;") for 'cost=5', 'burst=6 cost=6', 'burst=$arg_a cost=6';
+
+    config_fails("$rule key=$_;",               $_,                "\\\$$_") for qw(remote_addr http_x_api_key);
+    config_fails("$rule key=\$http_x-api-key;", '$http_x-api-key', 'http_x_api_key');
+    config_passes("$rule $_;") for 'key=all', 'key=site', '"key=${http_x}-api-key"';
 };
 
 subtest 'what is allowed' => sub {

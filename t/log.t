@@ -13,7 +13,8 @@ use Test::Throttle::Sandbox qw(read_file);
 use Test::Throttle::Server  qw(start_nginx);
 
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:20:30');
-my $nginx = start_nginx(clock => $clock, workers => 2, http => <<'HTTP', server => <<'SERVER');
+my %files = ('addresses.txt' => "127.0.0.1\n", 'keys.txt' => "eve\n");
+my $nginx = start_nginx(clock => $clock, workers => 2, files => \%files, http => <<'HTTP', server => <<'SERVER');
 error_log throttle.log info;
 log_format decision '$status $throttle_status $throttle_rule $throttle_remaining $throttle_retry_after '
                     '$throttle_delay $throttle_would_refuse $throttle_client';
@@ -28,6 +29,10 @@ throttle_token_bucket masked rate=0r/m key=$http_x_key;
 throttle_token_bucket shown  rate=0r/m key=$text show_key;
 throttle_token_bucket logged rate=1r/m;
 throttle_token_bucket shadow rate=0r/m dry_run;
+throttle_token_bucket fixed  rate=0r/m key=everyone;
+throttle_blacklist local  file=addresses.txt;
+throttle_blacklist keys   file=keys.txt key=$http_x_key;
+throttle_blacklist agents file=keys.txt key=$http_x_key show_key;
 map $uri $text { ~^/shown/(?<rest>(?s).*) $rest; }
 HTTP
 location /first  { throttle first;  empty_gif; }
@@ -46,6 +51,10 @@ location /closed {
     location /closed/off       { throttle_log off; }
 }
 location /masked { throttle masked; throttle_log warn every; }
+location /fixed  { throttle fixed;  throttle_log warn every; }
+location /local  { throttle local; }
+location /keys   { throttle keys; }
+location /agents { throttle agents; }
 location /shown/ { throttle shown;  throttle_log warn every; }
 SERVER
 
@@ -104,7 +113,7 @@ subtest 'levels, "every" and "off"' => sub {
     }
 };
 
-subtest 'keys are masked, unless they are addresses or show_key is set' => sub {
+subtest 'keys are masked, unless they are addresses or constants, or show_key is set' => sub {
     $client->get('/masked', "X-Key: $_") for qw(secret-one secret-two secret-one);
     my @masks = map {/refused key (#[0-9a-f]{8})$/} @{ new_lines() };
     is @masks,                         3,         'a mask is # and eight hex digits';
@@ -115,8 +124,22 @@ subtest 'keys are masked, unless they are addresses or show_key is set' => sub {
     $client->get('/masked', 'X-Real-IP: 2001:db8:0:1::7');
     is_deeply new_lines(), ['warn: rule "masked" refused key "2001:db8:0:1::/64"'], 'the fallback address shows';
 
+    $client->get('/fixed');
+    is_deeply new_lines(), ['warn: rule "fixed" refused key "everyone"'], 'so does a constant';
+
     $client->get('/shown/ann');
     is_deeply new_lines(), ['warn: rule "shown" refused key "ann"'], 'show_key';
+};
+
+subtest 'a blacklist logs as a rule does' => sub {
+    $client->get($_, 'X-Key: eve') for qw(/local /local /keys /agents);
+    is_deeply [ map {s/#[0-9a-f]{8}$/MASK/r} @{ new_lines() } ],
+        [
+        'warn: list "local" refused key "127.0.0.1"',
+        'warn: list "keys" refused key MASK',
+        'warn: list "agents" refused key "eve"',
+        ],
+        'as seldom, and with texts masked';
 };
 
 subtest 'a shown key cannot forge or flood a line' => sub {

@@ -108,6 +108,21 @@ location /moved { throttle section; rewrite ^/moved/(.*) https://example.com/$1 
 GET /moved/page -> 301 [Location: https://example.com/page]
 GET /moved/page -> 429
 
+=== nor those of a location, in "return" and proxy_pass
+--- http_config
+map $uri $section { ~^/(\w+) $1; }
+map $uri $plan    { ~^/(\w)(\w) 9r/m; }
+throttle_token_bucket early rate=9r/m key=$section;
+throttle_token_bucket late  rate=$plan default_rate=1r/m after_auth;
+server { listen $TEST_NGINX_BACKEND; return 200 $uri; }
+--- config
+throttle early late;
+location ~ ^/old/(.*)         { return 301 https://example.com/new/$1; }
+location ~ ^/proxy/(\w+)/(.*) { proxy_pass http://$TEST_NGINX_BACKEND/$2/$1; }
+--- exchanges
+GET /old/page      -> 301 [Location: https://example.com/new/page] [$throttle_status: PASSED]
+GET /proxy/one/two -> 200 [$throttle_status: PASSED] "/two/one"
+
 === "return" that leads to an error page
 --- http_config
 throttle_token_bucket one rate=1r/m key=$request_uri;

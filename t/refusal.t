@@ -102,6 +102,35 @@ location @backend { proxy_pass http://$TEST_NGINX_BACKEND; }
 GET / -> 200
 GET / -> 429 [Retry-After: 60] "from the backend"
 
+=== our Retry-After replaces that of a proxied error page
+--- http_config
+throttle_token_bucket one rate=1r/m;
+server { listen $TEST_NGINX_BACKEND; add_header Retry-After 5 always; return 200 "from the backend"; }
+--- config
+throttle one;
+error_page 429 @backend;
+location @backend { proxy_pass http://$TEST_NGINX_BACKEND; }
+--- exchanges
+GET / -> 200
+GET / -> 429 [Retry-After: 60] "from the backend"
+
+=== Retry-After is dropped when the answer is no longer an error
+--- http_config
+throttle_token_bucket one rate=1r/m;
+--- config
+throttle one;
+location /ok       { error_page 429 =200 /; }
+location /redirect { error_page 429 https://example.com/queue; }
+location /named    { error_page 429 = @stale; }
+location /busy     { error_page 429 =503 /; }
+location @stale    { return 200 stale; }
+--- exchanges
+GET /         -> 200
+GET /ok       -> 200 [!Retry-After]
+GET /redirect -> 302 [!Retry-After]
+GET /named    -> 200 [!Retry-After] "stale"
+GET /busy     -> 503 [Retry-After: 60]
+
 === an error page that keeps an error status meets no rules
 --- http_config
 throttle_token_bucket closed rate=0r/m;
@@ -134,6 +163,34 @@ the slow lane
 GET /    -> 200 [Content-Type: image/gif]
 2x GET / -> 200 "the slow lane"
 GET /    -> 503 [$throttle_rule: slow] [Retry-After: 1800]
+
+=== the overflow does not escape a rule that both locations have
+--- http_config
+throttle_token_bucket fast rate=1r/m;
+throttle_token_bucket site rate=3r/h key=all status=503;
+--- config
+throttle fast site;
+error_page 429 = @slow;
+location @slow { empty_gif; }
+--- exchanges
+3x GET / -> 200
+GET /    -> 503 [$throttle_rule: site] [Retry-After: 1200]
+
+=== a refusal that is answered by "return" drains no shared quota
+--- http_config
+throttle_token_bucket user rate=1r/m key=$arg_user;
+throttle_token_bucket site rate=2r/h key=all status=503;
+--- config
+throttle user site;
+location /kept    { error_page 429 @json;   empty_gif; }
+location /changed { error_page 429 = @json; empty_gif; }
+location @json    { return 429 '{}'; }
+--- exchanges
+GET /?user=ann           -> 200
+3x GET /kept?user=ann    -> 429 [Retry-After: 60] "{}"
+3x GET /changed?user=ann -> 429 [Retry-After: 60] "{}"
+GET /?user=bob           -> 200
+GET /?user=eve           -> 503
 
 === an error page that turns the refusal into a 200 meets its own rules
 --- http_config

@@ -103,6 +103,19 @@ subtest 'a changed key, kind or name starts the rule afresh' => sub {
     $nginx->stop;
 };
 
+subtest 'a rule that moves to another zone starts afresh, with a warning' => sub {
+    my $quota    = 'throttle_zone other 1m; throttle_token_bucket quota rate=3r/h';
+    my ($nginx)  = start_with($quota);
+    my $warnings = sub { scalar $nginx->error_log->lines(qr/\[warn\].*"quota".*starts afresh/) };
+    is $nginx->admitted(9), 3, 'spent';
+    $nginx->reload;
+    is $warnings->(), 0, 'a reload that moves nothing is quiet';
+    reload_with($nginx, "$quota zone=other");
+    is $nginx->admitted(9), 3, 'moved';
+    is $warnings->(),       1, 'and the log says so';
+    $nginx->stop;
+};
+
 subtest 'a rule is known by its name, not by its place' => sub {
     my $quota = 'throttle_token_bucket quota rate=10r/h';
     my ($nginx) = start_with("throttle_token_bucket gone rate=50r/h; throttle gone; $quota");

@@ -104,6 +104,23 @@ GET /$_?rate=5r/m -> 200 [\$throttle_remaining: 0]
 GET /$_?rate=5r/d -> 429
 END
 
+=== a request that falls back to a default of another period is counted apart
+--- http_config
+throttle_token_bucket   bucket  rate=$arg_rate default_rate=2r/s;
+throttle_fixed_window   fixed   rate=$arg_rate default_rate=2r/s;
+throttle_sliding_window sliding rate=$arg_rate default_rate=2r/s;
+--- config
+location /bucket  { throttle bucket;  empty_gif; }
+location /fixed   { throttle fixed;   empty_gif; }
+location /sliding { throttle sliding; empty_gif; }
+--- exchanges eval
+CORE::join '', map {<<"END"} qw(bucket fixed sliding)
+3x GET /$_?rate=3r/month -> 200
+2x GET /$_               -> 200
+GET /$_                  -> 429
+GET /$_?rate=3r/month    -> 429
+END
+
 === burst= may be a variable; empty or bad, it is the count of the rate
 --- http_config
 throttle_token_bucket plain  key=$args rate=10r/m burst=$arg_burst;
