@@ -15,6 +15,8 @@ throttle_concurrency  a     max=1 queue=5;
 throttle_concurrency  b     max=1 queue=5;
 throttle_concurrency  brief max=1 queue=5 max_wait=200ms;
 throttle_concurrency  plain max=1;
+throttle_concurrency  site  max=1 queue=5 key=all;
+throttle_leaky_bucket paced rate=20r/s queue=5 max_wait=300ms;
 throttle_token_bucket quota rate=2r/year key=$http_x_key;
 throttle_token_bucket slow  rate=1r/m queue=5 max_wait=1h;
 
@@ -29,6 +31,12 @@ location /brief   { throttle brief;      proxy_pass http://backend; }
 location /plain   { throttle plain;      proxy_pass http://backend; }
 location /a+b     { throttle a b;        proxy_pass http://backend; }
 location /b+a     { throttle b a;        proxy_pass http://backend; }
+location /site    { throttle site;       proxy_pass http://backend; }
+location /site+b  { throttle site b;     proxy_pass http://backend; }
+location /a+paced { throttle a paced;    proxy_pass http://backend; }
+location /a+site  { throttle a site;     proxy_pass http://backend; }
+location /after   { throttle a;          proxy_pass http://backend; post_action @report; }
+location @report  { proxy_ignore_client_abort on; proxy_pass http://backend; }
 location /a+brief { throttle a brief;    proxy_pass http://backend; }
 location /a+plain { throttle a plain;    proxy_pass http://backend; }
 location /a+quota { throttle a quota;    proxy_pass http://backend; }
@@ -66,16 +74,45 @@ subtest 'a request that waits for a token holds no slot' => sub {
     ok !$waiter->answers_within(0), 'while it waits';
 };
 
-subtest 'a request waits in one queue at a time, and keeps its seniority' => sub {
-    my %held   = map { $_ => $nginx->hold(0, "/$_") } qw(a b);
-    my $senior = $nginx->ask(0, '/a+b?senior');
+subtest 'a request that waits for a rule of its own leaves a shared queue' => sub {
+    my %held   = map { $_ => $nginx->hold(0, "/$_") } qw(site b);
+    my $senior = $nginx->ask(0, '/site+b?senior');
     my @junior = map { $nginx->ask($_, "/b?junior$_") } 0, 1;
-    $held{a}->answer;
-    is $nginx->hold(1, '/a?passing')->answer->name, 'passing', 'once it waits for b, it holds up nobody at a';
+    $held{site}->answer;
+    is $nginx->hold(1, '/site?passing')->answer->name, 'passing', 'once it waits for b, it holds up nobody at site';
     $nginx->settle;
     $held{b}->answer;
-    is $upstream->serve(3),        'senior junior0 junior1', 'and is ahead of those who came to b after it came to a';
+    is $upstream->serve(3),        'senior junior0 junior1', 'and is ahead of those who came to b after it';
     is verdict($senior->response), '200 DELAYED b',          '$throttle_rule is the last that it waited for';
+};
+
+subtest 'two busy rules do not send a request to and fro' => sub {
+    my %held   = map { $_ => $nginx->hold(0, "/$_") } qw(a site);
+    my $senior = $nginx->ask(0, '/a+site?senior');
+    my @junior = map { $nginx->ask(1, "/$_?junior") } qw(a site);
+    $held{a}->answer;
+    $nginx->settle;
+    $held{site}->answer;
+    is $upstream->serve(3), 'senior junior junior', 'it keeps its place at a while it waits for site';
+};
+
+subtest 'time in a patient queue does not count against a brief one' => sub {
+    my $held    = $nginx->hold(0, '/a');
+    my @waiting = map { $nginx->ask(0, "/a+paced?$_") } 1 .. 3;
+    ok !$waiting[0]->answers_within(0.4), 'they wait for a, longer than paced would let them';
+    $held->answer;
+    is $upstream->serve(3), '1 2 3', 'and are then paced, not refused';
+};
+
+subtest 'a client that has left holds no place during its post_action' => sub {
+    my $held    = $nginx->hold(0, '/a');
+    my $leaving = $nginx->ask(0, '/after?report');
+    my $next    = $nginx->ask(0, '/a?next');
+    undef $leaving;
+    my $report = $upstream->take;
+    $held->answer;
+    is $upstream->serve(1), 'next', 'the next is served while the action runs';
+    $report->answer;
 };
 
 subtest 'requests that name two rules in either order do not block each other' => sub {

@@ -76,7 +76,7 @@ impl KeyConfig {
     }
 
     /// Whether all of a site's clients have the same key.
-    pub(super) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         !self.source.contains('$')
             || matches!(
                 self.source.as_str(),

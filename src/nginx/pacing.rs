@@ -162,11 +162,13 @@ unsafe extern "C" fn paced_send(
             if valve.timer.is_set() {
                 valve.shut();
             }
-            (!valve.timer.is_set()).then_some(bytes as off_t)
+            (!valve.timer.is_set()).then_some(bytes)
         };
 
         let Some(allowed) = allowance(pending) else { return chain };
-        let rest = send(c, chain, if limit > 0 { limit.min(allowed) } else { allowed });
+        let short = (allowed + 1).saturating_sub(pending.grain).max(1) as off_t;
+        let is_enough = allowed >= pending.bytes || (1..short).contains(&limit);
+        let rest = send(c, chain, if is_enough { limit } else { short });
         if rest != FAILED {
             let left = measure(rest);
             flows.spend(pending.bytes.saturating_sub(left.bytes));

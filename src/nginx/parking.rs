@@ -1,7 +1,8 @@
 //! A request that waits, and then meets its rules again from where it stopped.
 
 use std::cell::Cell;
-use std::rc::Rc;
+use std::ptr;
+use std::rc::{Rc, Weak};
 
 use limits::Millis;
 use ngx::ffi::*;
@@ -13,13 +14,16 @@ use super::{OutOfMemory, Outcome, Request, Timer};
 /// In the request's pool, and dropped with it.
 pub struct Parking {
     timer: Rc<Timer>,
-    /// Set if it stopped in a `return` rather than in a phase.
-    script: Cell<Option<Paused>>,
+    script: Rc<Script>,
 }
+
+/// Set if the request stopped in a `return` rather than in a phase. It is the request's context
+/// for just as long as that is parked.
+type Script = Cell<Option<Paused>>;
 
 /// Wakes a parked request, if that still exists.
 #[derive(Clone)]
-pub struct Alarm(std::rc::Weak<Timer>);
+pub struct Alarm(Weak<Timer>);
 
 impl Alarm {
     pub fn ring(&self) {
@@ -28,11 +32,22 @@ impl Alarm {
 }
 
 impl Parking {
-    pub fn new(request: Request<'_>) -> Result<&Self, OutOfMemory> {
-        let r = request.raw();
-        // SAFETY: the timer is dropped with the request, and fires only while that is parked.
-        let timer = Timer::new(move || unsafe { resume(r) });
-        request.own(Self { timer, script: Cell::new(None) })
+    /// `abandon` is called in place of waking a request that nginx has sent elsewhere, as
+    /// `post_action` does with one whose client has left.
+    pub fn new(request: Request<'_>, abandon: impl Fn() + 'static) -> Result<&Self, OutOfMemory> {
+        let (r, script) = (request.raw(), Rc::<Script>::default());
+        let own = script.clone();
+        // SAFETY: the timer is dropped with the request.
+        let timer = Timer::new(move || unsafe {
+            let context = (*r).ctx.add(index());
+            if ptr::eq((*context).cast(), Rc::as_ptr(&own)) {
+                *context = ptr::null_mut();
+                resume(r, own.take());
+            } else {
+                abandon();
+            }
+        });
+        request.own(Self { timer, script })
     }
 
     pub fn alarm(&self) -> Alarm {
@@ -49,7 +64,7 @@ impl Parking {
         // SAFETY: the request is live, and its context lasts as long as it does.
         unsafe {
             let (r, read) = (&mut *request.raw(), (*(*request.raw()).connection).read);
-            *r.ctx.add(index()) = std::ptr::from_ref(self).cast_mut().cast();
+            *r.ctx.add(index()) = Rc::as_ptr(&self.script).cast_mut().cast();
             r.read_event_handler = Some(ngx_http_test_reading);
             r.write_event_handler = Some(ngx_http_request_empty_handler);
             // The client may have left already, with the event for that spent on its request.
@@ -71,23 +86,19 @@ impl Parking {
 /// `r` is live, and has just been parked.
 pub(super) unsafe fn note_script(r: *mut ngx_http_request_t, paused: Paused) {
     // SAFETY: `park` set the context.
-    unsafe { (*(*(*r).ctx.add(index())).cast::<Parking>()).script.set(Some(paused)) }
+    unsafe { (*(*(*r).ctx.add(index())).cast::<Script>()).set(Some(paused)) }
 }
 
 /// # Safety
 /// `r` is live and parked.
-unsafe fn resume(r: *mut ngx_http_request_t) {
-    // SAFETY: `park` set the context. The handlers are those that a request has in its phases.
-    // The connection's structure outlives the request.
+unsafe fn resume(r: *mut ngx_http_request_t, script: Option<Paused>) {
+    // SAFETY: the handlers are those that a request has in its phases. The connection's
+    // structure outlives the request.
     unsafe {
-        let Some(parking) = std::mem::take(&mut *(*r).ctx.add(index())).cast::<Parking>().as_ref()
-        else {
-            return;
-        };
         let connection = (*r).connection;
         (*r).read_event_handler = Some(ngx_http_block_reading);
         (*r).write_event_handler = Some(ngx_http_core_run_phases);
-        match parking.script.take() {
+        match script {
             Some(paused) => paused.resume(),
             None => ngx_http_core_run_phases(r),
         }

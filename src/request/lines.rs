@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
@@ -43,7 +44,8 @@ struct Line {
 
 thread_local! {
     static LINES: RefCell<AHashMap<LineId, Line>> = RefCell::default();
-    static ROUNDS: OnceCell<Rc<Timer>> = const { OnceCell::new() };
+    /// Never dropped: nginx has freed its other timers before a thread-local would be.
+    static ROUNDS: ManuallyDrop<OnceCell<Rc<Timer>>> = const { ManuallyDrop::new(OnceCell::new()) };
 }
 
 fn summary(waiters: &BTreeMap<u64, Handle>) -> Waiting {

@@ -1,6 +1,7 @@
 //! Whether a request that was turned down waits, where, and for how long.
 
 use std::cell::{Cell, RefCell};
+use std::ptr;
 use std::rc::Rc;
 
 use limits::Millis;
@@ -9,7 +10,7 @@ use store::{Measure, Placement};
 use super::ask::Ask;
 use super::lines::{Handle, Spot};
 use super::record::{Event, Record};
-use crate::config::Scope;
+use crate::config::{Queue, Scope};
 use crate::nginx::{OutOfMemory, Outcome, Parking, arrival, now};
 
 /// A request that has had to wait. It is dropped with the request.
@@ -18,16 +19,39 @@ pub struct Waiter<'r> {
     pub since: u64,
     /// The rule that it last waited for.
     pub rule: Cell<&'r Scope>,
+    /// Each queue that has held it up, and how long it had waited when that began.
+    held_up_by: RefCell<Vec<(&'r Queue, Millis)>>,
     /// In stages and blocks that it has left behind.
     waited: Cell<Millis>,
     /// When its present wait began.
     began: Cell<Option<Millis>>,
-    spot: RefCell<Option<Spot>>,
+    spots: Rc<RefCell<Vec<Spot>>>,
     displaced: Rc<Cell<bool>>,
     parking: &'r Parking,
 }
 
-impl Waiter<'_> {
+impl<'r> Waiter<'r> {
+    fn new(record: Record<'r>, rule: &'r Scope) -> Result<&'r Self, OutOfMemory> {
+        let (held_up_by, waited, began, displaced) = Default::default();
+        let spots = Rc::<RefCell<Vec<Spot>>>::default();
+        let abandoned = Rc::downgrade(&spots);
+        let parking =
+            Parking::new(record.request, move || _ = abandoned.upgrade().map(|it| it.take()))?;
+        let (since, rule) = (arrival(), Cell::new(rule));
+        let waiter = record.request.own(Self {
+            since,
+            rule,
+            held_up_by,
+            waited,
+            began,
+            spots,
+            displaced,
+            parking,
+        })?;
+        record.add(Event::Queued(waiter))?;
+        Ok(waiter)
+    }
+
     pub fn delay(&self) -> Millis {
         self.waited.get() + self.began.get().map_or(0, |began| now().steady.saturating_sub(began))
     }
@@ -37,75 +61,98 @@ impl Waiter<'_> {
         self.waited.set(self.delay());
         self.began.set(None);
         self.displaced.set(false);
-        self.spot.take();
+        self.spots.take();
         self.parking.stop();
+    }
+
+    /// A rule's `max_wait` runs from when it first held the request up, and the longest of them
+    /// bounds the whole wait.
+    fn time_left(&self, queue: &'r Queue) -> Millis {
+        let (mut queues, waited) = (self.held_up_by.borrow_mut(), self.delay());
+        let known = queues.iter().find(|(known, _)| ptr::eq(*known, queue)).map(|(_, from)| *from);
+        queues.extend(known.is_none().then_some((queue, waited)));
+        let longest = queues.iter().map(|(queue, _)| queue.max_wait).max().unwrap_or(0);
+        (known.unwrap_or(waited) + queue.max_wait).min(longest).saturating_sub(waited)
+    }
+
+    fn is_in(&self, ask: &Ask<'_>) -> bool {
+        self.spots.borrow().iter().any(|spot| is_for(spot, ask))
+    }
+
+    /// Joins the queue of `ask`, and leaves those of the `others` that it may not stay in.
+    /// False if the queue is full.
+    fn join(&self, ask: &Ask<'r>, others: &[Ask<'r>]) -> bool {
+        let mut spots = self.spots.borrow_mut();
+        spots.retain(|spot| {
+            is_for(spot, ask)
+                || others.iter().any(|other| is_for(spot, other) && may_keep(other, ask))
+        });
+        let (claim, Some(queue)) = (ask.claim(), &ask.step.rule.queue) else { return false };
+        if !spots.iter().any(|spot| is_for(spot, ask)) {
+            let handle = Handle { alarm: self.parking.alarm(), displaced: self.displaced.clone() };
+            let spot = Spot::take(
+                &claim.terms.zone,
+                claim.key,
+                queue.length,
+                ask.priority(),
+                self.since,
+                handle,
+            );
+            let Some(spot) = spot else { return false };
+            spots.push(spot);
+        }
+        self.rule.set(&ask.step.rule.scope);
+        self.began.update(|began| began.or(Some(now().steady)));
+        true
     }
 }
 
 /// Parks the request, if each rule that turned it down has a queue and may serve it in time.
 pub fn try_wait<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcome>, OutOfMemory> {
     let blocking = || asks.iter().filter(|ask| ask.judgement().refuses());
-    let waiter = record.waiter();
-    let waited = waiter.map_or(0, Waiter::delay);
-    let time_left = blocking().map(|ask| time_left(ask, waited)).min().flatten();
-    let Some(time_left) = time_left.filter(|_| !waiter.is_some_and(|it| it.displaced.get())) else {
+    let may_wait = blocking().all(|ask| helpful_queue(ask).is_some());
+    let Some(first) = blocking().next().filter(|_| may_wait) else { return Ok(None) };
+    let waiter = record.waiter().map_or_else(|| Waiter::new(record, &first.step.rule.scope), Ok)?;
+
+    let time_left = |ask: &Ask<'r>| {
+        Some(waiter.time_left(helpful_queue(ask)?))
+            .filter(|left| *left >= expected_wait(ask).unwrap_or(1))
+    };
+    let ask = blocking().find(|ask| waiter.is_in(ask)).unwrap_or(first);
+    let Some(time_left) = blocking().map(time_left).min().flatten() else { return Ok(None) };
+    if waiter.displaced.get() || !waiter.join(ask, asks) {
         return Ok(None);
-    };
-
-    // It waits in one queue at a time, and so holds up nobody in the others.
-    let is_in = |ask: &&Ask| {
-        let (claim, spot) = (ask.claim(), waiter.map(|it| it.spot.borrow()));
-        spot.is_some_and(|spot| {
-            spot.as_ref().is_some_and(|it| it.is_in(&claim.terms.zone, claim.key, ask.priority()))
-        })
-    };
-    let staying = blocking().find(is_in);
-    let Some(ask) = staying.or(blocking().next()) else { return Ok(None) };
-    let (claim, rule) = (ask.claim(), &*ask.step.rule);
-
-    let waiter = match waiter {
-        Some(waiter) => waiter,
-        None => new_waiter(record, &rule.scope)?,
-    };
-    if staying.is_none() {
-        waiter.spot.take();
-        let handle = Handle { alarm: waiter.parking.alarm(), displaced: waiter.displaced.clone() };
-        let limit = rule.queue.as_ref().map_or(0, |queue| queue.length);
-        let Some(spot) =
-            Spot::take(&claim.terms.zone, claim.key, limit, ask.priority(), waiter.since, handle)
-        else {
-            return Ok(None);
-        };
-        waiter.spot.replace(Some(spot));
     }
-    waiter.rule.set(&rule.scope);
-    waiter.began.update(|began| began.or(Some(now().steady)));
-
     // The first in a bucket's queue knows its time. The others are called.
     let known = expected_wait(ask).filter(|_| !ask.verdict.get().behind);
     Ok(Some(waiter.parking.park(record.request, known.unwrap_or(time_left))))
 }
 
-/// `None` if waiting is not allowed, or cannot help.
-fn time_left(ask: &Ask<'_>, waited: Millis) -> Option<Millis> {
+fn is_for(spot: &Spot, ask: &Ask<'_>) -> bool {
+    spot.is_in(&ask.claim().terms.zone, ask.claim().key, ask.priority())
+}
+
+/// Whether a request keeps its place with one rule while it waits for another. If it never did,
+/// two busy rules could send it to and fro for ever. But a client must not hold up others by
+/// keeping a rule of its own busy, and with unlike priorities two could wait for each other.
+fn may_keep(kept: &Ask<'_>, awaited: &Ask<'_>) -> bool {
+    let (own, other) = (&kept.step.rule.scope.key, &awaited.step.rule.scope.key);
+    kept.priority() == awaited.priority()
+        && (own.value.is_none() || own.source == other.source || other.is_shared())
+}
+
+/// `None` if the rule has no queue, or no wait would satisfy it.
+fn helpful_queue<'r>(ask: &Ask<'r>) -> Option<&'r Queue> {
     let verdict = ask.verdict.get();
-    verdict.retry_in.filter(|_| verdict.placement != Placement::NoRoom)?;
-    let left = ask.step.rule.queue.as_ref()?.max_wait.checked_sub(waited)?;
-    (left >= expected_wait(ask).unwrap_or(1)).then_some(left)
+    ask.step
+        .rule
+        .queue
+        .as_ref()
+        .filter(|_| verdict.retry_in.is_some() && verdict.placement != Placement::NoRoom)
 }
 
 /// Nobody knows when a slot will be free.
 fn expected_wait(ask: &Ask<'_>) -> Option<Millis> {
     let is_rate = matches!(ask.claim().terms.measure, Measure::Rate(_));
     ask.verdict.get().retry_in.filter(|_| is_rate).map(|wait| wait.get())
-}
-
-fn new_waiter<'r>(record: Record<'r>, rule: &'r Scope) -> Result<&'r Waiter<'r>, OutOfMemory> {
-    let (parking, (waited, began, spot, displaced)) =
-        (Parking::new(record.request)?, Default::default());
-    let waiter =
-        Waiter { since: arrival(), rule: Cell::new(rule), waited, began, spot, displaced, parking };
-    let waiter = record.request.own(waiter)?;
-    record.add(Event::Queued(waiter))?;
-    Ok(waiter)
 }

@@ -10,6 +10,7 @@ mod limit;
 mod number;
 mod period;
 mod rate;
+mod share;
 mod sliding_window;
 mod token_bucket;
 
@@ -21,5 +22,6 @@ pub use limit::{Kind, Limit, Standing};
 pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};
 pub use rate::{Rate, RateError};
+pub use share::{Progress, Share};
 pub use sliding_window::SlidingWindow;
 pub use token_bucket::TokenBucket;

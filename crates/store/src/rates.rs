@@ -84,24 +84,19 @@ impl Claim<'_> {
 }
 
 impl Zone {
-    /// Takes `amount` from a bucket even if that leaves a debt, or gives it back if it is
-    /// negative. Says how long until the debt is paid. So those who draw are served in turn.
-    pub fn draw(&self, key: Fingerprint, bucket: &TokenBucket, amount: i64, now: Now) -> Millis {
+    /// Takes `amount` from a bucket even if that leaves a debt, and says how long until the debt
+    /// is paid. So those who draw are served in turn.
+    pub fn draw(&self, key: Fingerprint, bucket: &TokenBucket, amount: u32, now: Now) -> Millis {
         let now = self.local(now);
         let wait = self.with_key(key, |chain, cell| {
-            let (mut deficit, size) =
-                (settle(bucket, cell, now), amount.unsigned_abs().try_into().unwrap_or(u32::MAX));
-            if amount < 0 {
-                deficit.refund(size)
-            } else {
-                deficit.charge(size, now)
-            }
+            let mut deficit = settle(bucket, cell, now);
+            deficit.charge(amount, now);
             let wait = deficit.wait(bucket.capacity().into(), now);
             let entry = Entry { fingerprint: key.with_refused(wait > 0), words: deficit.pack() };
             match cell {
                 Some(cell) => cell.write(entry, false),
                 // With no room to count in, each response still keeps to the rate.
-                None if amount > 0 && chain.insert(entry, now) == Placement::NoRoom => {
+                None if chain.insert(entry, now) == Placement::NoRoom => {
                     return deficit.wait(0, now);
                 }
                 None => {}
@@ -110,5 +105,14 @@ impl Zone {
         });
         self.grow();
         wait.unwrap_or(0)
+    }
+
+    /// Gives back what was drawn and not used.
+    pub fn refund(&self, key: Fingerprint, bucket: &TokenBucket, amount: u32, now: Now) {
+        self.with_key(key, |_, cell| {
+            let mut deficit = settle(bucket, cell, self.local(now));
+            deficit.refund(amount);
+            cell.inspect(|cell| cell.update(deficit.pack(), false));
+        });
     }
 }

@@ -1,0 +1,57 @@
+//! Responses that share one bucket, on virtual time.
+#![cfg(test)]
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use throttle_limits::*;
+
+struct Response {
+    share: Share,
+    sent: u64,
+    wakes: Millis,
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn responses_keep_to_the_rate_and_end_together(
+        kibibytes in 100..200_000u64,
+        count in 1..30u64,
+        (length_known, strict) in any::<(bool, bool)>(),
+        grain in prop::sample::select(&[1, 4096]),
+    ) {
+        let (per_second, burst) = (kibibytes << 10, (kibibytes as u32) << 7);
+        let rate = Rate::parse_bytes(per_second.to_string().as_bytes()).unwrap();
+        let (bucket, length) = (TokenBucket::new(rate, burst), per_second * 120 / count);
+        let start = || Response { share: Share::new(rate, burst, strict, 0), sent: 0, wakes: 0 };
+        let mut responses: Vec<_> = (0..count).map(|_| start()).collect();
+        let (mut stored, mut all_sent, mut ends) = (None, 0, Vec::new());
+
+        while let Some(next) = responses.iter_mut().filter(|it| it.sent < length).min_by_key(|it| it.wakes) {
+            let (now, left) = (Now { steady: next.wakes, wall: 0 }, length - next.sent);
+            let ready = left.min(2 << 20);
+            let total = (length_known || ready == left).then_some(length);
+            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain }) {
+                let mut deficit = bucket.settle(stored, now);
+                deficit.charge(amount as u32, now);
+                stored = Some(deficit.pack());
+                let wait = deficit.wait(burst.into(), now);
+                next.share.drew(amount, wait);
+                next.wakes += wait;
+                continue;
+            }
+            let size = ready.min(next.share.covered() - next.sent);
+            (next.sent, all_sent) = (next.sent + size, all_sent + size);
+            prop_assert!(all_sent <= u64::from(burst) + per_second * now.steady / 1000);
+            ends.extend((next.sent == length).then_some(now.steady));
+        }
+        prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) == 0));
+        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= 120_000, "{ends:?}");
+    }
+}
