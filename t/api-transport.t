@@ -10,6 +10,7 @@ use Test::More;
 use Test::Throttle::Client;
 use Test::Throttle::Gateway qw($AUTHORIZATION addresses api_request is_problem json start_gateway);
 use Test::Throttle::Process qw(run);
+use Test::Throttle::Upstream;
 
 my $LIMIT = 16 * 2**20;
 my $LISTS = 'client_max_body_size 1k; throttle_blacklist banned max_entries=200000; throttle banned;';
@@ -116,6 +117,37 @@ subtest 'a call in flight during a reload is answered, and holds' => sub {
 };
 
 $nginx->stop;
+
+subtest 'under if and limit_except' => sub {
+    my $guarded = start_gateway(http => $LISTS, server => <<'SERVER');
+location /guarded/ {
+    throttle_api auth=off;
+    limit_except GET { allow 127.0.0.1; deny all; }
+    if ($arg_limit) { set $limited 1; }
+}
+SERVER
+    is $guarded->reply(POST => '/guarded/lists/banned', { entry => '192.0.2.1' })->{added}, 1, 'a change';
+    is scalar @{ $guarded->reply(GET => '/guarded/lists/banned?limit=5')->{entries} },      1, 'a page';
+    $guarded->stop;
+};
+
+subtest 'a broken body whose error page has to wait' => sub {
+    my $upstream = Test::Throttle::Upstream->new;
+    my $address  = $upstream->address;
+    my $paged    = start_gateway(http => $LISTS, server => <<"SERVER");
+error_page 400 /page;
+location = /page { proxy_pass http://$address; proxy_ignore_client_abort on; }
+SERVER
+    my $client = $paged->client;
+    $client->send_text(api_request(POST => 'lists/banned', undef, 'Transfer-Encoding: chunked') . "1\r\n{\r\n");
+    ok !$client->answers_within(0.1), 'the call waits for its body';
+    $client->send_text("zz\r\n");
+    my $page = $upstream->take;
+    undef $client;
+    is_deeply $paged->entries('banned'), [], 'the worker outlives the client, and nothing was added';
+    $page->answer;
+    $paged->stop;
+};
 
 subtest 'HTTP/2' => sub {
     my $http2 = start_gateway(listen => 'http2', http => $LISTS);

@@ -102,6 +102,11 @@ subtest 'a reload reads the file at once, and new workers go on watching it' => 
     is refused(), '9', 'and after the next change';
 };
 
+subtest 'a reload does not take in a file that has turned empty' => sub {
+    like after(sub { $nginx->reload(files => { 'banned.txt' => '' }) }), qr/\[warn\].*empty/, 'it warns';
+    is refused(), '9', 'and the entries stay';
+};
+
 is $nginx->statuses('203.0.113.1'), 403, 'an entry from the API has outlasted all this';
 $nginx->stop;
 

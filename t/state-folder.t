@@ -9,6 +9,7 @@ use lib 't/lib';
 use Test::More;
 use File::Basename          qw(basename);
 use Test::Throttle::Gateway qw(start_gateway);
+use Test::Throttle::Process qw(wait_until);
 use Test::Throttle::Sandbox qw(new_folder read_file);
 
 my $RULES = 'throttle_blacklist banned; throttle_whitelist office; throttle_sliding_window daily rate=5r/d;'
@@ -96,6 +97,28 @@ subtest 'a folder belongs to one running nginx' => sub {
     is_deeply $second->entries('banned'), [qw(192.0.2.1 192.0.2.2)], 'with the entries';
     $second->stop;
     $first->error_log->is_clean('nor in that of the first');
+};
+
+subtest 'state follows a reload to another folder' => sub {
+    my $nginx = use_state(start_gateway(http => $RULES))->restart('QUIT');
+    $nginx->reload(http => "$RULES throttle_state_path moved;");
+    $nginx->restart('QUIT');
+    is_deeply $nginx->entries('banned'), ['192.0.2.1'], 'the entries';
+    is $nginx->admitted(5), 0, 'and the counts, though nothing changed meanwhile';
+    $nginx->stop;
+};
+
+subtest 'counts are still saved after an upgrade to another zone size is given up' => sub {
+    my $nginx  = start_gateway(http => "$RULES throttle_zone default 1m;");
+    my $master = sub { read_file($nginx->path('nginx.pid')) =~ /^(\d+)\n/ && $1 };
+    my $old    = $master->();
+    $nginx->change(http => "$RULES throttle_zone default 2m;");
+    $nginx->error_log->line_after(sub { kill USR2 => $old }, qr/start worker process \d+/);
+    kill QUIT => wait_until('a new master runs', sub { my $pid = $master->(); $pid && $pid != $old && $pid });
+    wait_until('the old master has taken over', sub { ($master->() || 0) == $old && !-e $nginx->path('nginx.pid.oldbin') });
+    is $nginx->admitted(5),                  5, 'the quota is spent';
+    is $nginx->restart('QUIT')->admitted(5), 0, 'and stays so';
+    $nginx->stop;
 };
 
 subtest 'nginx -t' => sub {

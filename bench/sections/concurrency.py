@@ -43,7 +43,8 @@ def run(rounds: int) -> Table:
     for label, keys, held in CASES:
         setting = partial(slots_held, keys=held)
         timed = cells(nanoseconds(CONFIGS, SHORT_KEY, keys, rounds, setting), LEAST_BY_TIME)
-        counted = cells(instructions(CONFIGS, SHORT_KEY, keys, setting), LEAST_BY_INSTRUCTIONS)
+        # A count is the difference of two runs, and opening 5,000 connections varies by more than that.
+        counted = [Cell("—")] * 2 if held else cells(instructions(CONFIGS, SHORT_KEY, keys), LEAST_BY_INSTRUCTIONS)
         table.row(label, timed + counted)
     return table
 

@@ -95,7 +95,7 @@ impl<'r> Flows<'r> {
             }
             allowed = allowed.min(share.covered().saturating_sub(sent));
         }
-        (header_left + allowed, longest)
+        (header_left + allowed, if longest > 0 { Share::gather(longest, now().steady) } else { 0 })
     }
 
     pub fn spend(&self, bytes: u64) {

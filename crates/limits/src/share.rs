@@ -5,8 +5,8 @@
 
 use crate::{Millis, Rate};
 
-/// What nginx sends at once by default.
-const LARGEST: u64 = 2 << 20;
+/// Larger portions would save nothing more.
+const LARGEST: u64 = 16 << 20;
 
 /// What the portions of a long, slow response may grow to.
 const THRIFTY: u64 = 128 << 10;
@@ -68,6 +68,13 @@ impl Share {
     pub fn drew(&mut self, amount: u64, wait: Millis) {
         self.drawn += amount;
         self.turn_portion = (amount * TURN / wait.max(1)).max(SMALLEST);
+    }
+
+    /// A long wait from `now`, stretched a little to end together with other responses' waits.
+    /// The bucket refills meanwhile, so the rate loses nothing.
+    pub fn gather(wait: Millis, now: Millis) -> Millis {
+        let grid = 1 << (wait / 8).clamp(1, 64).ilog2();
+        (now + wait).next_multiple_of(grid) - now
     }
 
     /// What was drawn and not sent.

@@ -43,7 +43,7 @@ proptest! {
                 stored = Some(deficit.pack());
                 let wait = deficit.wait(burst.into(), now);
                 next.share.drew(amount, wait);
-                next.wakes += wait;
+                next.wakes += Share::gather(wait, now.steady);
                 continue;
             }
             let size = ready.min(next.share.covered() - next.sent);
@@ -52,6 +52,6 @@ proptest! {
             ends.extend((next.sent == length).then_some(now.steady));
         }
         prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) == 0));
-        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= 120_000, "{ends:?}");
+        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= 120_100, "{ends:?}");
     }
 }
