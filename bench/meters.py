@@ -71,15 +71,13 @@ def processor_seconds(pid: int) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def instructions(
-    configs: Sequence[Config], template: str, keys: int, setting: Setting = nullcontext
-) -> list[float]:
+def instructions(configs: Sequence[Config], template: str, keys: int) -> list[float]:
     """Instructions of a whole request: the difference of two runs leaves out start-up and new keys."""
 
     def total(config: Config, requests: int) -> int:
         with tempfile.NamedTemporaryFile() as counts:
             callgrind = ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts.name}"]
-            with serve(config + Config(main="master_process off;"), callgrind) as port, setting(port):
+            with serve(config + Config(main="master_process off;"), callgrind) as port:
                 send_passing(port, template, [i * 7919 % keys for i in range(requests)], depth=1)
             return int(re.findall(r"^summary: (\d+)", Path(counts.name).read_text(), re.MULTILINE)[0])
 

@@ -44,7 +44,9 @@ def run(rounds: int) -> Table:
         setting = partial(slots_held, keys=held)
         timed = cells(nanoseconds(CONFIGS, SHORT_KEY, keys, rounds, setting), LEAST_BY_TIME)
         # A count is the difference of two runs, and opening 5,000 connections varies by more than that.
-        counted = [Cell("—")] * 2 if held else cells(instructions(CONFIGS, SHORT_KEY, keys), LEAST_BY_INSTRUCTIONS)
+        counted = [Cell("—"), Cell("—")]
+        if not held:
+            counted = cells(instructions(CONFIGS, SHORT_KEY, keys), LEAST_BY_INSTRUCTIONS)
         table.row(label, timed + counted)
     return table
 
