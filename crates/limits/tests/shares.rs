@@ -51,7 +51,9 @@ proptest! {
             prop_assert!(all_sent <= u64::from(burst) + per_second * now.steady / 1000);
             ends.extend((next.sent == length).then_some(now.steady));
         }
-        prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) == 0));
-        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= 120_100, "{ends:?}");
+        // A response of unknown length may have drawn part of a portion past its end.
+        let (most_unused, latest) = if length_known { (0, 120_100) } else { (burst.into(), 124_000) };
+        prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) <= most_unused));
+        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= latest, "{ends:?}");
     }
 }
