@@ -67,7 +67,9 @@ impl Share {
     /// Notes a draw, and the wait that came with it.
     pub fn drew(&mut self, amount: u64, wait: Millis) {
         self.drawn += amount;
-        self.turn_portion = (amount * TURN / wait.max(1)).max(SMALLEST);
+        // Scaling alone would keep unequal portions unequal. A fixed step evens them out.
+        let step = self.first_portion / 32;
+        self.turn_portion = (amount * TURN / wait.max(1) + step).max(SMALLEST);
     }
 
     /// A long wait from `now`, stretched a little to end together with other responses' waits.
