@@ -54,6 +54,9 @@ proptest! {
         // A response of unknown length may have drawn part of a portion past its end.
         let (most_unused, latest) = if length_known { (0, 120_100) } else { (burst.into(), 124_000) };
         prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) <= most_unused));
-        prop_assert!(ends[0] > 90_000 && ends[ends.len() - 1] <= latest, "{ends:?}");
+        // The one that found the bucket full has a head start.
+        prop_assert!(ends[0] > 60_000, "{ends:?}");
+        prop_assert!(ends[1..].iter().all(|end| *end > 90_000), "{ends:?}");
+        prop_assert!(ends.iter().all(|end| *end <= latest), "{ends:?}");
     }
 }
