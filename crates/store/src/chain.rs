@@ -74,6 +74,14 @@ impl<'a> Chain<'a> {
         self.shorten();
     }
 
+    /// After a cell is cleared. An empty spare that stayed here would be missed by other chains.
+    #[inline(always)]
+    pub(crate) fn give_back_spares(self) {
+        if self.home.next.load(Relaxed) != 0 {
+            self.shorten();
+        }
+    }
+
     pub(crate) fn shorten(self) {
         let (mut previous, mut position) = (self.home, 1);
         while let Some(spare) = self.after(previous).filter(|_| position < LONGEST) {

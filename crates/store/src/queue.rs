@@ -196,6 +196,7 @@ impl Zone {
     pub fn leave_queue(&self, key: Fingerprint, priority: u8, waiting: Waiting, now: Now) {
         let next = self.with_key(key, |chain, _| {
             chain.publish(key, priority, waiting, self.local(now));
+            chain.give_back_spares();
             chain.call_first(key, self.local(now))
         });
         next.flatten().inspect(|worker| self.ring(*worker, key));

@@ -118,6 +118,7 @@ impl Zone {
             }
             has_queue |= bucket.matching(key.of_waiters()).next().is_some();
         }
+        chain.give_back_spares();
         let next = has_queue.then(|| chain.call_first(key, self.local(clock()))).flatten();
         chain.home.lock.release();
         next.inspect(|worker| self.ring(*worker, key));
