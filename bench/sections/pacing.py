@@ -18,8 +18,8 @@ from bench.server import Config, serve
 
 DOWNLOADS = {"100k": 100, "10m": 5, "100m": 1}
 WARM_UP_SECONDS = {"100k": 10, "10m": 0.3, "100m": 0.3}
-# A download may send only once a second.
-ROUND_SECONDS = 1.1
+# A download may send only about once a second, and a round must see each send.
+ROUND_SECONDS = 2.2
 
 
 def run(rounds: int) -> Table:
