@@ -3,10 +3,12 @@
 //! One worker reads the file for all. The memory has two sides: a new version is written to the
 //! idle one, and a lookup that finds the version changed under it looks again.
 
+use std::cell::Cell;
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
@@ -46,6 +48,9 @@ struct Side {
 pub(super) struct FromFile {
     pub(super) path: PathBuf,
     view: View<FileHeader, AtomicU64>,
+    /// A copy of one version's tables, so that a lookup need not wait for the header first.
+    known_version: Cell<u64>,
+    known_tables: [Cell<Table>; 3],
 }
 
 #[inline(always)]
@@ -60,14 +65,16 @@ impl FromFile {
     pub(super) fn new(path: &Path) -> io::Result<Self> {
         let memory = memory_file(".file", MAPPED + 2 * SIDE_TEXT)?;
         close_on_exec(&memory)?;
-        Ok(Self {
-            path: path.into(),
-            view: View::new(Region::new(memory, MAPPED as usize)?.into()),
-        })
+        Ok(Self::over(path, Region::new(memory, MAPPED as usize)?.into()))
     }
 
     pub(super) fn handle(&self) -> Self {
-        Self { path: self.path.clone(), view: View::new(self.view.region.clone()) }
+        Self::over(&self.path, self.view.region.clone())
+    }
+
+    fn over(path: &Path, region: Arc<Region>) -> Self {
+        let (known_version, known_tables) = Default::default();
+        Self { path: path.into(), view: View::new(region), known_version, known_tables }
     }
 
     #[inline(always)]
@@ -92,19 +99,35 @@ impl FromFile {
 
     #[inline(always)]
     pub(super) fn find(&self, key: Key) -> Option<Until> {
-        let seconds = self.steadily(|version| {
-            let (side, words) = self.side(version);
-            match key {
+        let seconds = loop {
+            let (version, [v4, v6, texts]) = (self.known_version.get(), &self.known_tables);
+            let words = self.side(version).1;
+            let found = match key {
                 Key::Client(address @ IpAddr::V4(_)) => {
-                    Table::load(&side.v4).find(words, true, aligned(address))
+                    v4.get().find(words, true, aligned(address))
                 }
-                Key::Client(address) => Table::load(&side.v6).find(words, false, aligned(address)),
-                Key::Text(key) => {
-                    Table::load(&side.texts).find(words, false, u128::from(key.0) << 64)
-                }
+                Key::Client(address) => v6.get().find(words, false, aligned(address)),
+                Key::Text(key) => texts.get().find(words, false, u128::from(key.0) << 64),
+            };
+            fence(Acquire);
+            if self.view.header().version.load(Relaxed) == version {
+                break found?;
             }
-        })?;
+            self.copy_tables();
+        };
         Some(if seconds == u32::MAX { Until::FOREVER } else { Until(u64::from(seconds) * 1000) })
+    }
+
+    #[cold]
+    fn copy_tables(&self) {
+        self.steadily(|version| {
+            let Side { v4, v6, texts, .. } = self.side(version).0;
+            self.known_tables
+                .iter()
+                .zip([v4, v6, texts])
+                .for_each(|(known, it)| known.set(Table::load(it)));
+            self.known_version.set(version);
+        });
     }
 
     pub(super) fn watch(&self) -> &Watch {
