@@ -1,0 +1,63 @@
+package Test::Throttle::Authority;
+
+# A certificate authority that lasts for one test.
+
+use v5.20;
+use warnings;
+
+use Test::Throttle::Process qw(run);
+use Test::Throttle::Sandbox qw(new_folder);
+
+sub new {
+    my ($class) = @_;
+    my $self    = bless { folder => new_folder() }, $class;
+    @$self{qw(certificate key)} = $self->_create('authority');
+    return $self;
+}
+
+# The path of its own certificate.
+sub certificate {
+    my ($self) = @_;
+    return $self->{certificate};
+}
+
+# Returns the paths of a certificate and its key. $subject is as in 'IP:127.0.0.1' or 'DNS:localhost'.
+sub issue {
+    my ($self, $subject) = @_;
+    return $self->_create(
+        $subject =~ s/\W/-/gr,
+        -CA     => $self->{certificate},
+        -CAkey  => $self->{key},
+        -addext => "subjectAltName=$subject",
+        -addext => 'basicConstraints=critical,CA:FALSE',
+    );
+}
+
+# Lines for redis.conf, by which it also serves TLS on $port.
+sub redis_config {
+    my ($self, $port, $subject) = @_;
+    my ($certificate, $key) = $self->issue($subject);
+    return <<"CONF";
+tls-port $port
+tls-cert-file $certificate
+tls-key-file $key
+tls-ca-cert-file $self->{certificate}
+tls-auth-clients no
+CONF
+}
+
+sub _create {
+    my ($self, $name, @options) = @_;
+    my ($certificate, $key)     = map {"$self->{folder}/$name.$_"} qw(crt key);
+    my ($status,      $printed) = run(
+        qw(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2),
+        -subj   => "/CN=$name",
+        -out    => $certificate,
+        -keyout => $key,
+        @options
+    );
+    die "openssl failed: $printed" if $status;
+    return ($certificate, $key);
+}
+
+1;
