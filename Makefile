@@ -1,11 +1,22 @@
 # Each command installs the system packages that it lacks; ci/need lists them.
 
-.PHONY: module bundled run lint test bench clean
+.PHONY: module install uninstall deb bundled run run-fleet lint test test-asan fuzz bench clean
 .NOTPARALLEL:
 
 # build/ngx_http_throttle_module.so, for the nginx on PATH or the tree in NGINX_SOURCE_DIR.
 module:
 	@ci/build system
+
+# Into the modules folder of the nginx on PATH. NGINX, MODULES_DIR and DESTDIR choose another.
+install:
+	@ci/install add
+
+uninstall:
+	@ci/install remove
+
+# build/libnginx-mod-http-throttle_*.deb, for this machine's Debian or Ubuntu nginx.
+deb:
+	@ci/deb
 
 # build/bundled/: an nginx of our own, and the module for it.
 bundled:
@@ -15,6 +26,10 @@ bundled:
 run: bundled
 	@ci/demo
 
+# Two nodes and a Redis, on 127.0.0.1:8080 and 8081, or PORT and the next.
+run-fleet: bundled
+	@ci/demo-fleet
+
 lint: bundled
 	@ci/lint
 
@@ -22,6 +37,15 @@ test: lint
 	@ci/cargo-test
 	@ci/check-demo
 	@ci/prove
+	@ci/check-openapi
+
+# t/, or the files in ONLY, with nginx and the module under AddressSanitizer.
+test-asan:
+	@ci/test-asan $(ONLY)
+
+# Each target in fuzz/, or those in ONLY, for FUZZ_SECONDS.
+fuzz:
+	@ci/fuzz $(ONLY)
 
 # ONLY="time memory" picks sections, and ROUNDS sets how often each timing is repeated.
 bench: module
