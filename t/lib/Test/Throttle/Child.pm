@@ -9,12 +9,13 @@ use IPC::Open2 qw(open2);
 
 use Test::Throttle::Process qw(process_state wait_until);
 
+# The signal that ends each, by process id.
 my %running;
 
 sub new {
     my ($class, @command) = @_;
     my $pid = open2(my $output, my $input, @command);
-    $running{$pid} = 1;
+    $running{$pid} = 'KILL';
     return bless { pid => $pid, input => $input, output => $output }, $class;
 }
 
@@ -27,7 +28,20 @@ sub pid {
 sub ask {
     my ($self, $line) = @_;
     print { $self->{input} } "$line\n";
-    return readline($self->{output}) // die "process $self->{pid} ended instead of answering '$line'";
+    return $self->line;
+}
+
+# The next line that it prints.
+sub line {
+    my ($self) = @_;
+    return readline($self->{output}) // die "process $self->{pid} has ended";
+}
+
+# For a program that has children of its own to end.
+sub ends_by {
+    my ($self, $signal) = @_;
+    $running{ $self->{pid} } = $signal;
+    return $self;
 }
 
 # Its sockets stay open, and the kernel still accepts connections for it.
@@ -51,11 +65,11 @@ sub end {
 
 sub _end {
     my ($pid) = @_;
-    delete $running{$pid} or return;
+    my $signal = delete $running{$pid} or return;
 
     # In an END block, $? is the test's exit status.
     local $? = 0;
-    kill KILL => $pid;
+    kill $signal => $pid;
     waitpid $pid, 0;
     return;
 }

@@ -7,8 +7,10 @@ use warnings;
 
 use parent 'Test::Throttle::Gateway';
 
-use Exporter qw(import);
+use Exporter    qw(import);
+use URI::Escape qw(uri_escape);
 
+use Test::Throttle::Metrics qw(samples);
 use Test::Throttle::Process qw(wait_until);
 
 our @EXPORT_OK = qw($BACK $ON_ITS_OWN start_node start_nodes);
@@ -36,8 +38,7 @@ sub start_nodes {
 # A sample's value, as in metric('throttle_redis_up{redis="fleet"}').
 sub metric {
     my ($self, $sample) = @_;
-    my ($value) = $self->get('/metrics')->content =~ /^\Q$sample\E (\S+)$/m or die "the metrics lack $sample";
-    return $value;
+    return samples($self->get('/metrics')->content)->{$sample} // die "the metrics lack $sample";
 }
 
 # The same for throttle_redis_$name.
@@ -65,6 +66,12 @@ sub await_fleet_of {
     my ($self, $count) = @_;
     wait_until("the node knows of $count nodes", sub { $self->redis_metric('nodes') == $count });
     return;
+}
+
+# What Redis has left for a key.
+sub remaining {
+    my ($self, $rule, $key) = @_;
+    return $self->reply(GET => "rules/$rule/keys?key=" . uri_escape($key))->{remaining};
 }
 
 sub _text {

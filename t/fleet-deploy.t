@@ -1,0 +1,92 @@
+#!/usr/bin/env perl
+
+# A shared count through reloads, restarts, and nodes whose settings differ.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::More;
+use Test::Throttle::Fleet qw(in_turn is_used_up);
+use Test::Throttle::Load;
+use Test::Throttle::Node  qw(start_nodes);
+use Test::Throttle::Redis qw(start_redis);
+
+my @KINDS = qw(token_bucket fixed_window sliding_window);
+
+sub rules {
+    my ($rate, $sharing) = @_;
+    $sharing //= 'redis=fleet';
+    return join "\n", 'throttle_sliding_window busy key=$args rate=5000r/year redis=fleet;',
+        map {"throttle_$_ $_ key=\$args rate=$rate $sharing;"} @KINDS;
+}
+
+my $redis   = start_redis();
+my %setting = (
+    redis   => $redis->url,
+    workers => 2,
+    http    => rules('10r/year'),
+    server  => join("\n", map {"location /$_ { throttle $_; empty_gif; }"} 'busy', @KINDS),
+);
+my @nodes = start_nodes(2, %setting);
+my ($old, $new) = @nodes;
+
+subtest 'the count outlives a node' => sub {
+    is in_turn(\@nodes, 2, "/$_?kept"), 2, "$_: 2 of 10 are used" for @KINDS;
+    $new->reload;
+    is $new->admitted(2, "/$_?kept"), 2, "$_: 2 more after a reload" for @KINDS;
+    $new->upgrade;
+    is $new->admitted(2, "/$_?kept"), 2, "$_: 2 more after a binary upgrade" for @KINDS;
+    $new->restart('KILL');
+    is in_turn(\@nodes, 10, "/$_?kept"), 4, "$_: and the last 4 after a crash" for @KINDS;
+};
+
+subtest 'reloads under load lose no lease and spend none twice' => sub {
+    my $load   = Test::Throttle::Load->new([$old], '/busy?reload');
+    my $passed = 0;
+    for (1 .. 3) {
+        $passed += $new->admitted(300, '/busy?reload');
+        $load->around(sub { $new->reload });
+    }
+    $load->finish(6000);
+    is_used_up $passed + $load->passed('/busy?reload'), 5000, 'over three reloads';
+};
+
+subtest 'a request that waits for Redis is answered through a reload' => sub {
+    my $client = $new->client;
+    $client->get('/worker');
+    $redis->freeze;
+    $client->send_gets('/busy?waiting');
+    ok !$client->answers_within(0.2), 'it waits';
+    $new->reload;
+    $redis->thaw;
+    is $client->response->code, 200, 'and passes';
+};
+
+subtest 'nodes with different rates share the count' => sub {
+    $new->reload(http => rules('20r/year'));
+    for my $kind (@KINDS) {
+        is $old->admitted(15, "/$kind?rolling"), 10, "$kind: the old node admits its 10";
+        is $new->admitted(15, "/$kind?rolling"), 10, 'the new one the 10 that its rate adds';
+        is $new->admitted(12, "/$kind?other"),   12, 'and what the new one admits';
+        is $old->admitted(5,  "/$kind?other"),   0,  'counts on the old one';
+    }
+};
+
+subtest 'a rule that stops being shared' => sub {
+    $new->reload(http => rules('10r/year', ''));
+    is in_turn(\@nodes, 30, "/$_?apart"), 20, "$_ counts apart" for @KINDS;
+    $new->reload(http => rules('10r/year'));
+    is in_turn(\@nodes, 30, "/$_?again"), 10, "$_ is shared again" for @KINDS;
+};
+
+subtest 'a reload can name another Redis' => sub {
+    my $other = start_redis();
+    $_->reload(redis => $other->url) for @nodes;
+    is in_turn(\@nodes, 30, '/token_bucket?moved'), 10, 'the count is shared';
+    ok scalar $other->counters, 'in the new one';
+};
+
+$_->stop for @nodes;
+
+done_testing;

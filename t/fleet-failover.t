@@ -1,0 +1,99 @@
+#!/usr/bin/env perl
+
+# Limits hold under load while Redis forgets its scripts, or a Sentinel replaces the primary.
+
+use v5.20;
+use warnings;
+
+use lib 't/lib';
+use Test::More;
+use List::Util            qw(all);
+use Test::Throttle::Fleet qw(in_turn is_used_up outlast_leases);
+use Test::Throttle::Load;
+use Test::Throttle::Node     qw($ON_ITS_OWN start_nodes);
+use Test::Throttle::Redis    qw(start_redis);
+use Test::Throttle::Sentinel qw(start_sentinel);
+
+my $LIMIT = 10_000;
+
+my %setting = (workers => 2, http => <<"HTTP", server => <<'SERVER');
+throttle_sliding_window leased key=all rate=${LIMIT}r/year redis=fleet;
+throttle_fixed_window   exact  key=all rate=500r/year redis=fleet lease=off;
+throttle_token_bucket   five   key=\$args rate=5r/year redis=fleet;
+throttle_blacklist      banned redis=fleet;
+HTTP
+location /leased { throttle leased; empty_gif; }
+location /exact  { throttle exact;  empty_gif; }
+location /five   { throttle banned five; empty_gif; }
+SERVER
+
+subtest 'a script flush' => sub {
+    my $redis = start_redis();
+    my @nodes = start_nodes(2, %setting, redis => $redis->url);
+    my $load  = Test::Throttle::Load->new(\@nodes, qw(/leased /exact));
+    $load->around(sub { $redis->call(qw(SCRIPT FLUSH)) }) for 1 .. 40;
+    $load->finish($LIMIT);
+
+    like $redis->info('errorstat_NOSCRIPT'), qr/count=[1-9]/, 'calls met a missing script';
+    is $load->passed('/exact'), 500, 'lease=off stays exact';
+    is_used_up $load->passed('/leased'), $LIMIT, 'with leases';
+    is $load->errors, 0, 'no request fails';
+    is scalar $_->error_log->lines($ON_ITS_OWN), 0, 'and no node is ever on its own' for @nodes;
+    $_->stop for @nodes;
+};
+
+# Returns how many more than the limit passed, and how many passed while the fleet changed over.
+sub fail_over {
+    my ($to_old_primary) = @_;
+    my $sentinel         = start_sentinel();
+    my $old              = $sentinel->primary;
+    my @nodes            = start_nodes(2, %setting, redis => $sentinel->url . ' sentinel=main', timeout => '1s');
+    $_->await_fleet_of(2) for @nodes;
+    is in_turn(\@nodes, 6, '/five?spent'), 5, 'a key is spent';
+    $nodes[0]->add(banned => '192.0.2.1');
+
+    my $load = Test::Throttle::Load->new(\@nodes, '/leased');
+    $load->rounds(100);
+    $sentinel->await_replica;
+    my $before = $load->passed('/leased');
+    $to_old_primary->($old);
+    $load->around(sub { $sentinel->fail_over });
+    $load->keep_until('the Sentinel names the replica', sub { $sentinel->primary != $old });
+
+    my ($new, $probe) = ($sentinel->primary, 0);
+    my $counts_in_new = sub {
+        my ($node) = @_;
+        my $counters = $new->counters;
+        $node->get('/five?probe' . $probe++);
+        return $node->redis_metric('up') && $new->counters > $counters;
+    };
+    $load->keep_until(
+        'every node counts in the new primary',
+        sub {
+            all { $counts_in_new->($_) } (@nodes) x 8;
+        }
+    );
+    outlast_leases();
+    my $meanwhile = $load->passed('/leased') - $before;
+    $load->finish($LIMIT);
+
+    is $load->errors, 0, 'no request fails';
+    cmp_ok $load->passed('/leased'), '>=', 0.98 * $LIMIT - 1, 'at least 98% of the limit is used';
+    is in_turn(\@nodes, 6,  '/five?spent'), 0, 'the spent key stays spent';
+    is in_turn(\@nodes, 12, '/five?new'),   5, 'a new one is shared';
+    is $nodes[1]->statuses_at('/five', '192.0.2.1'), 403, 'and a ban stands';
+    $_->stop for @nodes;
+    return ($load->passed('/leased') - $LIMIT, $meanwhile);
+}
+
+subtest 'a failover from a primary that hangs, with its sockets open' => sub {
+    my ($excess) = fail_over(sub { $_[0]->freeze });
+    cmp_ok $excess, '<=', 0, 'the limit holds, since what the nodes admitted alone is charged';
+};
+
+subtest 'a failover from a primary that goes on answering' => sub {
+    my ($excess, $meanwhile) = fail_over(sub { });
+    cmp_ok $excess, '<=', $meanwhile + 0.02 * $LIMIT, 'the excess is at most what the old primary granted meanwhile';
+};
+
+done_testing;
