@@ -1,6 +1,6 @@
 # Each command installs the system packages that it lacks; ci/need lists them.
 
-.PHONY: module install uninstall deb bundled run run-fleet lint test test-asan fuzz bench clean
+.PHONY: module install uninstall deb bundled run run-fleet lint test test-asan fuzz soak bench clean
 .NOTPARALLEL:
 
 # build/ngx_http_throttle_module.so, for the nginx on PATH or the tree in NGINX_SOURCE_DIR.
@@ -38,6 +38,8 @@ test: lint
 	@ci/check-demo
 	@ci/prove
 	@ci/check-openapi
+	@ci/check-dashboard
+	@ci/soak --seconds 25 --seed 1
 
 # t/, or the files in ONLY, with nginx and the module under AddressSanitizer.
 test-asan:
@@ -47,9 +49,14 @@ test-asan:
 fuzz:
 	@ci/fuzz $(ONLY)
 
+# Two nodes under load and faults, for ten minutes or SECONDS. SEED repeats a run.
+soak: bundled
+	@ci/soak $(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED))
+
 # ONLY="time memory" picks sections, and ROUNDS sets how often each timing is repeated.
+# WRITE=1 puts the tables into docs/performance.md.
 bench: module
-	@ci/bench $(if $(ROUNDS),--rounds $(ROUNDS)) $(ONLY)
+	@ci/bench $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(WRITE),--write) $(ONLY)
 
 clean:
 	rm -rf build target
