@@ -1,0 +1,79 @@
+// Calls the API, whose location is this page's own.
+
+const TOKEN = `ngx-throttle token ${location.pathname}`;
+const READ_TIMEOUT_MS = 10_000;
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 if there was no answer.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (/** @type {string} */ value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/**
+ * @param {unknown} error
+ * @param {number} status
+ */
+export function hasStatus(error, status) {
+  return error instanceof ApiError && error.status === status;
+}
+
+/** @param {unknown} error */
+export function explain(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+}
+
+/**
+ * @param {string[]} path
+ * @param {Record<string, string>} [query]
+ */
+export function read(path, query = {}) {
+  const search = Object.entries(query).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
+  const suffix = search.length ? `?${search.join("&")}` : "";
+  return call(address(path) + suffix, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+}
+
+/**
+ * Keys and entries go in the body, which keeps them out of access logs. There is no timeout,
+ * since giving up would not undo the change.
+ * @param {"POST" | "PUT" | "PATCH" | "DELETE"} method
+ * @param {string[]} path
+ * @param {object} [body]
+ */
+export function change(method, path, body) {
+  return call(address(path), { method, body: body ? JSON.stringify(body) : null });
+}
+
+/** @param {string[]} path */
+function address(path) {
+  // fetch refuses a relative address in a page that was opened as user:password@host.
+  return location.origin + location.pathname + path.map(encodeURIComponent).join("/");
+}
+
+/**
+ * @param {string} url
+ * @param {RequestInit} request
+ * @returns {Promise<any>}
+ */
+async function call(url, request) {
+  const headers = new Headers(request.body ? { "Content-Type": "application/json" } : {});
+  if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
+  const response = await fetch(url, { ...request, headers, cache: "no-store" }).catch(() => {
+    throw new ApiError(0, "nginx does not answer");
+  });
+  // nginx's own error pages, and a proxy's, are not JSON.
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new ApiError(response.status, answer?.detail ?? `nginx answered ${response.status}, but not from the API`);
+}

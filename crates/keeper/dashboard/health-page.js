@@ -1,0 +1,67 @@
+// Shared memory and Redis.
+
+/** @import { Page, Redis, Zone } from "./types.js" */
+import { el, patch } from "./dom.js";
+import { bytes, count, short } from "./format.js";
+import { aside, badge, card, facts, heading, meter } from "./widgets.js";
+
+/** A zone this full is worth a look: it forgets keys before it is quite full. */
+const CROWDED = 0.8;
+
+/** @returns {Page} */
+export function healthPage() {
+  const node = el("div", { class: "stack" });
+  /** @type {Map<string, Redis>} As they were when the page opened. */
+  const baselines = new Map();
+  return {
+    node,
+    update({ status }) {
+      if (!status) return;
+      for (const redis of status.redis) {
+        if (redis.calls < (baselines.get(redis.name)?.calls ?? Infinity)) baselines.set(redis.name, redis);
+      }
+      const servers = status.redis.map((redis) => redisCard(redis, baselines.get(redis.name) ?? redis));
+      patch(
+        node,
+        heading("Health", `ngx-throttle ${status.version} on ${location.host}`),
+        el("div", { class: "cards" }, status.zones.map(zoneCard), servers),
+        !servers.length &&
+          el("p", { class: "muted" }, "No Redis is configured: every rule and list is this node’s own."),
+      );
+    },
+  };
+}
+
+/** @param {Zone} zone */
+function zoneCard({ name, size, used, keys, forgotten }) {
+  const share = used / size;
+  const tone = share < CROWDED ? "good" : "warn";
+  const values = facts({
+    "In use": `${bytes(used)} of ${bytes(size)}`,
+    Keys: count(keys),
+    "Keys forgotten": [count(forgotten), forgotten > 0 && aside("for lack of room: enlarge the zone", "warn")],
+  });
+  const state = badge(`${Math.round(share * 100)}% full`, tone);
+  return card(`Zone ${name}`, state, el("div", { class: "inset stack" }, meter(share, tone), values));
+}
+
+/**
+ * @param {Redis} redis
+ * @param {Redis} baseline
+ */
+function redisCard({ name, up, nodes, calls, errors, call_seconds }, baseline) {
+  const mean = (/** @type {number} */ seconds, /** @type {number} */ number) =>
+    number > 0 ? `${short((seconds * 1000) / number)} ms` : "–";
+  const lately = calls - baseline.calls;
+  const values = facts({
+    "Nodes alive": count(nodes),
+    Calls: count(calls),
+    Errors: count(errors),
+    "Mean call time": [
+      mean(call_seconds, calls),
+      lately > 0 && aside(`${mean(call_seconds - baseline.call_seconds, lately)} since this page opened`),
+    ],
+  });
+  const state = up ? badge("Up", "good") : badge("Out of reach", "bad");
+  return card(`Redis ${name}`, state, el("div", { class: "inset" }, values));
+}

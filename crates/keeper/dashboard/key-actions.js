@@ -1,0 +1,116 @@
+// What can be done to one key of a rule: forgive it, give it a limit of its own, or ban it.
+
+/** @import { Key, Limit, List, Rule, RuleDetail, Snapshot } from "./types.js" */
+import { change } from "./api.js";
+import { ask, reach } from "./dialog.js";
+import { el } from "./dom.js";
+import { ttlField } from "./form.js";
+import { addEntry, looksLikeAddress } from "./list-actions.js";
+import { limitFields } from "./rule-settings.js";
+import { hasManyKeys } from "./rule-summary.js";
+import { rowButton } from "./widgets.js";
+
+/**
+ * @param {Rule} rule
+ * @param {Key} key
+ * @param {Limit | undefined} own The key's own limit, if it has one.
+ * @param {Snapshot} snapshot
+ */
+export function keyButtons(rule, key, own, { lists }) {
+  const counts = rule.kind !== "breaker";
+  const blacklists = listsThatCanBan(rule, key, lists);
+  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by ${rule.name}` });
+  return el(
+    "div",
+    { class: "row" },
+    counts && rule.kind !== "concurrency" && rowButton("Forgive", key.key, () => forgive(rule, key)),
+    counts && hasManyKeys(rule) && rowButton("Own limit", key.key, () => setOwnLimit(rule, key, own)),
+    blacklists.length > 0 && rowButton("Ban", key.key, ban, "bad"),
+  );
+}
+
+/**
+ * @param {Rule} rule
+ * @param {RuleDetail["key_overrides"][number]} key
+ */
+export function ownLimitButtons(rule, key) {
+  return el(
+    "div",
+    { class: "row" },
+    rowButton("Edit", key.key, () => setOwnLimit(rule, key, key.settings)),
+    rowButton("Remove", key.key, () => removeOwnLimit(rule, key)),
+  );
+}
+
+/**
+ * How the API is told which key is meant.
+ * @param {Rule} rule
+ * @param {Key} key
+ * @returns {Record<string, string>}
+ */
+export function naming(rule, { id, key }) {
+  if (id) return { id };
+  return hasManyKeys(rule) ? { key } : {};
+}
+
+/**
+ * A ban needs the key's text, which a masked key does not give away.
+ * @param {Rule} rule
+ * @param {Key} key
+ * @param {List[]} lists
+ */
+function listsThatCanBan(rule, { key, masked }, lists) {
+  if (masked || !hasManyKeys(rule)) return [];
+  const holds = looksLikeAddress(key) ? "addresses" : "texts";
+  return lists.filter((list) => list.type === "blacklist" && (list.holds === holds || list.name === rule.ban));
+}
+
+/**
+ * @param {Rule} rule
+ * @param {Key} key
+ */
+function forgive(rule, key) {
+  ask({
+    title: "Forgive this key?",
+    text: [el("code", {}, key.key), ` gets back its whole allowance in ${rule.name}. A ban on it stays.`],
+    action: "Forgive",
+    async perform() {
+      const answer = await change("DELETE", ["rules", rule.name, "keys"], naming(rule, key));
+      return `${key.key} is forgiven.${reach(rule, answer)}`;
+    },
+  });
+}
+
+/**
+ * @param {Rule} rule
+ * @param {Key} key
+ * @param {Limit | undefined} own
+ */
+function setOwnLimit(rule, key, own) {
+  ask({
+    title: "Give this key its own limit",
+    text: [el("code", {}, key.key), ` gets this in place of the limit of ${rule.name}. Enter “off” for no limit.`],
+    fields: [...limitFields(rule, own ?? { ...rule.settings, burst: null }), ttlField("Until it is removed", "")],
+    action: "Apply",
+    async perform(values) {
+      const answer = await change("PUT", ["rules", rule.name, "keys", "override"], { ...naming(rule, key), ...values });
+      return `${key.key} has its own limit.${reach(rule, answer)}`;
+    },
+  });
+}
+
+/**
+ * @param {Rule} rule
+ * @param {Key} key
+ */
+function removeOwnLimit(rule, key) {
+  ask({
+    title: "Remove this key’s own limit?",
+    text: [el("code", {}, key.key), ` goes back to the limit of ${rule.name}.`],
+    action: "Remove",
+    async perform() {
+      const answer = await change("DELETE", ["rules", rule.name, "keys", "override"], naming(rule, key));
+      return `${key.key} has the rule’s limit again.${reach(rule, answer)}`;
+    },
+  });
+}

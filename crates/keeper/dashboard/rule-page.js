@@ -1,0 +1,113 @@
+// One rule: its traffic, its settings and its keys.
+
+/** @import { Line } from "./chart.js" */
+/** @import { Page, Rule, RuleDetail } from "./types.js" */
+import { read } from "./api.js";
+import { Chart, OUTCOME_LINES } from "./chart.js";
+import { el, patch } from "./dom.js";
+import { count, KINDS } from "./format.js";
+import { pointsOf } from "./history.js";
+import { keyLookup } from "./key-lookup.js";
+import { keyTables } from "./key-tables.js";
+import { settingsCard } from "./rule-settings.js";
+import { BREAKER_STATES, hasManyKeys, ruleBadges, trafficTiles } from "./rule-summary.js";
+import { card, facts, heading, href, muted, tiles } from "./widgets.js";
+
+/**
+ * @param {Rule} first The rule as it is when the page opens.
+ * @returns {Page}
+ */
+export function rulePage(first) {
+  const { name } = first;
+  const top = el("div", { class: "stack" });
+  const settings = el("div");
+  const details = el("div");
+  const traffic = new Chart(OUTCOME_LINES);
+  const slots = first.kind === "concurrency" ? new Chart(slotLines(first)) : null;
+  const keys = keyTables();
+  const lookup = first.kind === "breaker" ? null : keyLookup(first);
+
+  const charts = [
+    card("Traffic", muted("requests a second"), traffic.node),
+    slots && card("Slots", muted("requests at once"), slots.node),
+  ];
+  const columns = [
+    el("div", { class: "stack" }, charts),
+    el("div", { class: "stack side" }, settings, lookup?.node, details),
+    keys.node,
+  ];
+  return {
+    node: el("div", { class: "stack" }, top, el("div", { class: "split" }, columns)),
+    async update(snapshot) {
+      const rule = snapshot.rules.find((each) => each.name === name) ?? first;
+      patch(top, heading(name, summary(rule), ruleBadges(rule)), figures(rule));
+      patch(settings, settingsCard(rule, snapshot));
+      patch(details, detailsCard(rule));
+      traffic.show(pointsOf(name));
+      slots?.show(pointsOf(name));
+
+      /** @type {RuleDetail} */
+      const detail = await read(["rules", name]);
+      keys.show(detail, snapshot);
+      await lookup?.show(detail, snapshot);
+    },
+    close() {
+      traffic.close();
+      slots?.close();
+    },
+  };
+}
+
+/**
+ * @param {Rule} rule
+ * @returns {Line[]}
+ */
+function slotLines(rule) {
+  /** @type {Line[]} */
+  const lines = [
+    { measure: "in_flight", label: "In flight", tone: "good" },
+    { measure: "waiting", label: "Waiting", tone: "warn", dash: [2, 4] },
+    { measure: "limit", label: "Adaptive limit", tone: "info", dash: [5, 5] },
+  ];
+  return lines.filter(({ measure }) => measure !== "limit" || rule.limit !== null);
+}
+
+/** @param {Rule} rule */
+function summary(rule) {
+  if (!hasManyKeys(rule)) return `${KINDS[rule.kind]}, one for all requests`;
+  return [
+    `${KINDS[rule.kind]} for each `,
+    rule.key === "$throttle_client" ? "client address" : el("code", {}, rule.key),
+  ];
+}
+
+/** @param {Rule} rule */
+function figures(rule) {
+  const { totals, settings } = rule;
+  return tiles([
+    rule.state !== null && { label: "Breaker", ...BREAKER_STATES[rule.state] },
+    ...trafficTiles([rule], pointsOf(rule.name)),
+    rule.kind === "concurrency" && { label: "In flight", figure: count(rule.in_flight), note: "holding a slot" },
+    rule.limit !== null && { label: "Adaptive limit", figure: count(rule.limit), note: `at most ${settings.max}` },
+    rule.waiting + totals.delayed > 0 && {
+      label: "Waiting",
+      figure: count(rule.waiting),
+      note: `${count(totals.delayed)} delayed in all`,
+    },
+    rule.ban !== null && { label: "Automatic bans", figure: count(totals.bans), note: "in all" },
+  ]);
+}
+
+/** @param {Rule} rule */
+function detailsCard({ key, zone, redis, ban, tiered, totals }) {
+  const values = facts({
+    Key: el("code", {}, key),
+    Zone: zone,
+    "Shared through": redis && el("a", { href: href("health") }, redis),
+    "Bans go to": ban && el("a", { href: href("lists", ban) }, ban),
+    "Requests on the default tier": tiered && count(totals.default_tier),
+    "Requests with an empty key": totals.empty_key > 0 && count(totals.empty_key),
+    "Requests without Redis": redis && count(totals.without_redis),
+  });
+  return card("Details", null, el("div", { class: "inset" }, values));
+}

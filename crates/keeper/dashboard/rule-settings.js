@@ -1,0 +1,127 @@
+// A rule's settings beside the file's, and the ways to change them.
+
+/** @import { Child } from "./dom.js" */
+/** @import { Limit, Rule, Settings, Snapshot } from "./types.js" */
+import { change } from "./api.js";
+import { ask, reach } from "./dialog.js";
+import { el } from "./dom.js";
+import { field, input, ttlField } from "./form.js";
+import { count, ends, limit } from "./format.js";
+import { isChanged } from "./rule-summary.js";
+import { aside, button, card, facts } from "./widgets.js";
+
+/** @type {Record<keyof Limit, string>} */
+const LABELS = { rate: "Rate", burst: "Burst", max: "Most at once" };
+
+/**
+ * @param {Rule} rule
+ * @param {Snapshot} snapshot
+ */
+export function settingsCard(rule, { now, readOnly }) {
+  /** @type {(name: keyof Settings, control?: Child) => Child[]} */
+  const value = (name, control) => {
+    const override = rule.overrides[name];
+    const note = override && `file has ${written(rule.configured[name])} · ${ends(override.expires, now)}`;
+    return [control || el("strong", {}, written(rule.settings[name])), note && aside(note, "warn")];
+  };
+  const names = limitNames(rule);
+  const values = facts({
+    ...Object.fromEntries(names.map((name) => [LABELS[name], value(name)])),
+    "Dry run": value("dry_run", !readOnly && dryRunSwitch(rule)),
+  });
+  const buttons = [
+    names.length > 0 && button("Edit limit", () => editLimit(rule), { class: "primary" }),
+    isChanged(rule) && button("Back to the file’s", () => restore(rule)),
+  ];
+  return card(
+    "Settings",
+    rule.tiered && aside("of the default tier"),
+    el("div", { class: "inset stack" }, values, !readOnly && el("div", { class: "row" }, buttons)),
+  );
+}
+
+/**
+ * A field for each number that this kind of rule has.
+ * @param {Rule} rule
+ * @param {Limit} values
+ */
+export function limitFields(rule, values) {
+  const inBytes = rule.kind === "bandwidth";
+  const hints = {
+    rate: inBytes ? "Bytes a second, such as 500k or 2m." : "Such as 10r/s, 100r/m or 5r/10m.",
+    burst: inBytes ? "Bytes that may be sent at once." : "Requests that may come at once.",
+    max: "Requests in flight.",
+  };
+  return limitNames(rule).map((name) => {
+    const value = values[name] ?? "";
+    const control = input({ name, value, required: value !== "", placeholder: name === "burst" && "default" });
+    return field(LABELS[name], control, hints[name]);
+  });
+}
+
+/** @param {Rule} rule */
+function limitNames(rule) {
+  return /** @type {(keyof Limit)[]} */ (Object.keys(LABELS)).filter((name) => name in rule.settings);
+}
+
+/** @param {Settings[keyof Settings]} value */
+function written(value) {
+  if (typeof value === "boolean") return value ? "on" : "off";
+  return typeof value === "number" ? count(value) : (value ?? "default");
+}
+
+/** @param {Rule} rule */
+function dryRunSwitch(rule) {
+  const state = { role: "switch", "aria-label": "Dry run", "aria-checked": String(rule.settings.dry_run) };
+  return button("", () => switchDryRun(rule), { class: "switch", ...state });
+}
+
+/** @param {Rule} rule */
+function editLimit(rule) {
+  ask({
+    title: `Edit the limit of ${rule.name}`,
+    text: "It applies at once, with no reload. Keys keep what they have used.",
+    fields: [...limitFields(rule, rule.settings), ttlField("Until it is changed again", "")],
+    action: "Apply",
+    async perform(values) {
+      // A setting that still has the file's value is not made a live change.
+      const names = limitNames(rule).filter(
+        (name) => values[name] && (rule.overrides[name] || values[name] !== String(rule.configured[name])),
+      );
+      if (!names.length) throw new Error("That is the limit in force.");
+      const settings = Object.fromEntries(names.map((name) => [name, values[name]]));
+      const answer = await change("PATCH", ["rules", rule.name], { ...settings, ttl: values.ttl });
+      return `${rule.name} now allows ${limit(answer.settings)}.${reach(rule, answer)}`;
+    },
+  });
+}
+
+/** @param {Rule} rule */
+function switchDryRun(rule) {
+  const dry = !rule.settings.dry_run;
+  ask({
+    title: dry ? `Put ${rule.name} in dry run?` : `Enforce ${rule.name}?`,
+    text: dry ? "It will go on counting, but refuse, delay and ban nobody." : "It will refuse what is over its limit.",
+    fields: [ttlField("Until it is changed again", "")],
+    action: dry ? "Start dry run" : "Enforce",
+    async perform({ ttl }) {
+      const answer = await change("PATCH", ["rules", rule.name], { dry_run: dry, ttl });
+      return `${rule.name} is ${dry ? "in dry run" : "enforced"}.${reach(rule, answer)}`;
+    },
+  });
+}
+
+/** @param {Rule} rule */
+function restore(rule) {
+  const { configured } = rule;
+  const settings = [limit(configured), configured.dry_run ? "dry run" : "enforced"].filter(Boolean).join(", ");
+  ask({
+    title: "Go back to the file’s settings?",
+    text: `For ${rule.name} they are: ${settings}.`,
+    action: "Go back",
+    async perform() {
+      const answer = await change("DELETE", ["rules", rule.name, "override"]);
+      return `${rule.name} has the file’s settings again.${reach(rule, answer)}`;
+    },
+  });
+}

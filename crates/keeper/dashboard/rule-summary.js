@@ -1,0 +1,55 @@
+// What the list of rules and a rule's own page both say about a rule.
+
+/** @import { Point } from "./history.js" */
+/** @import { Outcome, Rule, Tone } from "./types.js" */
+/** @import { Tile } from "./widgets.js" */
+import { count, perSecond } from "./format.js";
+import { recentRate } from "./history.js";
+import { badge } from "./widgets.js";
+
+/** @type {Record<NonNullable<Rule["state"]>, {figure: string, note: string, tone: Tone}>} */
+export const BREAKER_STATES = {
+  closed: { figure: "Closed", note: "requests go through", tone: "good" },
+  open: { figure: "Open", note: "requests are refused", tone: "bad" },
+  probing: { figure: "Probing", note: "trying the backend", tone: "warn" },
+};
+
+/** @param {Rule} rule */
+export function isChanged(rule) {
+  return Object.keys(rule.overrides).length > 0;
+}
+
+/** @param {Rule} rule */
+export function hasManyKeys(rule) {
+  return rule.key.includes("$");
+}
+
+/** @param {Rule} rule */
+export function ruleBadges(rule) {
+  const state = rule.state && BREAKER_STATES[rule.state];
+  return [
+    state && badge(state.figure, state.tone),
+    rule.settings.dry_run && badge("Dry run", "info"),
+    isChanged(rule) && badge("Changed", "warn"),
+    rule.redis && badge("Shared"),
+  ];
+}
+
+/**
+ * @param {Rule[]} rules
+ * @param {Point[]} points Their history.
+ * @returns {(Tile | false)[]}
+ */
+export function trafficTiles(rules, points) {
+  /** @type {(label: string, tone: Tone, ...outcomes: Outcome[]) => Tile} */
+  const tile = (label, tone, ...outcomes) => {
+    const rate = recentRate(points, ...outcomes);
+    const total = rules.flatMap(({ totals }) => outcomes.map((outcome) => totals[outcome])).reduce((a, b) => a + b, 0);
+    return { label, figure: perSecond(rate), note: `${count(total)} in all`, tone: rate ? tone : "" };
+  };
+  return [
+    tile("Admitted", "", "passed", "delayed"),
+    tile("Refused", "bad", "rejected"),
+    rules.some(({ settings }) => settings.dry_run) && tile("Would refuse", "info", "would_reject"),
+  ];
+}

@@ -1,0 +1,102 @@
+// Tables whose rows can be clicked while they are being refreshed.
+
+/** @import { Child } from "./dom.js" */
+import { el } from "./dom.js";
+import { count } from "./format.js";
+import { button } from "./widgets.js";
+
+/**
+ * @template Row
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(row: Row) => Child | Child[]} cell
+ * @property {string} [class] `number` aligns right, `wide` is left out on a phone, and `actions` holds buttons.
+ */
+
+/**
+ * @template Row
+ * @param {{columns: (Column<Row> | false)[], rows: Row[], key: (row: Row) => string, empty: string}} content
+ */
+export function table({ columns, rows, key, empty }) {
+  if (!rows.length) return el("p", { class: "empty" }, empty);
+  const shown = columns.filter((column) => column !== false);
+  const titles = shown.map(({ title, class: style }) =>
+    el("th", { scope: "col", class: style }, el("span", { class: style === "actions" && "unseen" }, title)),
+  );
+  const line = (/** @type {Row} */ row) =>
+    el(
+      "tr",
+      { "data-key": key(row) },
+      shown.map((column) => el("td", { class: column.class }, column.cell(row))),
+    );
+  return el("table", { class: "data" }, el("thead", {}, el("tr", {}, titles)), el("tbody", {}, rows.map(line)));
+}
+
+/**
+ * Keeps a ranking in its present order while the mouse or the keyboard is in it, so that the
+ * row that is clicked is the one that was aimed at.
+ * @template Row
+ * @param {Element} holder Holds the table as it is now.
+ * @param {Row[]} rows
+ * @param {(row: Row) => string} key
+ */
+export function steadied(holder, rows, key) {
+  // On a touch screen, :hover stays on whatever was last tapped.
+  const hovered = matchMedia("(hover: hover)").matches && holder.querySelector("tbody:hover");
+  if (!hovered && !holder.querySelector("tbody :focus-visible")) return rows;
+  const lines = [...holder.querySelectorAll("tbody tr")];
+  const places = new Map(lines.map((line, place) => [line.getAttribute("data-key"), place]));
+  const placeOf = (/** @type {Row} */ row) => places.get(key(row)) ?? places.size;
+  return rows.toSorted((a, b) => placeOf(a) - placeOf(b));
+}
+
+/**
+ * @param {string} position
+ * @param {(() => unknown) | false} previous
+ * @param {(() => unknown) | false} next
+ */
+export function pager(position, previous, next) {
+  // A button that is really disabled would drop the keyboard's focus at the last page.
+  const turn = (/** @type {string} */ text, /** @type {(() => unknown) | false} */ action) =>
+    button(text, action || (() => {}), { class: "small", "aria-disabled": String(!action) });
+  const buttons = [turn("Previous", previous), turn("Next", next)];
+  return (previous || next) && el("div", { class: "pager row" }, el("span", {}, position), buttons);
+}
+
+/** Shows a long array a page at a time. */
+export class Pages {
+  #first = 0;
+  #size;
+  #redraw;
+
+  /**
+   * @param {number} size
+   * @param {() => void} redraw
+   */
+  constructor(size, redraw) {
+    this.#size = size;
+    this.#redraw = redraw;
+  }
+
+  /** @param {number} first */
+  turnTo(first) {
+    this.#first = first;
+    this.#redraw();
+  }
+
+  /**
+   * @template Row
+   * @param {Row[]} all
+   */
+  of(all) {
+    if (this.#first >= all.length) this.#first = 0;
+    const first = this.#first;
+    const end = Math.min(all.length, first + this.#size);
+    const controls = pager(
+      `${count(first + 1)}–${count(end)} of ${count(all.length)}`,
+      first > 0 && (() => this.turnTo(first - this.#size)),
+      end < all.length && (() => this.turnTo(end)),
+    );
+    return { rows: all.slice(first, end), controls };
+  }
+}

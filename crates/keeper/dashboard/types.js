@@ -1,0 +1,76 @@
+// What the API answers, and what a page is. Only the type checker reads this file.
+
+/**
+ * @typedef {"token_bucket" | "leaky_bucket" | "fixed_window" | "sliding_window"
+ *   | "concurrency" | "bandwidth" | "breaker"} Kind
+ * @typedef {"passed" | "delayed" | "rejected" | "would_reject"} Outcome
+ * @typedef {{rate?: string, burst?: number | null, max?: number | string}} Limit
+ * @typedef {Limit & {dry_run: boolean}} Settings
+ * @typedef {{scope: "node" | "fleet"}} Changed
+ */
+
+/**
+ * @typedef {object} Rule
+ * @property {string} name
+ * @property {Kind} kind
+ * @property {string} key
+ * @property {string} zone
+ * @property {string | null} redis
+ * @property {string | null} ban
+ * @property {boolean} tiered
+ * @property {Settings} settings
+ * @property {Settings} configured
+ * @property {Partial<Record<keyof Settings, {expires: string | null}>>} overrides
+ * @property {Record<Outcome | "bans" | "default_tier" | "empty_key" | "without_redis", number>} totals
+ * @property {number} in_flight
+ * @property {number} waiting
+ * @property {"closed" | "open" | "probing" | null} state
+ * @property {number | null} limit
+ */
+
+/**
+ * @typedef {{id?: string, key: string, masked: boolean}} Key Named by `id` if it has one, else by its text.
+ * @typedef {Key & {id: string, refused: number}} RefusedKey
+ * @typedef {{settings: Limit, expires: string | null}} OwnLimit
+ * @typedef {Rule & {refused_most: RefusedKey[], key_overrides: (Key & OwnLimit & {id: string})[]}} RuleDetail
+ * @typedef {Record<"limit" | "remaining" | "reset", number | null> & {override: OwnLimit | null}} Standing
+ */
+
+/**
+ * @typedef {object} List
+ * @property {string} name
+ * @property {"blacklist" | "whitelist"} type
+ * @property {"addresses" | "texts"} holds
+ * @property {number} entries
+ * @property {number} max_entries
+ * @property {number} file_entries
+ * @property {number} matches
+ * @property {string | null} redis
+ */
+
+/**
+ * @typedef {{entry: string, expires: string | null, source: "api" | "ban" | "file", note: string | null}} Entry
+ * @typedef {{name: string, size: number, used: number, keys: number, forgotten: number}} Zone
+ * @typedef {{name: string, up: boolean, nodes: number, calls: number, errors: number, call_seconds: number}} Redis
+ * @typedef {{version: string, time: number, zones: Zone[], redis: Redis[]}} Status
+ */
+
+/**
+ * @typedef {object} Snapshot
+ * @property {number} now The gateway's clock if the token may read it, else the browser's, in milliseconds.
+ * @property {boolean} readOnly
+ * @property {List[]} lists
+ * @property {Rule[]} rules
+ * @property {Status | null} status Null for a token that reaches only lists.
+ */
+
+/**
+ * @typedef {object} Page
+ * @property {HTMLElement} node
+ * @property {(snapshot: Snapshot) => void | Promise<void>} update
+ * @property {() => void} [close]
+ */
+
+/** @typedef {"good" | "warn" | "bad" | "info" | ""} Tone A colour of the theme, and the class that selects it. */
+
+export {};
