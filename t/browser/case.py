@@ -1,0 +1,79 @@
+"""What every browser test starts with: a fresh tab, and names for the parts of a page."""
+
+import unittest
+from contextlib import ExitStack
+from pathlib import Path
+from typing import ClassVar
+
+from playwright.sync_api import Browser, ConsoleMessage, Locator, expect
+
+from chromium import chromium
+from servers import Gateway
+
+SCREENSHOTS = Path(__file__).resolve().parents[2] / "build" / "screenshots"
+
+
+class DashboardCase(unittest.TestCase):
+    """Fails on a script's error, a breach of the Content-Security-Policy, or a request to another origin."""
+
+    browser: ClassVar[Browser]
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        stack = ExitStack()
+        cls.addClassCleanup(stack.close)
+        cls.browser = stack.enter_context(chromium())
+
+    def setUp(self) -> None:
+        self.faults: list[str] = []
+        self.requested: list[str] = []
+        self.page = self.browser.new_page(viewport={"width": 1280, "height": 900})
+        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
+        self.page.on("console", self._note_fault)
+        self.page.on("request", lambda request: self.requested.append(request.url))
+        self.dialog = self.page.get_by_role("dialog")
+
+    def tearDown(self) -> None:
+        self.screenshot("end")
+        self.page.close()
+        self.assertEqual(self.faults, [])
+        self.assertEqual([url for url in self.requested if not url.startswith(f"{self.gateway.origin}/")], [])
+
+    def start(self, http: str, server: str = "", files: dict[str, str] | None = None) -> Gateway:
+        self.gateway = Gateway(http, server, files)
+        self.addCleanup(self.gateway.close)
+        return self.gateway
+
+    def screenshot(self, moment: str) -> None:
+        self.page.screenshot(path=SCREENSHOTS / f"{self._testMethodName}-{moment}.png", full_page=True)
+
+    def follow(self, *links: str) -> None:
+        for link in links:
+            self.page.get_by_role("link", name=link, exact=True).first.click()
+            expect(self.page.get_by_role("heading", level=1)).to_have_text(link)
+
+    def button(self, name: str) -> Locator:
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def card(self, title: str) -> Locator:
+        return self.page.get_by_role("region", name=title, exact=True)
+
+    def rows(self, title: str) -> Locator:
+        return self.card(title).locator("tbody tr")
+
+    def figure(self, label: str) -> Locator:
+        """The value of a tile, or of a line in a card."""
+        return self.page.locator(f'dt:text-is("{label}") + dd')
+
+    def confirm(self, action: str) -> None:
+        self.dialog.get_by_role("button", name=action, exact=True).click()
+        expect(self.dialog).to_be_hidden()
+
+    def _note_fault(self, message: ConsoleMessage) -> None:
+        # Chromium logs every error status of the API, such as the 401 that asks for a token.
+        from_api = (
+            message.text.startswith("Failed to load resource")
+            and "/dashboard/" not in message.location["url"]
+        )
+        if message.type == "error" and not from_api:
+            self.faults.append(message.text)
