@@ -1,0 +1,35 @@
+//! The list that several targets fill, on a clock that stands still.
+
+use limits::Now;
+use store::{List, ListSettings, Listing};
+
+/// The start of 2027.
+pub const NOW: Now = Now { steady: 1000, wall: 1_798_761_600_000 };
+
+pub fn empty_list(name: &str, is_text: bool) -> List {
+    let settings = ListSettings {
+        name: name.into(),
+        is_whitelist: false,
+        is_text,
+        max_entries: 8,
+        ban_time: 60_000,
+        ban_max: 600_000,
+    };
+    List::create(settings, NOW).unwrap()
+}
+
+/// Pages through a list, and checks that a request would match whatever it shows.
+pub fn checked_listings(list: &List) -> Vec<Listing> {
+    let (mut listings, mut cursor) = list.page(None, 3, NOW).unwrap();
+    while cursor.is_some() {
+        let (page, next) = list.page(cursor, 3, NOW).unwrap();
+        assert_ne!(next, cursor);
+        listings.extend(page);
+        cursor = next;
+    }
+    for listing in &listings {
+        let until = list.find(&listing.entry);
+        assert!(until.is_some_and(|until| until.is_ahead(NOW)), "{listing:?} is not matched");
+    }
+    listings
+}

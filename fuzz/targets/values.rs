@@ -1,0 +1,37 @@
+//! Rates, periods, sizes, counts and costs, which requests can bring in variables.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use limits::{MAX_COUNT, Period, Rate, parse_cost, parse_count, parse_size};
+
+fn check_period(period: Period) {
+    assert!((1..=366 * 86_400_000).contains(&period.millis()));
+    let spelt = Period::parse(format!("{}ms", period.millis()).as_bytes());
+    assert_eq!(spelt.map(Period::millis), Ok(period.millis()));
+}
+
+fuzz_target!(|bytes: &[u8]| {
+    let text = String::from_utf8_lossy(bytes.trim_ascii());
+
+    let rates = [Rate::parse(bytes).ok(), Rate::parse_bytes(bytes)];
+    for rate in rates.into_iter().flatten() {
+        assert!(rate.count <= MAX_COUNT);
+        check_period(rate.period);
+    }
+    let periods = [Period::parse(bytes), Period::parse_duration(&text)];
+    periods.into_iter().flatten().for_each(check_period);
+
+    // The standard library is the judge of numbers, but it also takes a sign.
+    let number = text.parse::<u32>().ok().filter(|_| !text.starts_with('+'));
+    assert_eq!(parse_count(bytes), number.filter(|count| *count <= MAX_COUNT));
+    if let Some(number) = number {
+        assert_eq!((parse_cost(bytes), parse_size(bytes)), (Some(number), Some(number.into())));
+    }
+    if let Some(cost) = parse_cost(bytes) {
+        let asked = text.parse::<f64>().unwrap().min(u32::MAX.into());
+        assert!((asked..=asked + 1.0).contains(&cost.into()));
+    }
+    if let (Some(size), Some(rate)) = (parse_size(bytes), Rate::parse_bytes(bytes)) {
+        assert!(size.abs_diff(rate.per_second()) <= size / 1_000_000);
+    }
+});
