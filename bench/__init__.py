@@ -1,1 +1,1 @@
-"""Measures the module beside nginx's own limiter, in the nginx on PATH, on loopback."""
+"""Measures the module beside its peers, in the nginx on PATH, on loopback."""

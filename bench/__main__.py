@@ -3,15 +3,57 @@
 import argparse
 import resource
 import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
 
-from bench.report import describe_machine
-from bench.sections import SECTIONS
+from bench.report import Table, describe_machine, publish
+from bench.sections import (
+    api,
+    bandwidth,
+    concurrency,
+    cost,
+    features,
+    idle,
+    lists,
+    memory,
+    overload,
+    pacing,
+    paging,
+    queue,
+    redis,
+    scrape,
+    throughput,
+    upkeep,
+)
+
+SECTIONS: dict[str, Sequence[Callable[[int], Table]]] = {
+    "features": [features.run],
+    "time": [cost.by_key_count],
+    "shapes": [cost.by_shape],
+    "instructions": [cost.in_instructions],
+    "idle": [idle.run],
+    "throughput": [throughput.run],
+    "memory": [memory.run],
+    "lists": [lists.run],
+    "api": [api.run],
+    "paging": [paging.run],
+    "scrape": [scrape.run, cost.with_metrics],
+    "upkeep": [upkeep.run],
+    "concurrency": [concurrency.run],
+    "queue": [queue.run],
+    "bandwidth": [bandwidth.run],
+    "pacing": [pacing.run],
+    "redis": [redis.processor_time, redis.latency, redis.burden],
+    "overload": [overload.run],
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="ci/bench", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; default all")
     parser.add_argument("--rounds", type=int, default=4, help="how often each timing is repeated")
+    parser.add_argument("--write", action="store_true", help="put the tables into docs/performance.md")
     args = parser.parse_args()
     if unknown := [name for name in args.sections if name not in SECTIONS]:
         parser.error(f"no section {unknown[0]!r}; expected {', '.join(SECTIONS)}")
@@ -23,9 +65,25 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
 
     print(describe_machine())
-    misses = [miss for name in args.sections or SECTIONS for miss in SECTIONS[name](args.rounds).misses]
+    if args.write:
+        publish("machine", f"\n{describe_machine()}\n")
+    misses = [miss for name in args.sections or SECTIONS for miss in run(name, args.rounds, args.write)]
     print("\n" + ("\n".join(f"- Missed: {miss}" for miss in misses) or "No target was missed."))
     return 1 if misses else 0
+
+
+def run(name: str, rounds: int, write: bool) -> list[str]:
+    """Returns the misses. A section that breaks is one, and does not cost the run its other sections."""
+    began = time.monotonic()
+    try:
+        tables = [fill(rounds) for fill in SECTIONS[name]]
+    except (OSError, RuntimeError) as error:
+        traceback.print_exc()
+        return [f"the section {name} broke: {error}"]
+    if write:
+        publish(name, "".join(table.text for table in tables))
+    print(f"\n({name} took {time.monotonic() - began:.0f} s)", file=sys.stderr)
+    return [miss for table in tables for miss in table.misses]
 
 
 if __name__ == "__main__":

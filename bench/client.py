@@ -1,4 +1,4 @@
-"""Calls the API of the list `listed`."""
+"""Calls the API, mostly that of the list `listed`."""
 
 import json
 from collections.abc import Iterable
@@ -30,9 +30,12 @@ class Client:
         self.connection = HTTPConnection("127.0.0.1", port, timeout=60)
 
     def call(self, method: str, query: str = "", body: bytes | None = None) -> bytes:
-        self.connection.request(method, f"/api/lists/listed?{query}", body)
+        return self.fetch(f"/api/lists/listed?{query}", method, body)
+
+    def fetch(self, path: str, method: str = "GET", body: bytes | None = None) -> bytes:
+        self.connection.request(method, path, body)
         response = self.connection.getresponse()
         reply = response.read()
         if response.status != 200:
-            raise RuntimeError(f"{method} got {response.status}: {reply!r}")
+            raise RuntimeError(f"{method} {path} got {response.status}: {reply!r}")
         return reply

@@ -1,11 +1,11 @@
 -- wrk script: requests for random keys, DEPTH to a write. TEMPLATE takes a key's three bytes.
--- usage: wrk -s keys.lua URL -- TEMPLATE KEYS DEPTH STRIDE
+-- usage: wrk -s keys.lua URL -- TEMPLATE KEYS DEPTH STRIDE SEED
 local template, keys, stride, batch
 
 function init(args)
   template, keys, stride, batch = args[1], tonumber(args[2]), tonumber(args[4]), {}
   for i = 1, tonumber(args[3]) do batch[i] = "" end
-  math.randomseed(os.time())
+  math.randomseed(tonumber(args[5]))
 end
 
 function request()
@@ -14,4 +14,10 @@ function request()
     batch[i] = template:format(bit.rshift(key, 16), bit.rshift(key, 8) % 256, key % 256)
   end
   return table.concat(batch)
+end
+
+function done(summary)
+  local errors = summary.errors
+  local broken = errors.connect + errors.read + errors.write + errors.timeout
+  print(("totals %d %d %d %d"):format(summary.requests, summary.duration, errors.status, broken))
 end

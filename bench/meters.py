@@ -1,11 +1,12 @@
-"""What a request costs, in nanoseconds and in instructions.
+"""What a request costs, in time and in instructions.
 
-Each meter takes configurations, the first of them with no limiter, and gives a figure for each.
+A meter that takes configurations, the first of them with no limiter, gives a figure for each.
 """
 
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -13,6 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 
+from bench.daemon import Daemon
 from bench.server import Config, module, serve
 from bench.traffic import Flood, send_passing
 
@@ -20,6 +22,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 SERVER_CPU, LOAD_CPU = (["taskset", "-c", str(cpu)] for cpu in (CPUS[0], CPUS[-1]))
 STOPWATCH = Config(server="location = /ns { return 200 $stopwatch_ns; }")
 PHASE_TIMER = module("bench/phase_timer.so") + STOPWATCH
+BOTH_ENDS_TIMER = module("bench/both_ends_timer.so") + STOPWATCH
 PEAK_TIMER = module("bench/peak_timer.so") + STOPWATCH
 COUNTED_REQUESTS = 5_000
 
@@ -35,11 +38,16 @@ def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]
 
 
 def nanoseconds(
-    configs: Sequence[Config], template: str, keys: int, rounds: int, setting: Setting = nullcontext
+    configs: Sequence[Config],
+    template: str,
+    keys: int,
+    rounds: int,
+    setting: Setting = nullcontext,
+    timer: Config = PHASE_TIMER,
 ) -> list[float]:
-    """Time between the post-read and precontent phases, with one worker."""
+    """The mean of the stretches that `timer` covers, with one worker."""
     with ExitStack() as stack:
-        ports = [stack.enter_context(serve(config + PHASE_TIMER, SERVER_CPU)) for config in configs]
+        ports = [stack.enter_context(serve(config + timer, SERVER_CPU)) for config in configs]
         for port in ports:
             stack.enter_context(setting(port))
         for port in ports[1:]:
@@ -48,7 +56,7 @@ def nanoseconds(
 
 
 def time_phases(ports: Sequence[int], template: str, keys: int, rounds: int, stride: int = 1) -> list[float]:
-    """As `nanoseconds`, on servers that are running with PHASE_TIMER."""
+    """As `nanoseconds`, on servers that are running with a timer."""
     flood = Flood(template, keys, connections=16, depth=16, stride=stride)
 
     def sample(port: int) -> float:
@@ -65,10 +73,17 @@ def read_timer(port: int) -> float:
     return float(connection.getresponse().read())
 
 
-def processor_seconds(pid: int) -> float:
-    """Of all the process's threads, in the kernel too."""
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+def processor_microseconds(flood: Flood, port: int, daemons: Sequence[Daemon]) -> float:
+    """What those daemons spend together on a whole request."""
+    before = sum(daemon.processor_seconds() for daemon in daemons)
+    requests = flood.run(port, LOAD_CPU).requests
+    return 1e6 * (sum(daemon.processor_seconds() for daemon in daemons) - before) / requests
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - began)
 
 
 def instructions(configs: Sequence[Config], template: str, keys: int) -> list[float]:

@@ -8,11 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+
 
 @dataclass(frozen=True)
 class Cell:
     text: str
     missed: bool = False
+
+
+NO_FIGURE = Cell("—")
 
 
 def capped(figure: float, most: float) -> Cell:
@@ -26,9 +31,10 @@ class Table:
         self.title = title
         self.columns = list(columns)
         self.misses: list[str] = []
-        print(f"\n## {title}\n\n{note}\n")
-        print_row(["", *self.columns])
-        print_row(["---", *["---:"] * len(self.columns)])
+        self.text = ""
+        self.add(f"\n## {title}\n\n{note}\n")
+        self.add_row(["", *self.columns])
+        self.add_row(["---", *["---:"] * len(self.columns)])
 
     def row(self, label: str, cells: Iterable[Cell]) -> None:
         texts = [label]
@@ -36,11 +42,23 @@ class Table:
             texts.append(f"**{cell.text} MISSED**" if cell.missed else cell.text)
             if cell.missed:
                 self.misses.append(f"{self.title}; {label}; {column}: {cell.text}")
-        print_row(texts)
+        self.add_row(texts)
+
+    def add_row(self, texts: Iterable[str]) -> None:
+        self.add(f"| {' | '.join(texts)} |")
+
+    def add(self, line: str) -> None:
+        self.text += f"{line}\n"
+        print(line, flush=True)
 
 
-def print_row(texts: Iterable[str]) -> None:
-    print(f"| {' | '.join(texts)} |", flush=True)
+def publish(name: str, text: str) -> None:
+    """Replaces what the page has between the markers of that name."""
+    before, opening, rest = PAGE.read_text().partition(f"<!-- bench {name} -->\n")
+    _, closing, after = rest.partition("<!-- end -->")
+    if not closing:
+        raise RuntimeError(f"{PAGE} has no markers for {name}")
+    PAGE.write_text(f"{before}{opening}{text}\n{closing}{after}")
 
 
 def describe_machine() -> str:

@@ -1,14 +1,12 @@
 """A throw-away nginx on loopback, in a temporary folder."""
 
 import os
-import socket
-import subprocess
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from bench.daemon import Daemon, free_port, scratch
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 TEMP_PATHS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -55,44 +53,44 @@ TWO_WORKERS = Config(main="worker_processes 2;")
 
 
 def module(path: str) -> Config:
+    """A relative path starts at build/."""
     return Config(main=f'load_module "{BUILD / path}";')
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
+def proxy(port: int) -> Config:
+    """Passes /backend on to that port, over connections that are kept."""
+    return Config(
+        http=f"upstream backend {{ server 127.0.0.1:{port}; keepalive 1000; keepalive_requests 10000000; }}",
+        server="""location = /backend {
+            proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection "";
+        }""",
+    )
+
+
+class Nginx(Daemon):
+    """The nginx on PATH, under `wrapper` if given."""
+
+    def __init__(self, folder: Path, config: Config, wrapper: Sequence[str] = ()) -> None:
+        command = [*wrapper, "nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+        # nginx writes its pid once it listens.
+        super().__init__(folder, command, (folder / "nginx.pid").exists)
+        self.port = free_port()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        (self.folder / "nginx.conf").write_text(config.text(self.port))
+
+
+@contextmanager
+def nginx_server(config: Config, wrapper: Sequence[str] = ()) -> Iterator[Nginx]:
+    with scratch() as folder:
+        nginx = Nginx(folder, config, wrapper)
+        with nginx.running():
+            yield nginx
 
 
 @contextmanager
 def serve(config: Config, wrapper: Sequence[str] = ()) -> Iterator[int]:
-    """Runs the nginx on PATH, under `wrapper` if given, and yields its port."""
-    port = free_port()
-    with tempfile.TemporaryDirectory(prefix="throttle-bench-") as folder:
-        Path(folder, "nginx.conf").write_text(config.text(port))
-        command = [*wrapper, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-        process = subprocess.Popen(command, cwd=folder)
-        try:
-            await_start(process, Path(folder, "nginx.pid"))
-            yield port
-        finally:
-            stop(process)
-
-
-def await_start(process: subprocess.Popen[bytes], pid_file: Path) -> None:
-    # nginx writes its pid once it listens.
-    deadline = time.monotonic() + 30
-    while not pid_file.exists():
-        if process.poll() is not None or time.monotonic() > deadline:
-            raise RuntimeError("nginx did not start")
-        time.sleep(0.02)
-
-
-def stop(process: subprocess.Popen[bytes]) -> None:
-    # Repeated, because a single-process nginx misses a signal that lands just before it polls.
-    for _ in range(15):
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-            return
-    process.kill()
-    raise RuntimeError("nginx did not stop in 15 s")
+    """For those who need only the port."""
+    with nginx_server(config, wrapper) as nginx:
+        yield nginx.port

@@ -1,8 +1,12 @@
-"""Sends requests: a given list of keys with `send`, or random ones for a second with `flood`."""
+"""Sends requests: a given list of keys with `send`, or random ones for a while with `Flood`."""
 
+import math
+import random
 import re
+import signal
 import socket
 import subprocess
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,6 +52,21 @@ def read_statuses(connection: socket.socket, count: int) -> list[bytes]:
     return statuses
 
 
+def round_trip(connection: socket.socket, request: bytes) -> float:
+    """The seconds that one request takes to pass."""
+    began = time.perf_counter()
+    connection.sendall(request)
+    if read_statuses(connection, 1) != [b"200"]:
+        raise RuntimeError("a request was refused")
+    return time.perf_counter() - began
+
+
+@dataclass(frozen=True)
+class Served:
+    requests: int
+    per_second: float
+
+
 @dataclass(frozen=True)
 class Flood:
     template: str
@@ -57,19 +76,22 @@ class Flood:
     refused: bool = False
     # The distance between the numbers of neighbouring keys.
     stride: int = 1
+    seconds: float = 0.4
 
-    def run(self, port: int, wrapper: Sequence[str] = ()) -> float:
-        """Returns requests a second. Fails unless all passed, or all were refused if that was the aim."""
+    def run(self, port: int, wrapper: Sequence[str] = ()) -> Served:
+        """Fails unless all passed, or all were refused if that was the aim."""
         script = Path(__file__).with_name("keys.lua")
-        wrk = ["wrk", "-t1", f"-c{self.connections}", "-d1s", f"-s{script}", f"http://127.0.0.1:{port}/"]
-        arguments = [self.template, str(self.keys), str(self.depth), str(self.stride)]
-        output = subprocess.check_output([*wrapper, *wrk, "--", *arguments], text=True)
+        wrk = ["wrk", "-t1", f"-c{self.connections}", f"-d{math.ceil(self.seconds) + 5}s", f"-s{script}"]
+        arguments = [self.template, self.keys, self.depth, self.stride, random.getrandbits(31)]
+        command = [*wrapper, *wrk, f"http://127.0.0.1:{port}/", "--", *map(str, arguments)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            # wrk takes only whole seconds. Interrupted, it stops at the next tenth, and reports.
+            time.sleep(self.seconds - 0.03)
+            process.send_signal(signal.SIGINT)
+            output = process.communicate()[0]
 
-        def figure(pattern: str) -> float:
-            found = re.search(pattern, output)
-            return float(found[1]) if found else 0
-
-        requests, refused = figure(r"(\d+) requests in"), figure(r"Non-2xx or 3xx responses: (\d+)")
-        if not requests or refused != (requests if self.refused else 0) or "Socket errors" in output:
+        totals = re.search(r"^totals (\d+) (\d+) (\d+) 0$", output, re.MULTILINE)
+        requests, microseconds, refused = map(int, totals.groups()) if totals else (0, 0, 0)
+        if not requests or refused != (requests if self.refused else 0):
             raise RuntimeError(f"unexpected replies:\n{output}")
-        return figure(r"Requests/sec:\s*([\d.]+)")
+        return Served(requests, 1e6 * requests / microseconds)

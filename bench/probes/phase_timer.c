@@ -1,28 +1,5 @@
 /* The mean time of the limiter's stretch. */
-#define STOPWATCH_CLOCK  CLOCK_MONOTONIC
-#include "stopwatch.h"
-
-/* A longer stretch means that the worker lost its processor. */
-#define PREEMPTED_NS  50000
-
-static uint64_t  total, count;
-
-static void
-record(uint64_t ns)
-{
-    if (ns < PREEMPTED_NS) {
-        total += ns;
-        count++;
-    }
-}
-
-static double
-take_figure(void)
-{
-    double  mean = count ? (double) total / count : 0.0;
-
-    total = count = 0;
-    return mean;
-}
+#define STRETCHES  1
+#include "mean.h"
 
 PROBE("phase_timer", add_variable, add_handlers);

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from bench.daemon import free_port
 from bench.downloads import RATES, folder_of_noise
 from bench.limiters import THROTTLE
 from bench.report import Cell, Table
-from bench.server import TWO_WORKERS, Config, free_port, serve
+from bench.server import TWO_WORKERS, Config, serve
 
 DOWNLOADS = 5
 TOLERANCE = 0.05

@@ -6,7 +6,7 @@ from functools import partial
 from bench.callers import holding, slots_held
 from bench.limiters import THROTTLE
 from bench.meters import instructions, nanoseconds
-from bench.report import Cell, Table
+from bench.report import NO_FIGURE, Cell, Table
 from bench.sections.cost import ratio_cell
 from bench.server import Config
 from bench.traffic import SHORT_KEY
@@ -44,7 +44,7 @@ def run(rounds: int) -> Table:
         setting = partial(slots_held, keys=held)
         timed = cells(nanoseconds(CONFIGS, SHORT_KEY, keys, rounds, setting), LEAST_BY_TIME)
         # A count is the difference of two runs, and opening 5,000 connections varies by more than that.
-        counted = [Cell("—"), Cell("—")]
+        counted = [NO_FIGURE, NO_FIGURE]
         if not held:
             counted = cells(instructions(CONFIGS, SHORT_KEY, keys), LEAST_BY_INSTRUCTIONS)
         table.row(label, timed + counted)

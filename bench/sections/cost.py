@@ -46,7 +46,6 @@ def by_key_count(rounds: int) -> Table:
         Case("1 key", keys=1),
         Case("100 keys", keys=100),
         Case("10,000 keys"),
-        Case("100,000 keys", keys=100_000),
         Case("500,000 keys", keys=500_000, floors=(4, 3)),
         Case("10,000 keys, 3 rules", limit=Limit(rules=3), floors=(2.5, 2)),
     ]
@@ -54,9 +53,15 @@ def by_key_count(rounds: int) -> Table:
 
 
 def by_shape(rounds: int) -> Table:
-    cases = [LONG, ONE_ADDRESS, MANY_ADDRESSES, COMPOSITE, TIER, HEADERS]
+    cases = [LONG, ONE_ADDRESS, MANY_ADDRESSES, COMPOSITE]
     note = f"{TIMED} 10,000 keys, unless one is named."
     return compare("Time, by shape of rule", note, cases, partial(nanoseconds, rounds=rounds))
+
+
+def with_metrics(rounds: int) -> Table:
+    cases = [Case(f"{keys:,} keys", keys, Limit(metrics=True)) for keys in (100, 10_000)]
+    note = f"{TIMED} A location has `throttle_metrics`, so each rule keeps totals."
+    return compare("Time, with metrics", note, cases, partial(nanoseconds, rounds=rounds))
 
 
 def in_instructions(_rounds: int) -> Table:
@@ -80,9 +85,9 @@ def compare(title: str, note: str, cases: Iterable[Case], meter: Meter) -> Table
     return table
 
 
-def ratio_cell(added: float, stock: float, bare: float, floor: float | None) -> Cell:
+def ratio_cell(added: float, stock: float, bare: float, floor: float | None, decimals: int = 0) -> Cell:
     # A cost lost in the noise counts as 1% of the bare figure.
     ratio = stock / max(added, bare / 100)
     if floor is None:
-        return Cell(f"{added:,.0f} ({ratio:.2f}x)")
-    return Cell(f"{added:,.0f} ({ratio:.2f}x, need {floor:g})", missed=ratio < floor)
+        return Cell(f"{added:,.{decimals}f} ({ratio:.2f}x)")
+    return Cell(f"{added:,.{decimals}f} ({ratio:.2f}x, need {floor:g})", missed=ratio < floor)

@@ -2,16 +2,17 @@
 
 import random
 import socket
-import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from bench.client import API, Client, body
+from bench.daemon import scratch
 from bench.limiters import THROTTLE, Limit
 from bench.meters import PHASE_TIMER, SERVER_CPU, time_phases
-from bench.report import Cell, Table, capped
+from bench.report import NO_FIGURE, Cell, Table, capped
 from bench.sections.cost import RATIOS, ratio_cell
 from bench.server import Config, serve
 from bench.traffic import SHORT_KEY, send, send_passing
@@ -22,7 +23,6 @@ CLIENTS = range(0, 10_000 * STRIDE, STRIDE)
 LISTED = CLIENTS[::100]
 MOST_SECONDS = 2
 REALIP = Config(http="set_real_ip_from 127.0.0.1;")
-NO_FIGURE = Cell("—")
 
 
 @dataclass(frozen=True)
@@ -99,20 +99,29 @@ def run(rounds: int) -> Table:
         ["limit_req, ns", "geo, ns", "List, ns", "geo's load, s", "List's load, s"],
     )
     for case in CASES:
-        with tempfile.TemporaryDirectory(prefix="throttle-bench-") as folder:
-            table.row(case.label, measure(case, Path(folder), rounds))
+        added, seconds = measure(case, rounds)
+        cells = [
+            Cell(f"{added['limit_req']:,.0f}"),
+            Cell(f"{added['geo']:,.0f}") if "geo" in added else NO_FIGURE,
+            ratio_cell(added["list"], added["limit_req"], added["bare"], case.floor),
+            Cell(f"{seconds['geo']:.2f}") if "geo" in added else NO_FIGURE,
+            capped(seconds["list"], MOST_SECONDS) if case.from_file else NO_FIGURE,
+        ]
+        table.row(case.label, cells)
     return table
 
 
-def measure(case: Case, folder: Path, rounds: int) -> list[Cell]:
+@cache
+def measure(case: Case, rounds: int) -> tuple[dict[str, float], dict[str, float]]:
+    """By contender: the nanoseconds that it adds to those of "bare", and its seconds to start."""
     entries, template = case.entries(), case.family.template
     key = None if case.family.address_family else "$args"
     configs = {"bare": Config(), "limit_req": Limit(key=key).limit_req()}
-    configs["list"] = whitelist(key, entries if case.from_file else None, folder)
-    if key is None:
-        configs["geo"] = geo(entries, folder)
 
-    with ExitStack() as stack:
+    with scratch() as folder, ExitStack() as stack:
+        configs["list"] = whitelist(key, entries if case.from_file else None, folder)
+        if key is None:
+            configs["geo"] = geo(entries, folder)
         ports, seconds = {}, {}
         for name, config in configs.items():
             began = time.monotonic()
@@ -128,13 +137,7 @@ def measure(case: Case, folder: Path, rounds: int) -> list[Cell]:
         totals = time_phases(list(ports.values()), template, len(CLIENTS), rounds, STRIDE)
 
     added = {name: total - totals[0] for name, total in zip(ports, totals, strict=True)}
-    return [
-        Cell(f"{added['limit_req']:,.0f}"),
-        Cell(f"{added['geo']:,.0f}") if "geo" in added else NO_FIGURE,
-        ratio_cell(added["list"], added["limit_req"], totals[0], case.floor),
-        Cell(f"{seconds['geo']:.2f}") if "geo" in added else NO_FIGURE,
-        capped(seconds["list"], MOST_SECONDS) if case.from_file else NO_FIGURE,
-    ]
+    return added | {"bare": totals[0]}, seconds
 
 
 def whitelist(key: str | None, entries: list[str] | None, folder: Path) -> Config:

@@ -5,14 +5,15 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from statistics import median
 
 from bench.callers import WORKER, callers
+from bench.daemon import processor_seconds
 from bench.downloads import RATES, folder_of_noise
 from bench.limiters import THROTTLE
-from bench.meters import SERVER_CPU, processor_seconds
+from bench.meters import SERVER_CPU
 from bench.report import Cell, Table
 from bench.server import Config, serve
 
@@ -33,13 +34,16 @@ def run(rounds: int) -> Table:
         ["limit_rate", "Noise", "Default burst", "Burst of one second"],
     )
     for rate, downloads in DOWNLOADS.items():
-        size = int(RATES[rate] * (WARM_UP_SECONDS[rate] + rounds * ROUND_SECONDS + 2))
-        with folder_of_noise({"file": size}) as folder:
+        with long_enough(rate, rounds) as folder:
             on, off = (contenders(folder, rate, sendfile) for sendfile in ("on", "off"))
-            samples = costs(on + off, rate, rounds)
+            samples = costs(on + off, rate, downloads, rounds)
         table.row(f"{downloads} at {rate}, sendfile on", cells([row[: len(on)] for row in samples]))
         table.row(f"{downloads} at {rate}, sendfile off", cells([row[len(on) :] for row in samples]))
     return table
+
+
+def long_enough(rate: str, rounds: int) -> AbstractContextManager[Path]:
+    return folder_of_noise({"file": int(RATES[rate] * (WARM_UP_SECONDS[rate] + rounds * ROUND_SECONDS + 2))})
 
 
 def contenders(folder: Path, rate: str, sendfile: str) -> list[Config]:
@@ -64,11 +68,11 @@ def cells(samples: Sequence[Sequence[float]]) -> list[Cell]:
     return row
 
 
-def costs(configs: Sequence[Config], rate: str, rounds: int) -> list[list[float]]:
+def costs(configs: Sequence[Config], rate: str, downloads: int, rounds: int) -> list[list[float]]:
     """A row for each round. The servers run at the same time, because a machine's speed drifts."""
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         ports = [stack.enter_context(serve(config, SERVER_CPU)) for config in configs]
-        groups = [stack.enter_context(callers(port, DOWNLOADS[rate])) for port in ports]
+        groups = [stack.enter_context(callers(port, downloads)) for port in ports]
         for group in groups:
             for key, caller in enumerate(group):
                 caller.get(f"/file?{key}")

@@ -8,8 +8,8 @@ from itertools import pairwise
 from statistics import mean, median, quantiles
 
 from bench.callers import WORKER, caller_beside, callers, check_unanswered, hold, holding
+from bench.daemon import processor_seconds
 from bench.limiters import THROTTLE
-from bench.meters import processor_seconds
 from bench.report import Cell, Table, capped
 from bench.server import TWO_WORKERS, Config, serve
 

@@ -31,5 +31,5 @@ def measure(rounds: int, refused: bool) -> list[Cell]:
         for port in ports:
             # Spends the one request that a refusing limit admits.
             send(port, SHORT_KEY, [0])
-        bare, *limited = take_turns(ports, rounds, flood.run)
+        bare, *limited = take_turns(ports, rounds, lambda port: flood.run(port).per_second)
     return [Cell(f"{bare:,.0f}"), *(Cell(f"{rate:,.0f} ({rate / bare:.0%})") for rate in limited)]

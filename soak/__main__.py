@@ -1,0 +1,102 @@
+"""Soaks two nodes and a Redis on loopback, and exits 1 if they break a promise.
+
+The seed fixes the requests and the faults, but not how they interleave.
+"""
+
+import argparse
+import asyncio
+import random
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from soak import bounds, footprint, slots
+from soak.chaos import SECONDS_A_RELOAD
+from soak.config import Variation
+from soak.footprint import Footprint
+from soak.record import Record
+from soak.rig import Rig, rig
+from soak.watcher import watch
+
+LEAST_SECONDS, MOST_SECONDS = 20, 3600
+# Long enough for every thread, connection and buffer to exist before the processes are first weighed.
+WARM_UP_SECONDS, WARM_UP_RELOADS = 4, 8
+MOST_FAULTS_SHOWN = 30
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="ci/soak", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=600, help="default 600")
+    parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="default random")
+    args = parser.parse_args()
+    if not LEAST_SECONDS <= args.seconds <= MOST_SECONDS:
+        parser.error(f"--seconds must be from {LEAST_SECONDS} to {MOST_SECONDS}")
+
+    print(f"Soaking for {args.seconds} s, with seed {args.seed}", flush=True)
+    folder, record = Path(tempfile.mkdtemp(prefix="throttle-soak-")), Record()
+    try:
+        asyncio.run(soak(folder, record, args.seconds, args.seed))
+    except (OSError, RuntimeError) as error:
+        record.faults.append(f"the run broke off: {error!r}")
+    bounds.check(record)
+    report(record)
+    if record.faults:
+        print(f"{len(record.faults)} faults. The configurations and logs are in {folder}")
+        return 1
+    shutil.rmtree(folder)
+    print("No crash, hang or alert; no bound exceeded; no ban lost; no slot left; no growth.")
+    return 0
+
+
+async def soak(folder: Path, record: Record, seconds: int, seed: int) -> None:
+    async with rig(folder, record, seed) as it:
+        operator = random.Random(f"operator {seed}")
+
+        async def act(seconds: float, reloads: int) -> dict[str, Footprint]:
+            await asyncio.gather(
+                it.traffic.run(seconds),
+                it.bans.run(seconds),
+                it.chaos.run(seconds, reloads),
+                watch(it.nodes, record, operator, seconds),
+            )
+            return await weigh_at_rest(it)
+
+        before = await act(WARM_UP_SECONDS, WARM_UP_RELOADS)
+        after = await act(seconds, seconds // SECONDS_A_RELOAD)
+        footprint.check(before, after, record)
+        await slots.check(it.nodes, record)
+        await it.bans.check_all("at the end")
+        for node in it.nodes:
+            await asyncio.to_thread(node.quit)
+        for node in it.nodes:
+            await asyncio.to_thread(node.start)
+        await it.bans.check_all("after a restart")
+
+
+async def weigh_at_rest(it: Rig) -> dict[str, Footprint]:
+    """Under the first configuration, once the old workers have gone and Redis is back."""
+    await it.chaos.reloaded.reload(Variation())
+    processes = {}
+    for node in it.nodes:
+        await node.settle()
+        processes[f"The {node.name} node's master"] = node.process.pid
+        processes[f"The {node.name} node's first worker"] = node.children()[0]
+    return await asyncio.to_thread(footprint.weigh, processes)
+
+
+def report(record: Record) -> None:
+    statuses = Counter(str(request.status or "no answer") for request in record.requests)
+    print(
+        f"{len(record.requests):,} requests:",
+        ", ".join(f"{n:,} got {it}" for it, n in statuses.most_common()),
+    )
+    print(", ".join(f"{count:,} {what}" for what, count in sorted(record.events.items())))
+    print(f"{len(record.outages)} times a node was on its own")
+    for fault, count in list(Counter(record.faults).items())[:MOST_FAULTS_SHOWN]:
+        print(f"FAULT: {fault}" + (f" ({count} times)" if count > 1 else ""))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,33 @@
+"""The network between one node and Redis, which can stall or be cut."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+
+class Relay:
+    def __init__(self, redis: Path) -> None:
+        self.redis = redis
+        self.flowing = asyncio.Event()
+        self.flowing.set()
+        self.ends: set[asyncio.StreamWriter] = set()
+
+    async def connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            redis_reader, redis_writer = await asyncio.open_unix_connection(self.redis)
+            await asyncio.gather(self.carry(reader, redis_writer), self.carry(redis_reader, writer))
+        writer.close()
+
+    async def carry(self, source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+        self.ends.add(target)
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                await self.flowing.wait()
+                if not target.is_closing():
+                    target.write(data)
+        self.ends.remove(target)
+        target.close()
+
+    def cut(self) -> None:
+        for end in self.ends:
+            end.transport.abort()

@@ -1,0 +1,60 @@
+"""Sets up Redis, the upstream and the two nodes, and takes them down again."""
+
+import asyncio
+import os
+import random
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.daemon import free_port
+from bench.redis import Redis
+from soak.bans import Bans
+from soak.chaos import Chaos
+from soak.config import Wiring
+from soak.node import Node
+from soak.record import Record
+from soak.relay import Relay
+from soak.traffic import Traffic
+
+
+@dataclass(frozen=True)
+class Rig:
+    nodes: list[Node]
+    traffic: Traffic
+    bans: Bans
+    chaos: Chaos
+
+
+@asynccontextmanager
+async def rig(folder: Path, record: Record, seed: int) -> AsyncIterator[Rig]:
+    binary, module = os.environ["TEST_NGINX_BINARY"], Path(os.environ["TEST_NGINX_MODULE"]).resolve()
+    nodes: list[Node] = []
+    traffic = Traffic(nodes, record, random.Random(f"traffic {seed}"))
+    redis, upstream = Redis(folder), folder / "upstream.sock"
+    relays = {"reloaded": Relay(redis.socket), "steady": Relay(redis.socket)}
+
+    async with AsyncExitStack() as stack:
+        stack.enter_context(redis.running())
+        stack.callback((await asyncio.start_unix_server(traffic.upstream, upstream, backlog=1024)).close)
+        for name, relay in relays.items():
+            server = await asyncio.start_server(relay.connect, "127.0.0.1", 0)
+            stack.callback(server.close)
+            wiring = Wiring(module, upstream, free_port(), free_port(), server.sockets[0].getsockname()[1])
+            (folder / name).mkdir()
+            node = Node(binary, folder / name, wiring, record)
+            # In a thread, because this loop carries the node's calls to Redis.
+            await asyncio.to_thread(node.start)
+            stack.callback(node.read_log)
+            stack.push_async_callback(asyncio.to_thread, node.stop)
+            stack.callback(asyncio.create_task(follow_log(node)).cancel)
+            nodes.append(node)
+        bans = Bans(nodes, record, random.Random(f"bans {seed}"))
+        yield Rig(nodes, traffic, bans, Chaos(nodes, redis, list(relays.values()), record, seed))
+
+
+async def follow_log(node: Node) -> None:
+    while True:
+        node.read_log()
+        await asyncio.sleep(0.05)
