@@ -7,7 +7,7 @@
 module:
 	@ci/build system
 
-# Into the modules folder of the nginx on PATH. NGINX, MODULES_DIR and DESTDIR choose another.
+# Into the modules folder of the nginx on PATH. NGINX_BINARY, MODULES_DIR and DESTDIR choose another.
 install:
 	@ci/install add
 
