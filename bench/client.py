@@ -1,8 +1,8 @@
 """Calls the API, mostly that of the list `listed`."""
 
 import json
+import socket
 from collections.abc import Iterable
-from http.client import HTTPConnection
 from ipaddress import IPv4Address
 
 from bench.limiters import THROTTLE
@@ -26,16 +26,23 @@ def body(entries: Iterable[str]) -> bytes:
 
 
 class Client:
-    def __init__(self, port: int) -> None:
-        self.connection = HTTPConnection("127.0.0.1", port, timeout=60)
+    """On a bare socket, because http.client takes longer over a call than the API does."""
 
-    def call(self, method: str, query: str = "", body: bytes | None = None) -> bytes:
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
+        self.replies = self.socket.makefile("rb")
+
+    def call(self, method: str, query: str = "", body: bytes = b"") -> bytes:
         return self.fetch(f"/api/lists/listed?{query}", method, body)
 
-    def fetch(self, path: str, method: str = "GET", body: bytes | None = None) -> bytes:
-        self.connection.request(method, path, body)
-        response = self.connection.getresponse()
-        reply = response.read()
-        if response.status != 200:
-            raise RuntimeError(f"{method} {path} got {response.status}: {reply!r}")
+    def fetch(self, path: str, method: str = "GET", body: bytes = b"") -> bytes:
+        head = f"{method} {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
+        self.socket.sendall(head.encode() + body)
+        status, length = self.replies.readline(), 0
+        while line := self.replies.readline().strip():
+            if line.startswith(b"Content-Length:"):
+                length = int(line.split()[1])
+        reply = self.replies.read(length)
+        if not status.startswith(b"HTTP/1.1 200") or not reply:
+            raise RuntimeError(f"{method} {path} got {status!r}: {reply!r}")
         return reply

@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="throttle-") as folder:
+    with tempfile.TemporaryDirectory(prefix="throttle-bench-") as folder:
         yield Path(folder)
 
 

@@ -31,7 +31,7 @@ def check(record: Record) -> None:
 
     for rule in RULES:
         statuses = {request.status for request in record.requests if request.rule is rule}
-        record.expect(200 in statuses, f"{rule.name} admitted nothing")
+        record.expect(statuses >= {200, 429}, f"{rule.name} did not both admit and refuse: {statuses}")
 
 
 def too_many(rule: Rule, requests: Sequence[Request], record: Record) -> Iterator[str]:

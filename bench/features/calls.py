@@ -35,7 +35,9 @@ def in_redis(size: int, calls: int) -> list[list[float]]:
         connection = Connection(redis.socket)
 
         def sample(*words: object) -> float:
-            return milliseconds(partial(connection.send, encode(*words)))
+            taken = milliseconds(partial(connection.send, encode(*words)))
+            connection.read()
+            return taken
 
         whole = sample("SADD", "listed", *addresses(range(size)))
         rows = [

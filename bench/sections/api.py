@@ -1,9 +1,9 @@
 """How long the API takes, in a small list and in a large one."""
 
-import time
 from statistics import median
 
 from bench.client import Client, addresses, blacklist, body
+from bench.meters import milliseconds
 from bench.report import Cell, Table
 from bench.server import serve
 
@@ -28,10 +28,8 @@ def measure(size: int, calls: int) -> dict[str, list[float]]:
     with serve(blacklist(f"max_entries={size + 1}")) as port:
         client = Client(port)
 
-        def sample(label: str, method: str, query: str = "", body: bytes | None = None) -> None:
-            began = time.perf_counter()
-            client.call(method, query, body)
-            samples.setdefault(label, []).append((time.perf_counter() - began) * 1000)
+        def sample(label: str, method: str, query: str = "", body: bytes = b"") -> None:
+            samples.setdefault(label, []).append(milliseconds(lambda: client.call(method, query, body)))
 
         sample("One POST of them all", "POST", body=body(addresses(range(size))))
         for entry in addresses(range(size, size + calls)):

@@ -1,6 +1,7 @@
 """What an adaptive limit does for an overloaded upstream, beside no limit and the best fixed ones."""
 
 import asyncio
+import gc
 import socket
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -72,6 +73,8 @@ def p99(latencies: Sequence[float]) -> float:
 
 
 def measure(contender: Contender) -> dict[Phase, list[float]]:
+    # A collection would stall the clients and the upstream alike, and show as latency.
+    gc.disable()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         config = TWO_WORKERS + proxy(listener.getsockname()[1]) + Config(connections=5_000)
         if contender.parameters:
