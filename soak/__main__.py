@@ -6,10 +6,11 @@ The seed fixes the requests and the faults, but not how they interleave.
 import argparse
 import asyncio
 import random
+import re
 import shutil
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from soak import bounds, footprint, slots
@@ -23,7 +24,6 @@ from soak.watcher import watch
 LEAST_SECONDS, MOST_SECONDS = 20, 3600
 # Long enough for every thread, connection and buffer to exist before the processes are first weighed.
 WARM_UP_SECONDS, WARM_UP_RELOADS = 4, 8
-MOST_FAULTS_SHOWN = 30
 
 
 def main() -> int:
@@ -94,8 +94,12 @@ def report(record: Record) -> None:
     )
     print(", ".join(f"{count:,} {what}" for what, count in sorted(record.events.items())))
     print(f"{len(record.outages)} times a node was on its own")
-    for fault, count in list(Counter(record.faults).items())[:MOST_FAULTS_SHOWN]:
-        print(f"FAULT: {fault}" + (f" ({count} times)" if count > 1 else ""))
+    # Faults that differ only in their numbers are one kind, so that a flood of one hides no other.
+    kinds = defaultdict(list)
+    for fault in record.faults:
+        kinds[re.sub(r"[\d.]+", "", fault)].append(fault)
+    for first, *others in kinds.values():
+        print(f"FAULT: {first}" + (f" (and {len(others)} like it)" if others else ""))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 import os
 import random
+import re
+import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from bench.server import TEMP_PATHS
@@ -36,11 +39,19 @@ class Variation:
 
 @dataclass(frozen=True)
 class Wiring:
+    binary: str
     module: Path
     upstream: Path
     http1_port: int
     http2_port: int
     redis_port: int
+
+
+@cache
+def http2_switch(binary: str) -> str:
+    """What ends a `listen` line. nginx 1.25.1 made its parameter a directive."""
+    version = re.findall(r"\d+", subprocess.check_output([binary, "-v"], stderr=subprocess.STDOUT, text=True))
+    return "; http2 on" if [*map(int, version)] >= [1, 25, 1] else " http2"
 
 
 def location(rule: Rule) -> str:
@@ -79,7 +90,7 @@ def text(wiring: Wiring, variation: Variation) -> str:
 
             server {{
                 listen 127.0.0.1:{wiring.http1_port} reuseport;
-                listen 127.0.0.1:{wiring.http2_port} reuseport http2;
+                listen 127.0.0.1:{wiring.http2_port} reuseport{http2_switch(wiring.binary)};
                 throttle local_bans shared_bans changing {UNKNOWN_RULE if variation.broken else ""};
                 throttle_headers all;
                 throttle_log info;

@@ -41,9 +41,11 @@ async def rig(folder: Path, record: Record, seed: int) -> AsyncIterator[Rig]:
         for name, relay in relays.items():
             server = await asyncio.start_server(relay.connect, "127.0.0.1", 0)
             stack.callback(server.close)
-            wiring = Wiring(module, upstream, free_port(), free_port(), server.sockets[0].getsockname()[1])
+            wiring = Wiring(
+                binary, module, upstream, free_port(), free_port(), server.sockets[0].getsockname()[1]
+            )
             (folder / name).mkdir()
-            node = Node(binary, folder / name, wiring, record)
+            node = Node(folder / name, wiring, record)
             # In a thread, because this loop carries the node's calls to Redis.
             await asyncio.to_thread(node.start)
             stack.callback(node.read_log)
