@@ -1,7 +1,5 @@
 //! The parameters of `throttle_api`.
 
-use std::fs;
-
 use keeper::api::Access;
 
 use super::ConfigError;
@@ -28,16 +26,11 @@ pub(super) fn read(
     let names = only.iter().flat_map(|only| only.value.split(','));
     let names: Vec<_> = names.map(|name| reading.name(name.trim())).collect::<Result<_, _>>()?;
     let only = names.iter().map(|name| name.text.clone()).collect();
-    Ok((Access { token, read_only, only }, names))
+    Ok((Access { token, read_only, only, is_metrics: false }, names))
 }
 
-/// Read now, since workers may not be allowed to. No message quotes the token.
 fn token(reading: &Reading<'_>, word: Word<'_>) -> Result<String, ConfigError> {
-    let path = reading.conf.beside_configuration(word.value);
-    let bytes = fs::read(&path)
-        .map_err(|error| word.invalid(format!("expected to read {path:?}: {error}")))?;
-    let text = store::decode_text(&bytes);
-    match text.trim() {
+    match reading.file(word)?.trim() {
         token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
             Ok(token.into())
         }

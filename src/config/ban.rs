@@ -10,7 +10,7 @@ use super::parameters::Parameters;
 use super::{Config, ConfigError, ListConfig, Scope};
 
 pub struct BanConfig {
-    list: Name,
+    pub(super) list: Name,
     pub after: Rate,
 }
 
@@ -40,7 +40,7 @@ impl BanConfig {
     ) -> Result<Rc<ListConfig>, ConfigError> {
         let list = config.list(&self.list)?;
         let (ours, theirs) = (&rule.key.source, &list.scope.key.source);
-        let advice = if list.settings.is_whitelist {
+        let advice = if list.settings.is_whitelist() {
             "expected a blacklist, not a whitelist".into()
         } else if rule.key.is_shared() {
             format!(

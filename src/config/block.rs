@@ -99,12 +99,11 @@ impl Block {
     }
 
     fn step(&self, rule: &Rc<Rule>, config: &mut Config) -> Result<Rc<Step>, ConfigError> {
-        let dry = rule.scope.dry_run || self.dry_run == Some(true);
         let shown = match &self.headers {
             Some(Shown::All) => true,
             Some(Shown::Only(names)) => names.iter().any(|name| name.text == rule.scope.name.text),
             None => false,
         };
-        config.step(rule, dry, shown && !dry)
+        config.step(rule, self.dry_run == Some(true), shown)
     }
 }

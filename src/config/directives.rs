@@ -2,11 +2,13 @@
 
 use std::ffi::CStr;
 
-use limits::parse_size;
+use keeper::api::Access;
+use limits::{RuleKind, parse_size};
 
 use super::block::{Logging, Shown};
 use super::name::Name;
-use super::{Block, Config, ConfigError, ListConfig, Rule, RuleKind, ZoneConfig, api};
+use super::parameters::Word;
+use super::{Block, Config, ConfigError, Link, ListConfig, Rule, api};
 use crate::nginx::{Conf, Context, Level};
 
 pub struct Directive {
@@ -22,7 +24,7 @@ impl Directive {
     }
 }
 
-pub const DIRECTIVES: [Directive; 15] = [
+pub const DIRECTIVES: [Directive; 17] = [
     Directive {
         name: c"throttle_token_bucket",
         context: Context::Http,
@@ -84,6 +86,18 @@ pub const DIRECTIVES: [Directive; 15] = [
         read: |reading, first, rest| reading.api(&[&[first], rest].concat()),
     },
     Directive {
+        name: c"throttle_metrics",
+        context: Context::Location,
+        usage: "",
+        read: |reading, word, _| Err(reading.misuse("unexpected word", word)),
+    },
+    Directive {
+        name: c"throttle_redis",
+        context: Context::Http,
+        usage: "NAME URL ... [cluster] [sentinel=MASTER] [parameters]",
+        read: |reading, name, rest| reading.link(name, rest),
+    },
+    Directive {
         name: c"throttle_zone",
         context: Context::Http,
         usage: "NAME SIZE",
@@ -141,6 +155,7 @@ pub fn read(
     let mut reading = Reading { directive, conf, config, block };
     match words.as_slice() {
         [_, first, rest @ ..] => (directive.read)(&mut reading, first, rest),
+        _ if directive.name == c"throttle_metrics" => reading.metrics(),
         _ => Err(reading.misuse("no arguments to", directive.name())),
     }
 }
@@ -148,7 +163,11 @@ pub fn read(
 impl Reading<'_> {
     pub fn misuse(&self, problem: &str, token: &str) -> ConfigError {
         let (name, usage) = (self.directive.name(), self.directive.usage);
-        ConfigError::new(problem, token, format!("expected \"{name} {usage}\""))
+        ConfigError::new(
+            problem,
+            token,
+            format!("expected \"{}\"", format!("{name} {usage}").trim_end()),
+        )
     }
 
     pub fn name(&self, text: &str) -> Result<Name, ConfigError> {
@@ -156,6 +175,23 @@ impl Reading<'_> {
             return Err(self.misuse("invalid name", text));
         }
         Name::new(text, self.conf.origin())
+    }
+
+    /// The text of the file that a parameter names. It is read now, since workers may not be
+    /// allowed to.
+    pub fn file(&self, word: Word<'_>) -> Result<String, ConfigError> {
+        let path = self.conf.beside_configuration(word.value);
+        let bytes = std::fs::read(&path);
+        Ok(store::decode_text(
+            &bytes.map_err(|error| word.invalid(format!("expected to read {path:?}: {error}")))?,
+        ))
+    }
+
+    /// No message quotes it.
+    pub fn secret(&self, word: Word<'_>) -> Result<String, ConfigError> {
+        let line = Some(self.file(word)?.trim().to_owned())
+            .filter(|it| !it.is_empty() && !it.contains('\n'));
+        line.ok_or_else(|| word.invalid("expected the file to hold one line"))
     }
 
     fn end(&self, rest: &[&str]) -> Result<(), ConfigError> {
@@ -217,6 +253,21 @@ impl Reading<'_> {
         self.set(|block| &mut block.api, endpoint)
     }
 
+    fn metrics(&mut self) -> Result<(), ConfigError> {
+        let endpoint = self.conf.serve_api(Access { is_metrics: true, ..Access::default() });
+        self.config.has_metrics = true;
+        self.set(
+            |block| &mut block.api,
+            endpoint.ok_or_else(|| self.misuse("no place for", self.directive.name()))?,
+        )
+    }
+
+    fn link(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let link = Link::read(self, name, rest)?;
+        self.config.links.push(link.into());
+        Ok(())
+    }
+
     fn zone(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
         let (size, rest) =
             rest.split_first().ok_or_else(|| self.misuse("no size for zone", name))?;
@@ -225,7 +276,7 @@ impl Reading<'_> {
             parse_size(size.as_bytes()).filter(|bytes| (64 << 10..=64 << 30).contains(bytes));
         let advice = "expected 64k to 64g, such as 10m";
         let bytes = bytes.ok_or_else(|| ConfigError::new("invalid size", size, advice))?;
-        self.config.add_zone(ZoneConfig::new(self.name(name)?, bytes as usize))
+        self.config.add_zone(self.name(name)?, bytes as usize)
     }
 
     fn apply(&mut self, word: &str) -> Result<(), ConfigError> {

@@ -4,11 +4,11 @@ use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 
 use limits::{Millis, Period, parse_count};
-use store::{List, ListSettings};
+use store::{List, ListSettings, Role};
 
 use super::directives::Reading;
 use super::parameters::Parameters;
-use super::{ConfigError, Scope};
+use super::{ConfigError, Scope, Sharing};
 use crate::request::LogPace;
 
 const MINUTE: Millis = 60_000;
@@ -19,6 +19,7 @@ pub struct ListConfig {
     /// Its place among the lists, in the order declared.
     pub index: usize,
     pub(super) file: Option<PathBuf>,
+    pub(super) sharing: Option<Sharing>,
     /// Set once the memory is, before any request.
     pub list: OnceCell<List>,
     /// Set while `$throttle_in_LIST` is evaluated, whose key may lead back to it.
@@ -43,6 +44,7 @@ impl ListConfig {
             false => (parameters.word("ban_time")?, parameters.word("ban_max")?),
         };
         let scope = Scope::read(reading, name, &mut parameters, (!is_whitelist).then_some(403))?;
+        let sharing = Sharing::read(reading, &mut parameters, false)?;
         parameters.finish()?;
 
         if scope.key.is_address_variable() {
@@ -60,7 +62,8 @@ impl ListConfig {
 
         let settings = ListSettings {
             name: scope.name.text.clone(),
-            is_whitelist,
+            role: if is_whitelist { Role::Whitelist } else { Role::Blacklist },
+            is_shared: sharing.is_some(),
             is_text: scope.key.value.is_some(),
             max_entries,
             ban_time: first,
@@ -69,7 +72,7 @@ impl ListConfig {
         let file = file.map(|word| reading.conf.beside_configuration(word.value));
         let (list, evaluating, full_pace, ban_pace) = Default::default();
         let index = reading.config.lists.len();
-        Ok(Self { scope, settings, index, file, list, evaluating, full_pace, ban_pace })
+        Ok(Self { scope, settings, index, file, sharing, list, evaluating, full_pace, ban_pace })
     }
 }
 

@@ -9,9 +9,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use store::{Folder, Inheritance, List, Pages, Region, Zone, ZoneError, memory_file};
+use keeper::Changes;
+use store::{
+    Board, Folder, Inheritance, List, ListSettings, Pages, Region, Zone, ZoneError, memory_file,
+};
 
-use super::{Config, ConfigError, ListConfig, ZoneConfig};
+use super::{Config, ConfigError, Steering, ZoneConfig};
 use crate::nginx::{Level, now};
 
 /// What nginx knows of the surroundings.
@@ -64,10 +67,7 @@ impl Config {
             let old = before
                 .find(|old| old.settings.identity() == identity)
                 .and_then(|old| old.list.get());
-            let list = match old {
-                Some(old) => old.succeed(config.settings.clone()),
-                None => self.list_for(config, &mut site),
-            };
+            let list = self.list_for(&config.settings, old, &mut site);
             let mut list = list.map_err(|error| failed(name, &error))?;
             if let Some(path) = &config.file {
                 let at_fault = |error| {
@@ -85,15 +85,48 @@ impl Config {
             }
             config.list.get_or_init(|| list);
         }
+        if self.needs_board() {
+            self.set_up_live(&mut site).map_err(|error| {
+                ConfigError::plain(format!("cannot set up the live figures and changes: {error}"))
+            })?;
+        }
         site.previous.inspect(|previous| self.warn_of_moved_rules(previous, &site));
+        Ok(())
+    }
+
+    fn set_up_live(&self, site: &mut Site<'_>) -> Result<(), ZoneError> {
+        let previous = site.previous;
+        let board = previous.and_then(|it| it.board.get().cloned()).or_else(|| {
+            let inherited = Board::inherit(&mut site.inheritance);
+            site.or_afresh("figures", inherited)
+        });
+        let _ = self.board.set(board.map_or_else(Board::create, Ok)?);
+
+        let own = self.has_api.then_some((None, &self.steering));
+        for (link, place) in self.links.iter().map(|link| (Some(link), &link.steering)).chain(own) {
+            let settings = Changes::settings(link.map(|link| link.name.text.as_str()));
+            let is_same =
+                |it: &&Rc<Steering>| it.changes.borrow().list.settings.name == settings.name;
+            let before = previous.and_then(|previous| previous.steerings().find(is_same));
+            let old = before.map(|it| it.changes.borrow());
+            let list = self.list_for(&settings, old.as_ref().map(|it| &it.list), site)?;
+            drop(old);
+            let index = link.map(|link| link.server.link);
+            let rules =
+                self.rules.values().filter(|rule| rule.link().map(|it| it.server.link) == index);
+            let _ = place.set(Steering::new(list, rules, before.map(Rc::as_ref)).into());
+        }
         Ok(())
     }
 
     /// A list that only has a file has no state, unless an earlier configuration gave it some.
     fn needs_folder(&self, path: &Path) -> bool {
-        let changes = self.has_api || self.steps.values().any(|step| step.rule.ban.is_some());
-        self.zones.iter().any(|zone| self.has_lasting_rule(zone))
-            || self.lists.iter().any(|list| changes || path.join(list.settings.identity()).exists())
+        let bans = self.steps.values().any(|step| step.rule.ban.is_some());
+        let changes =
+            |list: &ListSettings| bans || list.is_shared || path.join(list.identity()).exists();
+        self.has_api
+            || self.zones.iter().any(|zone| self.has_lasting_rule(zone))
+            || self.lists.iter().any(|list| changes(&list.settings))
     }
 
     pub(super) fn has_lasting_rule(&self, zone: &ZoneConfig) -> bool {
@@ -133,8 +166,15 @@ impl Config {
         Ok(zone?.into())
     }
 
-    fn list_for(&self, config: &ListConfig, site: &mut Site<'_>) -> Result<List, ZoneError> {
-        let settings = &config.settings;
+    fn list_for(
+        &self,
+        settings: &ListSettings,
+        old: Option<&List>,
+        site: &mut Site<'_>,
+    ) -> Result<List, ZoneError> {
+        if let Some(old) = old {
+            return old.succeed(settings.clone());
+        }
         let inherited = List::inherit(settings, &mut site.inheritance);
         if let Some(list) = site.or_afresh(&settings.name, inherited) {
             return Ok(list);

@@ -6,8 +6,9 @@ mod block;
 mod directives;
 mod error;
 mod key;
-mod kind;
+mod link;
 mod list;
+mod live;
 mod memory;
 mod name;
 mod parameters;
@@ -17,7 +18,9 @@ mod rule;
 mod running;
 mod scope;
 mod setting;
+mod sharing;
 mod step;
+mod threads;
 mod tiers;
 mod variables;
 
@@ -27,21 +30,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use store::{Folder, Zone};
+use limits::RuleKind;
+use store::{Board, Folder, Panel, Zone};
 
 pub use block::Block;
 pub use directives::{DIRECTIVES, read};
 pub use error::ConfigError;
-pub use key::{EmptyKey, KeyConfig, Subnet};
-pub use kind::RuleKind;
+pub use key::{EmptyKey, KeyConfig};
+pub use link::{Link, OnFailure};
 pub use list::ListConfig;
+pub use live::{Steering, Watch};
 pub use memory::Site;
 pub use name::LONGEST_NAME;
 pub use plan::{Checks, MOST_RULES, Plan, Stage};
 pub use queue::Queue;
 pub use rule::Rule;
 pub use scope::Scope;
-pub use step::{Counts, KeySpaces, Step};
+pub use sharing::Sharing;
+pub use step::{Counts, Step};
+pub use threads::Threads;
 pub use tiers::Tier;
 
 use crate::nginx::{Conf, Origin, Slot};
@@ -54,7 +61,10 @@ const DEFAULT_ZONE: (&str, usize) = ("default", 32 << 20);
 pub struct ZoneConfig {
     pub name: Name,
     size: usize,
+    /// Its place among the zones.
+    pub index: u16,
     zone: OnceCell<Rc<Zone>>,
+    panel: OnceCell<Panel>,
     /// The zone of another size that it copied, until the reload is certain.
     replaces: Cell<Option<Rc<Zone>>>,
     /// The count of forgotten keys that the log already knows of.
@@ -63,21 +73,27 @@ pub struct ZoneConfig {
 }
 
 impl ZoneConfig {
-    fn new(name: Name, size: usize) -> Self {
-        let (zone, replaces, forgotten_reported, log_pace) = Default::default();
-        Self { name, size, zone, replaces, forgotten_reported, log_pace }
+    fn new(name: Name, size: usize, index: usize) -> Self {
+        let (zone, panel, replaces, forgotten_reported, log_pace) = Default::default();
+        let index = index as u16;
+        Self { name, size, index, zone, panel, replaces, forgotten_reported, log_pace }
     }
 }
 
 #[derive(Default)]
 pub struct Config {
     rules: AHashMap<String, Rc<Rule>>,
-    /// By the rule's name, and whether it is dry and shown. Blocks share them.
+    /// By the rule's name, and whether the block runs it dry and shows it. Blocks share them.
     steps: AHashMap<(String, bool, bool), Rc<Step>>,
     pub lists: Vec<Rc<ListConfig>>,
     zones: Vec<Rc<ZoneConfig>>,
     variables: variables::Mentioned,
+    links: Vec<Rc<Link>>,
     has_api: bool,
+    has_metrics: bool,
+    board: OnceCell<Board>,
+    /// The live changes to local rules.
+    steering: OnceCell<Rc<Steering>>,
     /// The lists that API locations name.
     api_lists: Vec<Name>,
     /// Whether `throttle_state_path` was given, be it `off`.
@@ -115,11 +131,11 @@ impl Config {
         })
     }
 
-    fn add_zone(&mut self, zone: ZoneConfig) -> Result<(), ConfigError> {
-        if let Ok(first) = self.zone(&zone.name) {
-            return Err(zone.name.duplicate("zone", &first.name));
+    fn add_zone(&mut self, name: Name, size: usize) -> Result<(), ConfigError> {
+        if let Ok(first) = self.zone(&name) {
+            return Err(name.duplicate("zone", &first.name));
         }
-        self.zones.push(Rc::new(zone));
+        self.zones.push(Rc::new(ZoneConfig::new(name, size, self.zones.len())));
         Ok(())
     }
 
@@ -154,16 +170,9 @@ impl Config {
     }
 
     fn step(&mut self, rule: &Rc<Rule>, dry: bool, shown: bool) -> Result<Rc<Step>, ConfigError> {
-        // A block's dry run leaves lists enforcing, but a rule that is itself dry brings none.
-        let ban = rule.ban.as_ref().filter(|_| !rule.scope.dry_run);
-        let bans_on = ban.map(|ban| ban.list(&rule.scope, self)).transpose()?;
-        let (counts, strikes) = Default::default();
-        let step = Step { rule: rule.clone(), dry, shown, counts, bans_on, strikes };
-        Ok(self
-            .steps
-            .entry((rule.scope.name.text.clone(), dry, shown))
-            .or_insert(step.into())
-            .clone())
+        let list = rule.ban.as_ref().map(|ban| ban.list(&rule.scope, self)).transpose()?;
+        let step = self.steps.entry((rule.scope.name.text.clone(), dry, shown));
+        Ok(step.or_insert_with(|| Step::new(rule, dry, shown, list).into()).clone())
     }
 
     /// Every directive has been read, so names can be looked up.
@@ -171,12 +180,17 @@ impl Config {
         for rule in self.rules.values() {
             match self.zone(&rule.zone) {
                 Err(_) if rule.zone.text == DEFAULT_ZONE.0 => {
-                    self.zones.push(Rc::new(ZoneConfig::new(rule.zone.clone(), DEFAULT_ZONE.1)));
+                    let zone = ZoneConfig::new(rule.zone.clone(), DEFAULT_ZONE.1, self.zones.len());
+                    self.zones.push(Rc::new(zone));
                 }
                 found => drop(found?),
             }
             rule.ban.as_ref().map(|ban| ban.list(&rule.scope, self)).transpose()?;
         }
+        let rules = self.rules.values().filter_map(|rule| rule.sharing.as_ref());
+        let lists = self.lists.iter().filter_map(|list| list.sharing.as_ref());
+        rules.chain(lists).try_for_each(|sharing| sharing.resolve(&self.links))?;
+        self.check_room_on_board()?;
         self.api_lists.iter().try_for_each(|name| self.list(name).map(drop))?;
         self.slot = conf.reserve_slot()?;
         http.inherit(&Block::default(), self)
@@ -186,7 +200,7 @@ impl Config {
     pub fn merge(&mut self, outer: &Block, inner: &mut Block) -> Result<(), ConfigError> {
         inner.inherit(outer, self)?;
         for step in &inner.plan.all.steps {
-            step.rule.enforced.update(|enforced| enforced || !step.dry);
+            step.rule.enforced.update(|enforced| enforced || !step.block_is_dry);
         }
         for stage in Stage::ALL {
             if !inner.plan.checks_at(stage).is_empty() && !self.uses(stage) {
@@ -212,6 +226,11 @@ impl Config {
 
     pub fn paces(&self) -> bool {
         self.steps.values().any(|step| step.rule.kind == RuleKind::Bandwidth)
+    }
+
+    /// Whether some rule has more to do when a request ends.
+    pub fn settles(&self) -> bool {
+        self.steps.values().any(|step| step.rule.final_cost.is_some())
     }
 
     pub fn zones_with_queues(&self) -> impl Iterator<Item = &Rc<Zone>> {

@@ -27,6 +27,7 @@ pub struct Checks {
     pub lists: Box<[Rc<ListConfig>]>,
     /// In the order applied, outer blocks first.
     pub steps: Box<[Rc<Step>]>,
+    pub has_shared: bool,
 }
 
 impl Checks {
@@ -71,11 +72,12 @@ impl Plan {
                 None => lists.push((ready.max(list.scope.stage), list.clone())),
             }
         }
-        lists.sort_by_key(|(_, list)| !list.settings.is_whitelist);
+        lists.sort_by_key(|(_, list)| !list.settings.is_whitelist());
 
         let checks = |wanted: Option<Stage>| {
             let is_wanted = |stage| wanted.is_none_or(|wanted| wanted == stage);
             Checks {
+                has_shared: steps.iter().any(|step| step.rule.sharing.is_some()),
                 lists: lists
                     .iter()
                     .filter(|(stage, _)| is_wanted(*stage))

@@ -1,10 +1,11 @@
 //! A rule, and the parameters that declare it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use limits::{Calendar, MAX_COUNT, Millis, Rate, parse_count, parse_size};
-use store::Measure;
+use keeper::Written;
+use limits::{Calendar, Kind, MAX_COUNT, Millis, Quota, Rate, RuleKind, parse_count, parse_size};
+use store::{KeySpace, KeySpaces, Measure, Zone};
 
 use super::ban::BanConfig;
 use super::directives::Reading;
@@ -13,7 +14,7 @@ use super::name::Name;
 use super::parameters::Parameters;
 use super::setting::Setting;
 use super::tiers::Tiers;
-use super::{ConfigError, Queue, RuleKind, Scope, Stage};
+use super::{ConfigError, Link, Queue, Scope, Sharing, Stage};
 use crate::nginx::Value;
 
 /// The counts of a rule with a period this long outlive a restart.
@@ -26,13 +27,19 @@ pub struct Rule {
     pub tiers: Tiers,
     /// `None` is what the kind makes of the rate.
     pub burst: Setting<Option<u32>>,
-    calendar: Rc<Calendar>,
+    pub(super) calendar: Rc<Calendar>,
+    /// Its place among the rules, in the order declared.
+    pub index: usize,
     pub cost: Setting<u32>,
+    pub final_cost: Option<Value>,
+    pub sharing: Option<Sharing>,
     pub queue: Option<Queue>,
     /// The bytes of a response that are not paced.
     pub free: u64,
     pub(super) ban: Option<BanConfig>,
     pub(super) zone: Name,
+    /// Set before any request.
+    pub enforced_spaces: OnceCell<KeySpaces>,
     /// Whether some block applies it other than as a dry run.
     pub(super) enforced: Cell<bool>,
 }
@@ -61,6 +68,14 @@ impl Rule {
             RuleKind::Bandwidth => (parameters.parsed("free", size)?, None, None),
             _ => (None, parameters.word("cost")?, BanConfig::read(reading, &mut parameters)?),
         };
+        let is_rate = !matches!(kind, RuleKind::Concurrency | RuleKind::Bandwidth);
+        let final_cost = if is_rate { parameters.word("final_cost")? } else { None };
+        let final_cost = final_cost.map(|word| match word.has_variable() {
+            true => reading.config.compile(reading.conf, word),
+            false => Err(word.invalid("expected a variable. A constant is written as cost=")),
+        });
+        let final_cost = final_cost.transpose()?;
+        let sharing = Sharing::read(reading, &mut parameters, true)?;
         let zone = reading.name(parameters.word("zone")?.map_or("default", |word| word.value))?;
         parameters.finish()?;
 
@@ -71,30 +86,83 @@ impl Rule {
             rate: Setting::read_with_default(reading, limit_name, (limit, default), |text| {
                 kind.parse_limit(text.as_bytes())
             })?,
-            burst: Setting::read(reading, burst, None, |text| parse_burst(kind, text).map(Some))?,
+            burst: Setting::read(reading, burst, None, |text| {
+                kind.parse_set_burst(text).map(Some).map_err(|advice| advice + ", or a variable")
+            })?,
             cost: Setting::read(reading, cost, 1, |text| {
-                parse_count(text.as_bytes()).ok_or_else(|| whole_number(0))
+                parse_count(text.as_bytes()).ok_or_else(|| {
+                    format!("expected a whole number from 0 to {MAX_COUNT}, or a variable")
+                })
             })?,
             calendar: calendar.unwrap_or_else(Calendar::utc).into(),
             free: free.unwrap_or(0),
             tiers: Tiers::default(),
             enforced: Cell::new(false),
+            enforced_spaces: OnceCell::new(),
+            index: reading.config.rules.len(),
+            final_cost,
+            sharing,
             scope,
             kind,
             queue,
             ban,
             zone,
         };
-        let most = rule.burst.default.unwrap_or(rule.rate.default.count);
-        match cost
-            .filter(|_| rule.terms_variables().next().is_none() && kind != RuleKind::LeakyBucket)
-        {
-            Some(word) if (1..rule.cost.default).contains(&most) => {
-                Err(word
-                    .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
-            }
-            _ => Ok(rule),
+        let quota = kind.quota(rule.rate.default, rule.burst.default, 0);
+        match cost.zip(rule.written().cost).filter(|(_, cost)| !quota.is_sensible_for(*cost)) {
+            Some((word, _)) => Err(word.invalid(format!(
+                "expected at most the limit, {}, or nothing could pass",
+                quota.capacity
+            ))),
+            None => Ok(rule),
         }
+    }
+
+    pub(super) fn written(&self) -> Written {
+        Written {
+            name: self.scope.name.text.clone(),
+            kind: self.kind,
+            rate: self.rate.default,
+            burst: self.burst.default,
+            dry_run: self.scope.dry_run,
+            tiered: self.rate.variable.is_some(),
+            cost: self.terms_variables().next().is_none().then_some(self.cost.default),
+            key: self.scope.key.source.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn link(&self) -> Option<&Link> {
+        self.sharing.as_ref()?.link()
+    }
+
+    /// The configuration has been accepted.
+    pub(super) fn attach(&self, zone: &Zone) {
+        self.enforced_spaces.get_or_init(|| self.spaces(zone, false));
+        self.scope.bind(self.terms_variables().chain(&self.final_cost));
+        self.scope
+            .name_keys(self.kind.name(), self.link().map_or("", |link| &link.secret).as_bytes());
+    }
+
+    /// A rule is known by its name, kind and key. Its dry runs may count `apart`.
+    pub(super) fn key_space(
+        &self,
+        zone: &Zone,
+        apart: bool,
+        of: &str,
+        kind: Option<Kind>,
+    ) -> KeySpace {
+        let (Scope { name, key, .. }, apart) = (&self.scope, if apart { "/dry" } else { "" });
+        zone.key_space(
+            format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.source).as_bytes(),
+            kind,
+        )
+    }
+
+    pub(super) fn spaces(&self, zone: &Zone, apart: bool) -> KeySpaces {
+        KeySpaces::new(self.scope.key.subnet, |of| {
+            self.key_space(zone, apart, of, self.kind.stored_as()).lasting(self.is_lasting())
+        })
     }
 
     pub(super) fn terms_variables(&self) -> impl Iterator<Item = &Value> {
@@ -110,6 +178,8 @@ impl Rule {
         self.terms_variables().chain(&self.scope.condition).next().is_some()
             || self.rate.default.count == 0
             || self.queue.is_some()
+            || self.sharing.is_some()
+            || self.final_cost.is_some()
             || self.kind == RuleKind::Bandwidth
             || self.scope.stage == Stage::AfterAuth
             || matches!(self.scope.key.when_empty, EmptyKey::Reject)
@@ -120,7 +190,8 @@ impl Rule {
     }
 
     /// A `dry` run delays nobody, so it counts as admitted those whom the queue would hold.
-    pub fn measure(&self, rate: Rate, burst: Option<u32>, dry: bool) -> Measure {
+    #[inline]
+    pub fn quota(&self, rate: Rate, burst: Option<u32>, dry: bool) -> Quota {
         let held = self.queue.as_ref().filter(|_| dry && rate.count > 0).map_or(0, |queue| {
             match self.kind {
                 RuleKind::Concurrency => queue.length,
@@ -128,19 +199,13 @@ impl Rule {
                     .min(queue.length.into()) as u32,
             }
         });
-        self.kind.measure(rate, burst, held, &self.calendar)
+        self.kind.quota(rate, burst, held)
     }
-}
 
-fn parse_burst(kind: RuleKind, text: &str) -> Result<u32, String> {
-    kind.parse_burst(text.as_bytes()).filter(|burst| *burst > 0).ok_or_else(|| match kind {
-        RuleKind::Bandwidth => "expected a size from 1 to 1g, such as 256k, or a variable".into(),
-        _ => whole_number(1),
-    })
-}
-
-fn whole_number(least: u32) -> String {
-    format!("expected a whole number from {least} to {MAX_COUNT}, or a variable")
+    #[inline]
+    pub fn measure(&self, quota: Quota) -> Measure {
+        quota.limit(&self.calendar).map_or(Measure::Slots(quota.capacity), Measure::Rate)
+    }
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

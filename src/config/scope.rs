@@ -1,5 +1,9 @@
 //! The parameters that rules and lists share: whom they are for, when, and how they refuse.
 
+use std::cell::OnceCell;
+
+use store::{Figure, Naming, Panel};
+
 use super::directives::Reading;
 use super::key::KeyConfig;
 use super::name::Name;
@@ -16,8 +20,9 @@ pub struct Scope {
     pub status: u16,
     pub dry_run: bool,
     pub log_pace: LogPace,
-    /// Stands in for its keys in the log. Every worker has the same, and none reveals a key.
-    pub mask: ahash::RandomState,
+    /// Set before any request, as is `panel` if the configuration has a board.
+    pub naming: OnceCell<Naming>,
+    pub panel: OnceCell<Panel>,
 }
 
 impl Scope {
@@ -44,13 +49,26 @@ impl Scope {
             ),
             None => (0, false),
         };
-        let (log_pace, mask) = Default::default();
-        Ok(Self { name, key, condition, stage, status, dry_run, log_pace, mask })
+        let (log_pace, naming, panel) = Default::default();
+        Ok(Self { name, key, condition, stage, status, dry_run, log_pace, naming, panel })
     }
 
     #[inline(always)]
     pub fn applies_to(&self, request: Request<'_>) -> bool {
         self.condition.as_ref().is_none_or(|it| !matches!(it.evaluate(request), b"" | b"0"))
+    }
+
+    pub fn count(&self, figure: Figure) {
+        self.panel.get().inspect(|panel| panel.count(figure));
+    }
+
+    /// A key is named by its `kind` of rule, the rule's name and `key=`, and the fleet's `secret`.
+    pub(super) fn name_keys(&self, kind: &str, secret: &[u8]) {
+        let identity =
+            |space: &str| format!("{}/{kind} {space} {}", self.name.text, self.key.source);
+        let mut naming = Naming::new(secret, identity, self.key.subnet);
+        (naming.shown, naming.binary) = (self.key.shown, self.key.source == "$binary_remote_addr");
+        self.naming.get_or_init(|| naming);
     }
 
     /// Readies its own values, and `others` of the same rule.

@@ -4,13 +4,14 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use limits::{Kind, Limit, SlidingWindow};
-use store::{KeySpace, Measure, Terms};
+use store::{KeySpace, KeySpaces, Measure, Panel, Terms};
 
-use super::{KeyConfig, ListConfig, Rule, Scope, ZoneConfig};
+use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
 
 pub struct Step {
     pub rule: Rc<Rule>,
     pub dry: bool,
+    pub(super) block_is_dry: bool,
     /// Whether it appears in the `RateLimit` headers.
     pub shown: bool,
     /// Set once the zones are mapped, before any request.
@@ -18,6 +19,8 @@ pub struct Step {
     pub bans_on: Option<Rc<ListConfig>>,
     /// Set with `counts`, if it bans.
     pub strikes: OnceCell<Strikes>,
+    /// What it becomes when a live change switches the rule's `dry_run`.
+    pub twin: Option<Box<Self>>,
 }
 
 /// Where and how a step counts.
@@ -30,6 +33,8 @@ pub struct Counts {
     pub varies: bool,
     pub spaces: KeySpaces,
     pub zone_config: Rc<ZoneConfig>,
+    pub panel: Option<Panel>,
+    pub watch: Option<Watch>,
 }
 
 /// A sliding window over a rule's refusals.
@@ -38,61 +43,71 @@ pub struct Strikes {
     pub keys: KeySpace,
 }
 
-/// Apart, so that a key that spells an address cannot spend that address's count.
-#[derive(Clone)]
-pub struct KeySpaces {
-    pub texts: KeySpace,
-    pub clients: KeySpace,
+impl Counts {
+    /// Whether the rule is as the file has it.
+    #[inline(always)]
+    pub fn is_calm(&self) -> bool {
+        self.watch.as_ref().is_none_or(Watch::is_calm)
+    }
 }
 
 impl Step {
-    /// A rule is known by its name, kind and key. If it is enforced anywhere, its dry runs
-    /// count apart, or they could get someone refused.
-    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>) {
-        let (rule, Some(zone)) = (&*self.rule, zone_config.zone.get()) else { return };
-        let Scope { name, key, .. } = &rule.scope;
-        rule.scope.bind(rule.terms_variables());
-        let apart = if self.dry && rule.enforced.get() { "/dry" } else { "" };
-        let space = |of: &str, kind| {
-            zone.key_space(
-                format!("{}{}{apart} {of} {}", name.text, rule.kind.mark(), key.source).as_bytes(),
-                kind,
-            )
+    /// `list` is the one that the rule bans on.
+    pub(super) fn new(
+        rule: &Rc<Rule>,
+        block_is_dry: bool,
+        shown: bool,
+        list: Option<Rc<ListConfig>>,
+    ) -> Self {
+        let with = |rule_is_dry: bool, twin| {
+            let (dry, (counts, strikes)) = (rule_is_dry || block_is_dry, Default::default());
+            // A block's dry run leaves lists enforcing, but a rule that is itself dry brings none.
+            let bans_on = list.clone().filter(|_| !rule_is_dry);
+            Self {
+                rule: rule.clone(),
+                dry,
+                block_is_dry,
+                shown: shown && !dry,
+                counts,
+                bans_on,
+                strikes,
+                twin,
+            }
         };
-        let counting = |of: &str| space(of, rule.kind.stored_as()).lasting(rule.is_lasting());
-        let terms = |measure, cost, detailed| Terms {
-            zone: zone.clone(),
-            measure,
-            cost,
-            usual_cost: cost,
-            seniority: None,
-            dry: self.dry,
-            detailed,
-        };
+        with(rule.scope.dry_run, (!block_is_dry).then(|| with(!rule.scope.dry_run, None).into()))
+    }
 
+    /// Dry runs count apart wherever the rule may also be enforced, in another block or on
+    /// another node, or they could get someone refused.
+    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, steering: Option<&Rc<Steering>>) {
+        let (rule, Some(zone)) = (&*self.rule, zone_config.zone.get()) else { return };
+        let apart = if rule.sharing.is_some() {
+            self.dry
+        } else {
+            self.block_is_dry && rule.enforced.get()
+        };
+        let measure = rule.measure(rule.quota(rule.rate.default, rule.burst.default, self.dry));
+        let terms = Terms::plain(zone.clone(), measure, rule.cost.default);
         self.counts.get_or_init(|| Counts {
-            key: key.clone(),
-            terms: terms(
-                rule.measure(rule.rate.default, rule.burst.default, self.dry),
-                rule.cost.default,
-                self.shown,
-            ),
+            key: rule.scope.key.clone(),
+            terms: Terms { dry: self.dry, detailed: self.shown, ..terms },
             varies: rule.varies(),
-            spaces: KeySpaces {
-                texts: counting("text"),
-                clients: counting(&key.subnet.to_string()),
-            },
+            spaces: rule.spaces(zone, apart),
             zone_config: zone_config.clone(),
+            panel: rule.scope.panel.get().cloned(),
+            watch: steering.and_then(|it| Watch::new(it, &rule.scope.name.text)),
         });
         if let Some(ban) = rule.ban.as_ref().filter(|_| !self.dry) {
+            let window = Measure::Rate(Limit::SlidingWindow(SlidingWindow { rate: ban.after }));
             self.strikes.get_or_init(|| Strikes {
-                terms: terms(
-                    Measure::Rate(Limit::SlidingWindow(SlidingWindow { rate: ban.after })),
-                    1,
-                    false,
-                ),
-                keys: space("strikes", Some(Kind::SlidingWindow)),
+                terms: Terms::plain(zone.clone(), window, 1),
+                keys: rule.key_space(zone, false, "strikes", Some(Kind::SlidingWindow)),
             });
         }
+        // Without live changes it can never be needed.
+        self.twin
+            .iter()
+            .filter(|_| steering.is_some())
+            .for_each(|twin| twin.attach(zone_config, steering));
     }
 }

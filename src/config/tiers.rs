@@ -3,9 +3,7 @@
 use std::cell::RefCell;
 
 use ahash::AHashMap;
-use limits::Rate;
-
-use super::RuleKind;
+use limits::{Rate, RuleKind};
 
 /// A site has a handful of tiers. These only bound what a faulty source of them can cost.
 const MOST_KEPT: usize = 256;

@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use ahash::AHashMap;
 use keeper::Job;
-use keeper::api::{Access, Call, LARGEST_BODY, Reply};
+use keeper::api::{Access, Call, LARGEST_BODY, Reply, page};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
@@ -47,12 +47,16 @@ impl Drop for Pending {
 }
 
 impl Conf {
-    /// Makes the current location an API, unless it is not matched by a prefix.
+    /// Makes the current location serve metrics, or an API if it is matched by a prefix.
     pub fn serve_api(&self, access: Access) -> Option<Endpoint> {
         let location = NgxHttpCoreModule::location_conf_mut(self.raw())?;
-        #[cfg(ngx_feature = "pcre")]
-        location.regex.is_null().then_some(())?;
-        (location.named() == 0 && location.exact_match() == 0).then_some(())?;
+        if !access.is_metrics {
+            #[cfg(ngx_feature = "pcre")]
+            location.regex.is_null().then_some(())?;
+            (location.named() == 0 && location.exact_match() == 0).then_some(())?;
+            // So that the dashboard is found without the last slash too.
+            location.set_auto_redirect(location.name.as_bytes().ends_with(b"/").into());
+        }
         location.handler = Some(begin);
         Some(Endpoint { access: access.into(), prefix_length: location.name.len })
     }
@@ -79,10 +83,16 @@ fn too_large() -> Reply {
 }
 
 impl Endpoint {
-    /// The call, with no body yet.
+    /// The call, with no body yet, or else a reply that needs no thread.
     fn accept(&self, request: Request<'_>) -> Result<Call, Reply> {
         let r = request.fields();
         let method = r.method_name.to_string();
+        let (location, path) =
+            r.uri.as_bytes().split_at_checked(self.prefix_length).unwrap_or_default();
+        let (location, path) = (String::from_utf8_lossy(location), String::from_utf8_lossy(path));
+        if let Some(page) = page(&method, &location, &path).filter(|_| !self.access.is_metrics) {
+            return Err(page);
+        }
         self.access.admit(&method, |name| request.header(name))?;
         if request.is_subrequest() {
             return Err(Reply::problem(403, "the API does not answer subrequests"));
@@ -91,8 +101,6 @@ impl Endpoint {
         } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= MOST_IN_FLIGHT {
             return Err(Reply::problem(503, "too many calls are under way"));
         }
-        let path =
-            String::from_utf8_lossy(r.uri.as_bytes().get(self.prefix_length..).unwrap_or_default());
         let (path, query) = (path.into(), r.args.as_bytes().to_vec());
         Ok(Call { access: self.access.clone(), method, path, query, body: Vec::new() })
     }
@@ -120,9 +128,9 @@ unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
     let call = match accepted {
         Ok(call) => RefCell::new(Some(call)),
         // SAFETY: the request is live. Its client is not asked to go on with a body.
-        Err(refusal) => unsafe {
+        Err(reply) => unsafe {
             (*r).set_expect_tested(1);
-            return send(r, refusal);
+            return send(r, reply);
         },
     };
 
@@ -244,7 +252,7 @@ unsafe fn send(r: *mut ngx_http_request_t, reply: Reply) -> ngx_int_t {
         let added =
             headers.try_for_each(|(name, value)| request.set_header(name, Some(value.as_bytes())));
         let (status, content_type) =
-            (reply.status, added.and_then(|()| request.keep_text(reply.content_type().as_bytes())));
+            (reply.status, added.and_then(|()| request.keep_text(reply.content_type.as_bytes())));
         let body = request.own(reply.body);
         let (Ok(mut content_type), Ok(body)) = (content_type, body) else {
             return NGX_ERROR as ngx_int_t;

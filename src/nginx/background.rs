@@ -1,4 +1,4 @@
-//! A worker's background thread, and how the event loop hears from it.
+//! A worker's background threads, and how the event loop hears from them.
 //!
 //! Only owned values cross between them. An eventfd wakes the loop.
 
@@ -8,23 +8,45 @@ use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use keeper::{Job, Notice, Notify};
+use fleet::{Errand, Event};
+use keeper::{Job, Notice};
 use store::ZoneError;
 
-use super::{Level, api, log, on_readable};
-use crate::config::Config;
+use super::{Level, Timer, api, log, on_readable};
+use crate::config::{Config, Threads};
+use crate::request::deliver_answers;
+
+/// A worker that exits waits this long for Redis to take back its leases and slots.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+enum Message {
+    Keeper(Notice),
+    Fleet(Event),
+}
 
 struct Background {
     jobs: Sender<Job>,
-    notices: Receiver<Notice>,
+    messages: Receiver<Message>,
     bell: Arc<File>,
     leaving: Arc<AtomicBool>,
+    keeper: JoinHandle<()>,
+    askers: Vec<Line>,
+    /// Sends the errands together, at the end of the event loop's turn.
+    dispatch: Rc<Timer>,
+}
+
+/// To one Redis's asker.
+struct Line {
+    waiting: Vec<Errand>,
+    errands: Sender<Vec<Errand>>,
     thread: JoinHandle<()>,
 }
 
@@ -32,7 +54,7 @@ thread_local! {
     static BACKGROUND: RefCell<Option<Background>> = const { RefCell::new(None) };
 }
 
-pub(super) fn start(config: &Config) -> Result<(), ZoneError> {
+pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneError> {
     // SAFETY: the call returns -1, or a descriptor that nothing else owns.
     let bell = Arc::new(unsafe {
         match libc::eventfd(0, libc::EFD_NONBLOCK | libc::EFD_CLOEXEC) {
@@ -42,20 +64,50 @@ pub(super) fn start(config: &Config) -> Result<(), ZoneError> {
     });
     on_readable(bell.as_raw_fd(), on_bell)?;
 
-    let ((jobs, inbox), (outbox, notices), ringer) = (channel(), channel(), bell.clone());
-    let notify: Notify = Arc::new(move |notice| {
-        let _ = outbox.send(notice);
+    let ((jobs, inbox), (outbox, messages), ringer) = (channel(), channel(), bell.clone());
+    let post = Arc::new(move |message| {
+        let _ = outbox.send(message);
         let _ = (&*ringer).write(&1u64.to_ne_bytes());
     });
-    let (keeper, watcher) = config.background(&notify)?;
-    let (leaving, named) =
-        (keeper.leaving.clone(), || thread::Builder::new().name("throttle".into()));
-    if !watcher.lists.is_empty() {
-        without_signals(|| named().spawn(move || watcher.run()))?;
-    }
-    let thread = without_signals(|| named().spawn(move || keeper.run(&inbox)))?;
-    BACKGROUND.set(Some(Background { jobs, notices, bell, leaving, thread }));
+    let twin = post.clone();
+    let notify: keeper::Notify = Arc::new(move |notice| post(Message::Keeper(notice)));
+    let tell: fleet::Notify = Arc::new(move |event| twin(Message::Fleet(event)));
+    let Threads { keeper, first_jobs, watcher, askers, stewards } =
+        config.threads(is_first_worker, &notify, &tell)?;
+
+    watcher.map(|watcher| spawn(move || watcher.run())).transpose()?;
+    stewards.into_iter().try_for_each(|steward| spawn(move || steward.run()).map(drop))?;
+    let line = |asker: fleet::Asker| {
+        let (errands, inbox) = channel();
+        Ok(Line { waiting: Vec::new(), errands, thread: spawn(move || asker.run(&inbox))? })
+    };
+    let askers = askers.into_iter().map(line).collect::<io::Result<_>>()?;
+    first_jobs.into_iter().for_each(|job| _ = jobs.send(job));
+    let (leaving, dispatch) = (keeper.leaving.clone(), Timer::new(dispatch));
+    let keeper = spawn(move || keeper.run(&inbox))?;
+    BACKGROUND.set(Some(Background { jobs, messages, bell, leaving, keeper, askers, dispatch }));
     Ok(())
+}
+
+/// Gives an errand to the asker of that Redis.
+pub fn send_errand(link: u8, errand: Errand) {
+    BACKGROUND.with_borrow_mut(|it| {
+        let Some(Background { askers, dispatch, .. }) = it else { return };
+        askers.get_mut(usize::from(link)).map(|line| line.waiting.push(errand));
+        if !dispatch.is_set() {
+            dispatch.post();
+        }
+    });
+}
+
+fn dispatch() {
+    BACKGROUND.with_borrow_mut(|it| {
+        for line in it.iter_mut().flat_map(|it| &mut it.askers).filter(|it| !it.waiting.is_empty())
+        {
+            let next = Vec::with_capacity(line.waiting.len());
+            let _ = line.errands.send(std::mem::replace(&mut line.waiting, next));
+        }
+    });
 }
 
 /// Whether the thread has the job.
@@ -63,41 +115,57 @@ pub fn submit(job: Job) -> bool {
     BACKGROUND.with_borrow(|it| it.as_ref().is_some_and(|it| it.jobs.send(job).is_ok()))
 }
 
-/// Waits for the thread to save what is left. The event loop has ended.
+/// Waits for the threads to save and give back what is left. The event loop has ended.
 pub(super) fn stop() {
-    if let Some(Background { jobs, notices, leaving, thread, .. }) = BACKGROUND.take() {
-        leaving.store(true, Relaxed);
-        drop(jobs);
-        let _ = thread.join();
-        notices.try_iter().filter(|notice| !matches!(notice, Notice::Reply(..))).for_each(deliver);
+    dispatch();
+    let Some(Background { jobs, messages, leaving, keeper, askers, .. }) = BACKGROUND.take() else {
+        return;
+    };
+    leaving.store(true, Relaxed);
+    drop(jobs);
+    let (askers, began): (Vec<_>, _) =
+        (askers.into_iter().map(|line| line.thread).collect(), Instant::now());
+    let _ = keeper.join();
+    while !askers.iter().all(JoinHandle::is_finished) && began.elapsed() < FAREWELL {
+        thread::sleep(Duration::from_millis(1));
     }
+    let is_for_request = |it: &Message| {
+        matches!(it, Message::Keeper(Notice::Reply(..)) | Message::Fleet(Event::Answers(_)))
+    };
+    messages.try_iter().filter(|message| !is_for_request(message)).for_each(deliver);
 }
 
-/// A new thread takes this mask, so nginx's signals keep interrupting the event loop.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+/// A new thread takes a full mask, so nginx's signals keep interrupting the event loop.
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let result = spawn();
+        let thread = thread::Builder::new().name("throttle".into()).spawn(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        result
+        thread
     }
 }
 
 fn on_bell() {
     BACKGROUND.with_borrow(|it| it.iter().for_each(|it| _ = (&*it.bell).read(&mut [0; 8])));
-    while let Some(notice) = BACKGROUND.with_borrow(|it| it.as_ref()?.notices.try_recv().ok()) {
-        deliver(notice);
+    while let Some(message) = BACKGROUND.with_borrow(|it| it.as_ref()?.messages.try_recv().ok()) {
+        deliver(message);
     }
 }
 
-fn deliver(notice: Notice) {
-    match notice {
-        Notice::Reply(id, reply) => api::complete(id, reply),
-        Notice::Error(message) => log(Level::Error, format_args!("{message}")),
-        Notice::Warning(message) => log(Level::Warn, format_args!("{message}")),
-        Notice::Event(message) => log(Level::Notice, format_args!("{message}")),
-    }
+fn deliver(message: Message) {
+    let (level, line) = match message {
+        Message::Keeper(Notice::Reply(id, reply)) => return api::complete(id, reply),
+        Message::Fleet(Event::Answers(answers)) => return deliver_answers(answers),
+        Message::Keeper(Notice::Error(line)) | Message::Fleet(Event::Error(line)) => {
+            (Level::Error, line)
+        }
+        Message::Keeper(Notice::Warning(line)) | Message::Fleet(Event::Warning(line)) => {
+            (Level::Warn, line)
+        }
+        Message::Keeper(Notice::Event(line)) => (Level::Notice, line),
+    };
+    log(level, format_args!("{line}"));
 }

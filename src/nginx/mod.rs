@@ -19,7 +19,7 @@ mod value;
 mod variables;
 
 pub use api::Endpoint;
-pub use background::submit;
+pub use background::{send_errand, submit};
 pub use clock::{arrival, now, system_now};
 pub use conf::{Conf, Origin};
 pub use events::{Timer, on_readable};

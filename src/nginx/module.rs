@@ -200,6 +200,9 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
         if main.config.paces() {
             main.next_body_filter = conf.install_body_filter();
         }
+        if main.config.settles() {
+            conf.install_ending()?;
+        }
         conf.add_zones(main)?;
         main.realip = conf.realip_handler();
         let mut used = Stage::ALL.into_iter().filter(|stage| main.config.uses(*stage));
@@ -231,13 +234,17 @@ unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
 
 unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: nginx passes the running cycle, and has said what kind of process this is.
-    let (main, kind) = unsafe { (main_in(cycle), ngx_process as u32) };
+    let (main, kind, number) = unsafe { (main_in(cycle), ngx_process as u32, ngx_worker) };
     let prepare = |Main { config, .. }: &Main| {
-        config.join()?;
         // The cache's helpers come here too.
         let serves = matches!(kind, NGX_PROCESS_WORKER | NGX_PROCESS_SINGLE);
+        config.join(serves)?;
         config.zones_with_queues().filter(|_| serves).try_for_each(listen_for_turns)?;
-        if serves && config.needs_keeper() { background::start(config) } else { Ok(()) }
+        if serves && config.needs_threads() {
+            background::start(config, number == 0)
+        } else {
+            Ok(())
+        }
     };
     let prepared = main.map_or(Ok(()), prepare);
     status(

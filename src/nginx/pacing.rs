@@ -13,7 +13,7 @@ use std::rc::Rc;
 use ngx::ffi::*;
 
 use super::module::config_of;
-use super::{Conf, OutOfMemory, Request, Timer};
+use super::{Alarm, Conf, OutOfMemory, Request, Timer};
 use crate::request::{Flows, Pending};
 
 type SendChain =
@@ -35,6 +35,11 @@ impl Valve {
             let timer = Timer::new(move || reopen((*connection).write));
             request.own(Self { connection, send_chain: Cell::new(None), timer })
         }
+    }
+
+    /// Ends a pause early.
+    pub fn alarm(&self) -> Alarm {
+        Alarm(Rc::downgrade(&self.timer))
     }
 
     /// HTTP/2 sets a stream's `send_chain` as it sends the header, so this follows that.

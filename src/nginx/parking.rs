@@ -1,6 +1,6 @@
 //! A request that waits, and then meets its rules again from where it stopped.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ptr;
 use std::rc::{Rc, Weak};
 
@@ -14,16 +14,20 @@ use super::{OutOfMemory, Outcome, Request, Timer};
 /// In the request's pool, and dropped with it.
 pub struct Parking {
     timer: Rc<Timer>,
-    script: Rc<Script>,
+    state: Rc<State>,
 }
 
-/// Set if the request stopped in a `return` rather than in a phase. It is the request's context
-/// for just as long as that is parked.
-type Script = Cell<Option<Paused>>;
+/// It is the request's context for just as long as that is parked.
+#[derive(Default)]
+struct State {
+    /// Set if the request stopped in a `return` rather than in a phase.
+    script: Cell<Option<Paused>>,
+    abandon: OnceCell<Box<dyn Fn()>>,
+}
 
 /// Wakes a parked request, if that still exists.
 #[derive(Clone)]
-pub struct Alarm(Weak<Timer>);
+pub struct Alarm(pub(super) Weak<Timer>);
 
 impl Alarm {
     pub fn ring(&self) {
@@ -32,22 +36,26 @@ impl Alarm {
 }
 
 impl Parking {
-    /// `abandon` is called in place of waking a request that nginx has sent elsewhere, as
-    /// `post_action` does with one whose client has left.
-    pub fn new(request: Request<'_>, abandon: impl Fn() + 'static) -> Result<&Self, OutOfMemory> {
-        let (r, script) = (request.raw(), Rc::<Script>::default());
-        let own = script.clone();
+    pub fn new(request: Request<'_>) -> Result<&Self, OutOfMemory> {
+        let (r, state) = (request.raw(), Rc::<State>::default());
+        let own = state.clone();
         // SAFETY: the timer is dropped with the request.
         let timer = Timer::new(move || unsafe {
             let context = (*r).ctx.add(index());
             if ptr::eq((*context).cast(), Rc::as_ptr(&own)) {
                 *context = ptr::null_mut();
-                resume(r, own.take());
+                resume(r, own.script.take());
             } else {
-                abandon();
+                own.abandon.get().inspect(|abandon| abandon());
             }
         });
-        request.own(Self { timer, script })
+        request.own(Self { timer, state })
+    }
+
+    /// `abandon` is called in place of waking a request that nginx has sent elsewhere, as
+    /// `post_action` does with one whose client has left.
+    pub fn on_abandon(&self, abandon: impl Fn() + 'static) {
+        self.state.abandon.get_or_init(|| Box::new(abandon));
     }
 
     pub fn alarm(&self) -> Alarm {
@@ -64,7 +72,7 @@ impl Parking {
         // SAFETY: the request is live, and its context lasts as long as it does.
         unsafe {
             let (r, read) = (&mut *request.raw(), (*(*request.raw()).connection).read);
-            *r.ctx.add(index()) = Rc::as_ptr(&self.script).cast_mut().cast();
+            *r.ctx.add(index()) = Rc::as_ptr(&self.state).cast_mut().cast();
             r.read_event_handler = Some(ngx_http_test_reading);
             r.write_event_handler = Some(ngx_http_request_empty_handler);
             // The client may have left already, with the event for that spent on its request.
@@ -86,7 +94,7 @@ impl Parking {
 /// `r` is live, and has just been parked.
 pub(super) unsafe fn note_script(r: *mut ngx_http_request_t, paused: Paused) {
     // SAFETY: `park` set the context.
-    unsafe { (*(*(*r).ctx.add(index())).cast::<Script>()).set(Some(paused)) }
+    unsafe { (*(*(*r).ctx.add(index())).cast::<State>()).script.set(Some(paused)) }
 }
 
 /// # Safety

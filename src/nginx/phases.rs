@@ -6,7 +6,7 @@ use ngx::ffi::*;
 
 use super::{Conf, OutOfMemory, Request};
 use crate::config::Stage;
-use crate::request::enforce_stage;
+use crate::request::{end, enforce_stage};
 
 pub(super) type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
@@ -55,6 +55,20 @@ impl Conf {
             }
             Stage::AfterAuth => (ngx_http_phases_NGX_HTTP_PRECONTENT_PHASE, after_auth, None),
         };
+        self.add_handler(phase, ours, after)
+    }
+
+    /// For rules that have more to do when a request ends.
+    pub(super) fn install_ending(&self) -> Result<(), OutOfMemory> {
+        self.add_handler(ngx_http_phases_NGX_HTTP_LOG_PHASE, ending, None)
+    }
+
+    fn add_handler(
+        &self,
+        phase: ngx_http_phases,
+        ours: Handler,
+        after: Option<Handler>,
+    ) -> Result<(), OutOfMemory> {
         let array = self.handlers(phase)?;
         // SAFETY: it is an array of handlers, whose new place is filled before it is read.
         let handlers: &mut [Handler] = unsafe {
@@ -83,4 +97,10 @@ unsafe extern "C" fn early(r: *mut ngx_http_request_t) -> ngx_int_t {
 unsafe extern "C" fn after_auth(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
     enforce_stage(unsafe { Request::new(r) }, Stage::AfterAuth).0
+}
+
+unsafe extern "C" fn ending(r: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx passes a live request.
+    end(unsafe { Request::new(r) });
+    NGX_OK as ngx_int_t
 }

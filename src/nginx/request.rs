@@ -189,6 +189,15 @@ impl<'r> Request<'r> {
         self.fields().err_status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t
     }
 
+    /// Whether the client went away, or was dropped, before it had the whole response.
+    pub fn was_cut_short(self) -> bool {
+        // SAFETY: a request has a connection.
+        let connection = unsafe { &*self.fields().connection };
+        connection.error() != 0
+            || connection.timedout() != 0
+            || self.fields().headers_out.status == NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_uint_t
+    }
+
     /// nginx follows one `error_page` for a request. This grants another.
     pub fn allow_error_page(self) {
         // SAFETY: live, and nothing else refers to its fields during this call.

@@ -1,9 +1,9 @@
 //! A rule's refusals, counted towards a ban.
 
 use keeper::Job;
-use store::{BanError, Claim, Entry, decide_alone};
+use store::{BanError, Claim, Entry, Figure, Key, decide_alone};
 
-use super::key::Key;
+use super::key;
 use super::log;
 use super::record::{Event, Record};
 use crate::config::{Plan, Step};
@@ -12,7 +12,7 @@ use crate::nginx::{OutOfMemory, now, submit};
 pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(), OutOfMemory> {
     let (request, scope) = (record.request, &step.rule.scope);
     let (Some(config), Some(strikes)) = (&step.bans_on, step.strikes.get()) else { return Ok(()) };
-    let entry = match Key::of(request, scope, false) {
+    let entry = match key::of(request, scope, false) {
         Some(Key::Text(text)) => Some(Entry::text(text)),
         Some(Key::Client(Some(address))) => {
             Entry::range(address, scope.key.subnet.length_for(address))
@@ -35,6 +35,7 @@ pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(),
     match banned {
         Ok(ban) => {
             log::ban(request, plan, scope, config, ban.length);
+            scope.count(Figure::Bans);
             submit(Job::Ban(config.index, ban));
             record.add(Event::Banned(config))?;
         }

@@ -1,13 +1,15 @@
 //! A response's share of each of its keys' bandwidth.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 
-use limits::{Algorithm, Limit, Millis, Progress, Share, TokenBucket};
-use store::{Fingerprint, Measure, Zone};
+use fleet::{Errand, Manner};
+use limits::{Algorithm, Limit, Millis, Now, Progress, Share, TokenBucket, Unspent};
+use store::{Claim, Fingerprint, Measure, Terms, Verdict};
 
 use super::ask::Ask;
 use super::record::{Event, Record};
+use super::ticket::{self, Ticket};
+use super::{asking, totals};
 use crate::config::Rule;
 use crate::nginx::{OutOfMemory, Request, Valve, now};
 
@@ -28,15 +30,84 @@ pub struct Flows<'r> {
     /// With any header.
     sent: Cell<u64>,
     header: Cell<u64>,
+    /// When the waits that are known will be over. An answer from Redis ends a pause sooner.
+    paid_at: Cell<Millis>,
 }
 
 struct Flow<'r> {
     rule: &'r Rule,
     provisional: bool,
-    zone: Rc<Zone>,
+    terms: Terms,
     key: Fingerprint,
     bucket: TokenBucket,
     share: Share,
+    shared: Option<asking::Share<'r>>,
+    /// A draw that Redis has yet to answer.
+    asked: Option<(Ticket<'r>, u64)>,
+    /// Whether Redis made the last draw, and so takes back what is left of it.
+    drew_from_redis: bool,
+}
+
+impl<'r> Flow<'r> {
+    /// Draws what is due, and says how long to wait. `Err` is the longest that Redis may take to say.
+    fn draw(&mut self, progress: Progress, valve: &Valve) -> Result<Millis, Millis> {
+        let (amount, wait) = match self.asked.take() {
+            Some((ticket, amount)) => match ticket.progress() {
+                ticket::Progress::Waiting(left) => {
+                    self.asked = Some((ticket, amount));
+                    return Err(left);
+                }
+                ticket::Progress::Answered(answer) => {
+                    self.drew_from_redis = ticket.spend().is_some();
+                    (amount, answer.verdict.retry_in.map_or(0, |wait| wait.get()))
+                }
+                ticket::Progress::Failed => (amount, self.draw_here(amount)),
+            },
+            None => match (self.share.due(progress), self.shared) {
+                (None, _) => return Ok(0),
+                (Some(amount), Some(asking::Share { link, ask, .. })) if !link.is_alone() => {
+                    let ask = fleet::Ask { cost: units(amount), manner: Manner::Forced, ..ask };
+                    self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
+                    return Err(link.server.timeout.as_millis() as Millis);
+                }
+                (Some(amount), _) => (amount, self.draw_here(amount)),
+            },
+        };
+        self.share.drew(amount, wait);
+        Ok(wait)
+    }
+
+    /// What a byte counts for in the zone: on its own, a node keeps to its part of the rate.
+    fn weight(&self) -> u64 {
+        self.shared
+            .map(|share| share.alone())
+            .map_or(1, |it| u64::from(it.nodes) * u64::from(it.enforced))
+    }
+
+    fn draw_here(&mut self, amount: u64) -> Millis {
+        self.drew_from_redis = false;
+        match units(amount.saturating_mul(self.weight())) {
+            0 => 0,
+            units => self.terms.zone.draw(self.key, &self.bucket, units, now()),
+        }
+    }
+
+    fn give_back(&self, unused: u64, now: Now) {
+        match self.shared.filter(|_| self.drew_from_redis) {
+            Some(share) => share.send(Errand::Refund(
+                share.ask.target,
+                Unspent { units: units(unused), paid_at: 0 },
+            )),
+            None => {
+                let change = -i64::from(units(unused.saturating_mul(self.weight())));
+                Claim { terms: &self.terms, key: self.key }.amend(change, now, now);
+            }
+        }
+    }
+}
+
+fn units(bytes: u64) -> u32 {
+    bytes.try_into().unwrap_or(u32::MAX)
 }
 
 impl<'r> Flows<'r> {
@@ -60,6 +131,7 @@ impl<'r> Flows<'r> {
                     flows: RefCell::default(),
                     sent: Cell::new(0),
                     header: Cell::new(0),
+                    paid_at: Cell::new(0),
                 })?;
                 record.add(Event::Paced(all))?;
                 all
@@ -70,9 +142,19 @@ impl<'r> Flows<'r> {
         flows.retain(|flow| !(std::ptr::eq(flow.rule, rule) && flow.provisional));
         if !flows.iter().any(|flow| std::ptr::eq(flow.rule, rule)) {
             let strict = rule.burst.variable.is_some() || rule.burst.default.is_some();
-            let share = Share::new(ask.rate, bucket.capacity(), strict, rule.free);
-            let (zone, key, provisional) = (claim.terms.zone.clone(), claim.key, ask.provisional);
-            flows.push(Flow { rule, provisional, zone, key, bucket, share });
+            flows.push(Flow {
+                rule,
+                provisional: ask.provisional,
+                terms: claim.terms.clone(),
+                key: claim.key,
+                share: Share::new(ask.rate, bucket.capacity(), strict, rule.free),
+                bucket,
+                shared: ask.shared,
+                asked: None,
+                drew_from_redis: false,
+            });
+            ask.verdict.set(Verdict::passed(0));
+            totals::count(record, ask);
         }
         Ok(())
     }
@@ -86,14 +168,19 @@ impl<'r> Flows<'r> {
         let total = if pending.is_last { Some(sent + ready) } else { body };
         let progress = Progress { sent, ready, total, grain: pending.grain };
 
-        let (mut allowed, mut longest) = (ready, 0);
-        for Flow { zone, key, bucket, share, .. } in self.flows.borrow_mut().iter_mut() {
-            if let Some(amount) = share.due(progress) {
-                let wait = zone.draw(*key, bucket, amount.try_into().unwrap_or(u32::MAX), now());
-                share.drew(amount, wait);
-                longest = longest.max(wait);
+        let (mut allowed, mut longest, mut unanswered) = (ready, 0, None);
+        for flow in self.flows.borrow_mut().iter_mut() {
+            match flow.draw(progress, self.valve) {
+                Ok(wait) => longest = longest.max(wait),
+                Err(left) => unanswered = Some(left.max(1)),
             }
-            allowed = allowed.min(share.covered().saturating_sub(sent));
+            allowed = allowed.min(flow.share.covered().saturating_sub(sent));
+        }
+        if let Some(left) = unanswered {
+            self.paid_at.update(|at| at.max(now().steady + longest));
+            return (0, left);
+        } else if self.paid_at.get() > 0 {
+            longest = longest.max(self.paid_at.take().saturating_sub(now().steady));
         }
         (header_left + allowed, if longest > 0 { Share::gather(longest, now().steady) } else { 0 })
     }
@@ -110,9 +197,9 @@ impl<'r> Flows<'r> {
 impl Drop for Flows<'_> {
     fn drop(&mut self) {
         let sent = self.body_sent();
-        for Flow { zone, key, bucket, share, .. } in self.flows.get_mut() {
-            if let Ok(unused @ 1..) = share.unused(sent).try_into() {
-                zone.refund(*key, bucket, unused, now());
+        for flow in self.flows.get_mut() {
+            if let unused @ 1.. = flow.share.unused(sent) {
+                flow.give_back(unused, now());
             }
         }
     }

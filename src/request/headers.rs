@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use arrayvec::{ArrayString, ArrayVec};
 use itoa::Buffer;
+use limits::RuleKind;
 
 use super::record::{Judgement, Record, Wait};
-use crate::config::{LONGEST_NAME, MOST_RULES, RuleKind};
+use crate::config::{LONGEST_NAME, MOST_RULES};
 use crate::nginx::{OutOfMemory, Request};
 
 /// A comma, a quoted name, and two parameters of at most 25 characters.

@@ -1,70 +1,48 @@
 //! Whom a rule counts a request against.
 
-use std::net::IpAddr;
+use store::{Fingerprint, Key, KeySpaces};
 
-use store::Fingerprint;
-
-use crate::config::{EmptyKey, KeyConfig, KeySpaces, Scope, Stage};
+use crate::config::{EmptyKey, KeyConfig, Scope, Stage};
 use crate::nginx::Request;
 
-#[derive(Clone, Copy)]
-pub enum Key<'r> {
-    Text(&'r [u8]),
-    /// A Unix socket has no address. All its clients are one.
-    Client(Option<IpAddr>),
-    /// The request is refused whatever it has used. Nothing is ever stored for this key.
-    Barred,
+/// `None` if the rule or list does not apply. An `unauthenticated` request has had no
+/// chance to get an `after_auth` key, and is not barred for the lack of one.
+#[inline(always)]
+pub fn of<'r>(request: Request<'r>, scope: &Scope, unauthenticated: bool) -> Option<Key<'r>> {
+    read(request, &scope.key, !(unauthenticated && scope.stage == Stage::AfterAuth), |key, _| key)
 }
 
-impl<'r> Key<'r> {
-    /// `None` if the rule or list does not apply. An `unauthenticated` request has had no
-    /// chance to get an `after_auth` key, and is not barred for the lack of one.
-    #[inline(always)]
-    pub fn of(request: Request<'r>, scope: &Scope, unauthenticated: bool) -> Option<Self> {
-        let config = &scope.key;
-        match (config.value.as_ref().map(|value| value.evaluate(request)), config.when_empty) {
-            (Some(text @ [_, ..]), _) => Some(Self::Text(text)),
-            (Some(_), EmptyKey::Skip) => None,
-            (Some(_), EmptyKey::Reject)
-                if !(unauthenticated && scope.stage == Stage::AfterAuth) =>
-            {
-                Some(Self::Barred)
-            }
-            _ => Some(Self::client(request, config)),
-        }
-    }
+/// For a rule that bars nobody. It also says whether the key was empty.
+#[inline(always)]
+pub fn fingerprint(
+    request: Request<'_>,
+    config: &KeyConfig,
+    spaces: &KeySpaces,
+) -> Option<(Fingerprint, bool)> {
+    read(
+        request,
+        config,
+        false,
+        #[inline(always)]
+        |key, was_empty| (spaces.fingerprint(key), was_empty),
+    )
+}
 
-    #[inline(always)]
-    fn client(request: Request<'_>, config: &KeyConfig) -> Self {
-        Self::Client(request.client().map(|address| config.subnet.cut(address)))
-    }
-
-    /// [`Key::of`] and [`Key::fingerprint`] in one, for a rule that bars nobody.
-    #[inline(always)]
-    pub fn fingerprint_of(
-        request: Request<'_>,
-        config: &KeyConfig,
-        spaces: &KeySpaces,
-    ) -> Option<Fingerprint> {
-        match config.value.as_ref().map(|value| value.evaluate(request)) {
-            Some(text @ [_, ..]) => Some(Key::Text(text).fingerprint(spaces)),
-            Some(_) if matches!(config.when_empty, EmptyKey::Skip) => None,
-            _ => Some(Key::client(request, config).fingerprint(spaces)),
-        }
-    }
-
-    #[inline(always)]
-    pub fn fingerprint(self, spaces: &KeySpaces) -> Fingerprint {
-        match self {
-            Self::Text(text) => spaces.texts.fingerprint(text),
-            Self::Client(Some(IpAddr::V4(address))) => {
-                spaces.clients.fingerprint(&address.octets())
-            }
-            Self::Client(Some(IpAddr::V6(address))) => {
-                spaces.clients.fingerprint(&address.octets())
-            }
-            Self::Client(None) => spaces.clients.fingerprint(b"unix:"),
-            Self::Barred => spaces.clients.fingerprint(b""),
-        }
+/// `then` is applied in each branch, where the compiler still knows which kind of key it has.
+#[inline(always)]
+fn read<'r, T>(
+    request: Request<'r>,
+    config: &KeyConfig,
+    may_bar: bool,
+    then: impl Fn(Key<'r>, bool) -> T,
+) -> Option<T> {
+    match (config.value.as_ref().map(|value| value.evaluate(request)), config.when_empty) {
+        (Some(text @ [_, ..]), _) => Some(then(Key::Text(text), false)),
+        (Some(_), EmptyKey::Skip) => None,
+        (Some(_), EmptyKey::Reject) if may_bar => Some(then(Key::Barred, true)),
+        (text, _) => Some(then(
+            Key::Client(request.client().map(|it| config.subnet.cut(it))),
+            text.is_some(),
+        )),
     }
 }

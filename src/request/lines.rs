@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use ahash::AHashMap;
 use limits::Millis;
-use store::{Fingerprint, PRIORITIES, Waiting, Zone};
+use store::{Figure, Fingerprint, PRIORITIES, Panel, Waiting, Zone};
 
 use crate::nginx::{Alarm, Timer, now, on_readable};
 
@@ -24,6 +24,7 @@ pub struct Spot {
     line: LineId,
     priority: u8,
     since: u64,
+    panel: Option<Panel>,
 }
 
 #[derive(Clone)]
@@ -82,7 +83,13 @@ impl Spot {
             joined.then_some(())
         })?;
         keep_rounds();
-        Some(Self { line: id, priority, since })
+        Some(Self { line: id, priority, since, panel: None })
+    }
+
+    /// Shows among the waiting on a rule's panel, for as long as it lasts.
+    pub fn counted_in(mut self, panel: Option<&Panel>) -> Self {
+        self.panel = panel.inspect(|panel| panel.count(Figure::Waiting)).cloned();
+        self
     }
 
     pub fn is_in(&self, zone: &Rc<Zone>, key: Fingerprint, priority: u8) -> bool {
@@ -92,6 +99,7 @@ impl Spot {
 
 impl Drop for Spot {
     fn drop(&mut self) {
+        self.panel.iter().for_each(|panel| panel.lower(Figure::Waiting));
         LINES.with_borrow_mut(|lines| {
             let Some(line) = lines.get_mut(&self.line) else { return };
             if let Some(waiters) = line.waiters.get_mut(usize::from(self.priority))

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use store::Until;
+use store::{Figure, Key, Until};
 
-use super::key::Key;
+use super::key;
 use super::record::{Event, Newest, Record, Refusal, Wait};
 use super::{log, respond};
 use crate::config::{ListConfig, Plan};
@@ -38,7 +38,8 @@ fn screen_some<'r>(
             continue;
         }
         record.add(Event::Listed(config))?;
-        if config.settings.is_whitelist {
+        config.scope.count(Figure::Matches);
+        if config.settings.is_whitelist() {
             return Ok(Some(Outcome::PASS));
         }
         log::refusal(request, plan, "list", &config.scope, config.scope.dry_run, wait);
@@ -62,12 +63,12 @@ pub fn time_listed(
     unauthenticated: bool,
 ) -> Option<Wait> {
     let (list, settings) = (config.list.get()?, &config.settings);
-    let until = match Key::of(request, &config.scope, unauthenticated)? {
+    let until = match key::of(request, &config.scope, unauthenticated)? {
         Key::Text(text) => list.find_text(text)?,
-        Key::Client(_) if settings.is_text && settings.is_whitelist => return None,
+        Key::Client(_) if settings.is_text && settings.is_whitelist() => return None,
         // Entries match the full address, not its subnet.
         Key::Client(_) => list.find_client(request.client()?)?,
-        Key::Barred => Some(Until::FOREVER).filter(|_| !settings.is_whitelist)?,
+        Key::Barred => Some(Until::FOREVER).filter(|_| !settings.is_whitelist())?,
     };
     match until {
         Until::FOREVER => Some(Wait::Forever),

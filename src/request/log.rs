@@ -1,21 +1,17 @@
 //! What the error log hears of refusals, bans, and full zones and lists.
 
 use std::cell::Cell;
-use std::net::IpAddr;
 
 use limits::Millis;
-use store::Placement;
+use store::{Key, Placement};
 
-use super::key::Key;
+use super::key;
 use super::record::{Judgement, Wait};
 use crate::config::{Counts, ListConfig, Plan, Scope};
 use crate::nginx::{self, Level, Request, now};
 
 const BETWEEN_REFUSALS: Millis = 1000;
 const BETWEEN_WARNINGS: Millis = 10_000;
-
-/// Leaves room in the line for what nginx adds.
-const LONGEST_KEY: usize = 200;
 
 /// Spaces out one kind of line in one worker.
 #[derive(Default)]
@@ -50,7 +46,8 @@ pub fn judgement(request: Request<'_>, plan: &Plan, judgement: &Judgement<'_>) {
             format_args!("zone \"{}\" is full of requests in flight", zone.name.text),
         );
     }
-    if !verdict.fits {
+    // The log has been told once that Redis is out of reach.
+    if !verdict.fits && !verdict.unreachable {
         refusal(request, plan, "rule", &step.rule.scope, step.dry, judgement.wait());
     }
 }
@@ -116,20 +113,7 @@ fn report_full_zone(Counts { terms, zone_config, .. }: &Counts) {
     }
 }
 
-/// A key may be a secret. Unless it is an address, or the rule says otherwise, the log gets
-/// only enough to tell keys apart.
 fn describe_key(request: Request<'_>, scope: &Scope) -> String {
-    let is_address = |text| str::from_utf8(text).is_ok_and(|text| text.parse::<IpAddr>().is_ok());
-    match Key::of(request, scope, true) {
-        Some(Key::Client(client)) => format!("\"{}\"", scope.key.subnet.describe(client)),
-        Some(Key::Text(_)) if scope.key.source == "$binary_remote_addr" => {
-            format!("\"{}\"", request.client().map_or("unix:".into(), |it| it.to_string()))
-        }
-        Some(Key::Text(text)) if scope.key.shown || is_address(text) => {
-            let (start, cut) = text.split_at(text.len().min(LONGEST_KEY));
-            format!("\"{}{}\"", start.escape_ascii(), if cut.is_empty() { "" } else { "..." })
-        }
-        Some(Key::Text(text)) => format!("#{:08x}", scope.mask.hash_one(text) as u32),
-        Some(Key::Barred) | None => "\"\"".into(),
-    }
+    let key = key::of(request, scope, true).unwrap_or(Key::Barred);
+    scope.naming.get().map(|naming| naming.label(key).to_string()).unwrap_or_default()
 }

@@ -1,8 +1,10 @@
 //! A request meets its block's lists, and then its rules.
 
 mod ask;
+mod asking;
 mod ban;
 mod bandwidth;
+mod billing;
 mod headers;
 mod key;
 mod lines;
@@ -11,24 +13,29 @@ mod log;
 mod record;
 mod respond;
 mod slot;
+mod ticket;
+mod totals;
 mod variables;
 mod waiting;
 
+use std::slice;
+
 use arrayvec::ArrayVec;
-use store::{Claim, Measure, Verdict, decide, decide_alone};
+use store::{Claim, Figure, Measure, Verdict, decide, decide_alone};
 
 pub use bandwidth::{Flows, Pending};
 pub use headers::tidy_retry_after;
 pub use lines::listen_for_turns;
 pub use log::LogPace;
 pub use record::Newest;
+pub use ticket::deliver_answers;
 pub use variables::{VARIABLES, is_in_list};
 
 use crate::config::{Checks, MOST_RULES, Plan, Stage};
 use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use ask::Ask;
-use key::Key;
-use record::{Event, Judgement, Record};
+use billing::Bill;
+use record::{Event, Record};
 
 /// Decides the lists and rules of one stage.
 #[inline(always)]
@@ -80,8 +87,18 @@ fn enforce<'r>(
     let outcome = Outcome::from(decided);
     if outcome != Outcome::WAIT && !record.is_empty() {
         record.waiter().inspect(|waiter| waiter.stop());
+        record.parked().inspect(|parking| parking.stop());
     }
     outcome
+}
+
+/// Does what the rules have left for a request's end.
+pub fn end(request: Request<'_>) {
+    for event in Record::of(request, request.plan()).events().filter(|_| !request.is_subrequest()) {
+        if let Event::Billed(bill) = event {
+            bill.settle(request);
+        }
+    }
 }
 
 /// A whitelist holds for the rest of a request. After a refusal, so that the error page is served
@@ -102,11 +119,18 @@ fn enforce_rules<'r>(
         (record.is_empty(), ArrayVec::<_, MOST_RULES>::new(), Vec::new());
     for step in &checks.steps {
         if (first || !record.has_met(step, false))
-            && let Some(ask) = Ask::of(record.request, step, unauthenticated)
-            && (first || !record.has_met(step, ask.provisional))
+            && let Some(ask) = Ask::of(record, step, unauthenticated)
+            && (first || !record.has_met(ask.step, ask.provisional))
         {
+            // The plan has no list for a rule that only a live change enforces.
+            if let Some(list) = ask.step.bans_on.as_ref().filter(|_| step.bans_on.is_none())
+                && let Some(outcome) =
+                    lists::screen(record, plan, slice::from_ref(list), unauthenticated)?
+            {
+                return Ok(outcome);
+            }
             if ask.only_paces() {
-                paced.extend((!step.dry).then_some(ask));
+                paced.extend((!ask.step.dry).then_some(ask));
             } else {
                 ask.claim().prefetch();
                 let _ = asks.try_push(ask);
@@ -114,18 +138,24 @@ fn enforce_rules<'r>(
         }
     }
 
+    let mut all_fit = true;
     decide::<MOST_RULES>(asks.iter().map(Ask::claim), now, |index, verdict| {
+        all_fit &= verdict.fits;
         asks.get(index).inspect(|ask| ask.verdict.set(verdict));
     });
     // Each is tied, or released, even if another fails.
     asks.iter().map(|ask| ask.hold_slots(record.request)).fold(Ok(()), Result::and)?;
-    if asks.iter().any(|ask| !ask.verdict.get().fits)
-        && let Some(parked) = waiting::try_wait(record, &asks)?
-    {
+    if checks.has_shared {
+        if !all_fit && let Some(parked) = asking::try_ask(record, &asks)? {
+            return Ok(parked);
+        }
+        asking::close(record, &asks)?;
+    }
+    if !all_fit && let Some(parked) = waiting::try_wait(record, &asks)? {
         return Ok(parked);
     }
 
-    let outcome = conclude(record, plan, asks.iter().map(Ask::judgement))?;
+    let outcome = conclude(record, plan, &asks)?;
     if outcome == Outcome::PASS {
         paced.iter().try_for_each(|ask| Flows::add(record, ask))?;
     }
@@ -142,8 +172,10 @@ fn enforce_lone_keeping_captures<'r>(request: Request<'r>, plan: &'r Plan) -> Ou
 #[inline(never)]
 fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
     let (record, checks) = (Record::of(request, plan), plan.checks_at(Stage::Early));
-    let Some((step, counts)) =
-        plan.lone.as_ref().filter(|_| record.is_empty() && !request.is_subrequest())
+    let Some((step, counts)) = plan
+        .lone
+        .as_ref()
+        .filter(|(_, counts)| record.is_empty() && !request.is_subrequest() && counts.is_calm())
     else {
         return enforce(request, plan, checks, false);
     };
@@ -152,7 +184,7 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
     {
         return outcome.into();
     }
-    let Some(key) = Key::fingerprint_of(request, &counts.key, &counts.spaces) else {
+    let Some((key, was_empty)) = key::fingerprint(request, &counts.key, &counts.spaces) else {
         return Outcome::PASS;
     };
     let terms = &counts.terms;
@@ -165,19 +197,21 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
     match decided {
         Ok(remaining) if record.is_empty() => {
             record.begin(Newest::Passed(remaining, step));
+            if let Some(panel) = &counts.panel {
+                panel.count(Figure::Passed);
+                was_empty.then(|| panel.count(Figure::EmptyKey));
+            }
             match terms.measure {
                 Measure::Slots(_) => {
-                    slot::hold(request, &terms.zone, key, terms.cost).map(|()| Outcome::PASS).into()
+                    slot::hold(request, counts, key, terms.cost).map(|()| Outcome::PASS).into()
                 }
-                Measure::Rate(_) => Outcome::PASS,
+                _ => Outcome::PASS,
             }
         }
         verdict => {
-            let ask = Ask::usual(step, counts, key);
+            let ask = Ask::usual(step, counts, (key, was_empty));
             ask.verdict.set(verdict.map_or_else(|verdict| verdict, Verdict::passed));
-            ask.hold_slots(request)
-                .and_then(|()| conclude(record, plan, [ask.judgement()].into_iter()))
-                .into()
+            ask.hold_slots(request).and_then(|()| conclude(record, plan, &[ask])).into()
         }
     }
 }
@@ -186,12 +220,16 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
 fn conclude<'r>(
     record: Record<'r>,
     plan: &'r Plan,
-    judgements: impl ExactSizeIterator<Item = Judgement<'r>>,
+    asks: &[Ask<'r>],
 ) -> Result<Outcome, OutOfMemory> {
-    let (count, mut routine) = (judgements.len(), true);
-    for judgement in judgements {
-        routine &= judgement.is_routine();
-        record.add(Event::Judged(judgement))?;
+    let mut routine = true;
+    for ask in asks {
+        routine &= ask.judgement().is_routine();
+        record.add(Event::Judged(ask.judgement()))?;
+        totals::count(record, ask);
+        if let Some(final_cost) = ask.final_cost() {
+            Bill::open(record, ask, final_cost)?;
+        }
     }
-    if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, count) }
+    if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, asks.len()) }
 }

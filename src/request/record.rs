@@ -7,11 +7,13 @@ use std::{iter, ptr};
 use limits::{Millis, Rate};
 use store::{Placement, Verdict};
 
+use super::asking::Questions;
 use super::bandwidth::Flows;
+use super::billing::Bill;
 use super::waiting::Waiter;
 
 use crate::config::{ListConfig, Plan, Scope, Step};
-use crate::nginx::{OutOfMemory, Request};
+use crate::nginx::{OutOfMemory, Parking, Request};
 
 #[derive(Clone, Copy)]
 pub struct Judgement<'r> {
@@ -34,6 +36,11 @@ impl<'r> Judgement<'r> {
         self.verdict.fits
             && matches!(self.verdict.placement, Placement::Known | Placement::Added)
             && !self.step.shown
+    }
+
+    /// A full zone, or a Redis out of reach, is not the client's doing.
+    pub fn is_our_failure(&self) -> bool {
+        self.verdict.placement == Placement::NoRoom || self.verdict.unreachable
     }
 
     pub fn refuses(&self) -> bool {
@@ -76,6 +83,11 @@ pub enum Event<'r> {
     Judged(Judgement<'r>),
     /// It has had to wait, or tried to.
     Queued(&'r Waiter<'r>),
+    Parked(&'r Parking),
+    /// It has had to ask a Redis.
+    Asking(&'r Questions<'r>),
+    /// Its cost is to be settled when it ends.
+    Billed(&'r Bill<'r>),
     Paced(&'r Flows<'r>),
     /// The request is on that list.
     Listed(&'r ListConfig),
@@ -161,7 +173,7 @@ impl<'r> Record<'r> {
     }
 
     /// Newest first.
-    fn events(self) -> impl Iterator<Item = Event<'r>> {
+    pub fn events(self) -> impl Iterator<Item = Event<'r>> {
         iter::successors(self.newest.get().entry(), |entry| entry.earlier.entry())
             .map(|it| it.event)
     }
@@ -192,6 +204,24 @@ impl<'r> Record<'r> {
             .find_map(|event| if let Event::Queued(waiter) = event { Some(waiter) } else { None })
     }
 
+    pub fn parked(self) -> Option<&'r Parking> {
+        self.events().find_map(|event| if let Event::Parked(it) = event { Some(it) } else { None })
+    }
+
+    /// A request has one, whatever it waits for.
+    pub fn parking(self) -> Result<&'r Parking, OutOfMemory> {
+        self.parked().map_or_else(
+            || Parking::new(self.request).and_then(|it| self.add(Event::Parked(it)).map(|()| it)),
+            Ok,
+        )
+    }
+
+    #[inline(always)]
+    pub fn questions(self) -> Option<&'r Questions<'r>> {
+        matches!(self.newest.get(), Newest::Entry(_)).then_some(())?;
+        self.events().find_map(|event| if let Event::Asking(it) = event { Some(it) } else { None })
+    }
+
     #[inline(always)]
     pub fn flows(self) -> Option<&'r Flows<'r>> {
         matches!(self.newest.get(), Newest::Entry(_)).then_some(())?;
@@ -201,7 +231,7 @@ impl<'r> Record<'r> {
 
     pub fn whitelist(self) -> Option<&'r ListConfig> {
         self.events().find_map(|event| match event {
-            Event::Listed(list) if list.settings.is_whitelist => Some(list),
+            Event::Listed(list) if list.settings.is_whitelist() => Some(list),
             _ => None,
         })
     }

@@ -1,7 +1,5 @@
 //! What follows from a decision that is more than a plain pass.
 
-use store::Placement;
-
 use super::ask::Ask;
 use super::record::{Event, Judgement, Record, Refusal, Wait};
 use super::{ban, headers, log};
@@ -20,8 +18,7 @@ pub fn to_judgements<'r>(
         shown |= judgement.step.shown;
         log::judgement(record.request, plan, &judgement);
         if judgement.refuses() {
-            // A full zone is not the client's doing.
-            if judgement.verdict.placement != Placement::NoRoom {
+            if !judgement.is_our_failure() {
                 ban::strike(record, plan, judgement.step)?;
             }
             // The longest wait is the only honest one. Of equals, the first rule applied.
@@ -37,14 +34,14 @@ pub fn to_judgements<'r>(
     let (wait, remaining) =
         (earlier.fold(longest.wait(), Wait::max), Some(longest.verdict.remaining));
     let by = &longest.step.rule.scope;
-    let status = if longest.verdict.placement == Placement::NoRoom { 503 } else { by.status };
+    let status = if longest.is_our_failure() { 503 } else { by.status };
     refuse(record, Refusal { by, status, wait, remaining })
 }
 
 /// A rule of an earlier stage or block may have given this request the last that it had.
 fn wait_since_charged<'r>(record: Record<'r>, judgement: &Judgement<'r>) -> Option<Wait> {
     (judgement.verdict.fits && !judgement.step.dry).then_some(())?;
-    Ask::of(record.request, judgement.step, true)?.claim().wait(now()).map(Wait::For)
+    Ask::of(record, judgement.step, true)?.claim().wait(now()).map(Wait::For)
 }
 
 pub fn refuse<'r>(record: Record<'r>, refusal: Refusal<'r>) -> Result<Outcome, OutOfMemory> {

@@ -1,18 +1,20 @@
 //! A request's concurrency slot, which it gives back however it ends.
 
-use store::{Fingerprint, Zone};
+use store::{Figure, Fingerprint};
 
+use crate::config::Counts;
 use crate::nginx::{OutOfMemory, Request, now};
 
 struct Held<'r> {
-    zone: &'r Zone,
+    counts: &'r Counts,
     key: Fingerprint,
     count: u32,
 }
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        self.zone.release(self.key, self.count, now);
+        self.counts.panel.iter().for_each(|panel| panel.lower(Figure::InFlight));
+        self.counts.terms.zone.release(self.key, self.count, now);
     }
 }
 
@@ -20,9 +22,10 @@ impl Drop for Held<'_> {
 #[inline(never)]
 pub fn hold<'r>(
     request: Request<'r>,
-    zone: &'r Zone,
+    counts: &'r Counts,
     key: Fingerprint,
     count: u32,
 ) -> Result<(), OutOfMemory> {
-    request.own(Held { zone, key, count }).map(drop)
+    counts.panel.iter().for_each(|panel| panel.count(Figure::InFlight));
+    request.own(Held { counts, key, count }).map(drop)
 }

@@ -2,10 +2,12 @@
 
 use std::ptr;
 
+use store::Subnet;
+
 use super::lists;
 use super::record::{Event, Judgement, Record};
 use super::waiting::Waiter;
-use crate::config::{ListConfig, Subnet};
+use crate::config::ListConfig;
 use crate::nginx::Request;
 
 /// `None` is an empty value.

@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::rc::Rc;
 
+use fleet::BETWEEN_LOOKS;
 use limits::Millis;
-use store::{Measure, Placement};
+use store::Measure;
 
 use super::ask::Ask;
 use super::lines::{Handle, Spot};
@@ -35,8 +36,8 @@ impl<'r> Waiter<'r> {
         let (held_up_by, waited, began, displaced) = Default::default();
         let spots = Rc::<RefCell<Vec<Spot>>>::default();
         let abandoned = Rc::downgrade(&spots);
-        let parking =
-            Parking::new(record.request, move || _ = abandoned.upgrade().map(|it| it.take()))?;
+        let parking = record.parking()?;
+        parking.on_abandon(move || _ = abandoned.upgrade().map(|it| it.take()));
         let (since, rule) = (arrival(), Cell::new(rule));
         let waiter = record.request.own(Self {
             since,
@@ -62,7 +63,6 @@ impl<'r> Waiter<'r> {
         self.began.set(None);
         self.displaced.set(false);
         self.spots.take();
-        self.parking.stop();
     }
 
     /// A rule's `max_wait` runs from when it first held the request up, and the longest of them
@@ -73,6 +73,11 @@ impl<'r> Waiter<'r> {
         queues.extend(known.is_none().then_some((queue, waited)));
         let longest = queues.iter().map(|(queue, _)| queue.max_wait).max().unwrap_or(0);
         (known.unwrap_or(waited) + queue.max_wait).min(longest).saturating_sub(waited)
+    }
+
+    /// Whether it has been in that rule's queue.
+    pub fn was_held_up_by(&self, queue: &Queue) -> bool {
+        self.held_up_by.borrow().iter().any(|(known, _)| ptr::eq(*known, queue))
     }
 
     fn is_in(&self, ask: &Ask<'_>) -> bool {
@@ -99,7 +104,7 @@ impl<'r> Waiter<'r> {
                 handle,
             );
             let Some(spot) = spot else { return false };
-            spots.push(spot);
+            spots.push(spot.counted_in(ask.step.rule.scope.panel.get()));
         }
         self.rule.set(&ask.step.rule.scope);
         self.began.update(|began| began.or(Some(now().steady)));
@@ -124,7 +129,9 @@ pub fn try_wait<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outco
         return Ok(None);
     }
     // The first in a bucket's queue knows its time. The others are called.
-    let known = expected_wait(ask).filter(|_| !ask.verdict.get().behind);
+    // A slot on another node is free with no call.
+    let looking = ask.shared.as_ref().map(|_| BETWEEN_LOOKS.min(time_left));
+    let known = expected_wait(ask).or(looking).filter(|_| !ask.verdict.get().behind);
     Ok(Some(waiter.parking.park(record.request, known.unwrap_or(time_left))))
 }
 
@@ -143,12 +150,12 @@ fn may_keep(kept: &Ask<'_>, awaited: &Ask<'_>) -> bool {
 
 /// `None` if the rule has no queue, or no wait would satisfy it.
 fn helpful_queue<'r>(ask: &Ask<'r>) -> Option<&'r Queue> {
-    let verdict = ask.verdict.get();
+    let judgement = ask.judgement();
     ask.step
         .rule
         .queue
         .as_ref()
-        .filter(|_| verdict.retry_in.is_some() && verdict.placement != Placement::NoRoom)
+        .filter(|_| judgement.verdict.retry_in.is_some() && !judgement.is_our_failure())
 }
 
 /// Nobody knows when a slot will be free.

@@ -1,33 +1,53 @@
 //! The work that no request asks for.
 
+use std::cell::RefCell;
 use std::io;
 
-use store::Ban;
+use store::{Ban, Entry, List};
 
-use crate::Keeper;
+use crate::{Keeper, ListView, Notice, ZoneView};
 
 impl Keeper {
     /// Does what is due. A worker that is `leaving` saves everything, and nothing else.
     pub(crate) fn do_chores(&self, leaving: bool) {
         let folder = self.folder.as_deref();
-        for list in &self.lists {
+        let tend = |list: &List| {
             let tended = list.tend(folder, (self.clock)(), leaving, &mut self.report());
             self.check("list", &list.settings.name, tended);
-        }
-        for (name, zone) in &self.zones {
-            let now = (self.clock)();
-            if let Some(folder) = folder.filter(|_| leaving || zone.is_due_for_saving(now)) {
-                self.check("zone", name, zone.save(name, folder, now, &mut self.report()));
+        };
+        self.lists.iter().for_each(|view| tend(&view.list));
+        self.changes.iter().for_each(|changes| tend(&changes.borrow().list));
+        for view in self.zones.iter().filter(|view| view.has_lasting_counts) {
+            if leaving || view.zone.is_due_for_saving((self.clock)()) {
+                self.save(view);
             }
         }
     }
 
+    pub(crate) fn save(&self, ZoneView { name, zone, .. }: &ZoneView) {
+        if let Some(folder) = &self.folder {
+            self.check("zone", name, zone.save(name, folder, (self.clock)(), &mut self.report()));
+        }
+    }
+
+    pub(crate) fn end_changes(&self, index: usize, entries: &[Entry]) {
+        let Some(changes) = self.changes.get(index).map(RefCell::borrow) else { return };
+        let (folder, now) = (self.folder.as_deref(), (self.clock)());
+        match changes.list.remove(entries, folder, now, &mut self.report()) {
+            Ok(0) => {}
+            Ok(count) => (self.notify)(Notice::Event(format!(
+                "the configuration has replaced {count} live changes"
+            ))),
+            Err(error) => self.report()(error.to_string()),
+        }
+    }
+
     pub(crate) fn record_bans(&self, bans: &mut Vec<(usize, Ban)>) {
-        for (index, list) in self.lists.iter().enumerate() {
+        for (index, ListView { list, .. }) in self.lists.iter().enumerate() {
             let own: Vec<_> =
                 bans.extract_if(.., |(of, _)| *of == index).map(|(_, ban)| ban).collect();
             if !own.is_empty() {
-                self.check("list", &list.settings.name, list.record_bans(own));
+                self.check("list", &list.settings.name, list.record_bans(own, (self.clock)()));
             }
         }
     }

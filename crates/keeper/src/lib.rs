@@ -1,20 +1,28 @@
-//! All that may block, on background threads in each worker: API calls, list files, and
+//! All that may block, on background threads in each worker: API calls, metrics, list files, and
 //! saving state. Jobs come in and notices go out. Nothing here knows nginx.
 #![forbid(unsafe_code)]
 
 pub mod api;
+mod changes;
 mod chores;
+mod metrics;
+mod rule;
+mod sharing;
 mod watcher;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use fleet::Client;
 use limits::Now;
-use store::{Ban, Folder, KeySpace, List, Zone};
+use store::{Ban, Board, Entry, Figure, Folder, KeySpace, List, Panel, Zone};
 
+pub use changes::{Changes, Live, Values};
+pub use rule::{RuleView, Setting, Written};
 pub use watcher::Watcher;
 
 use api::{Call, Reply};
@@ -27,6 +35,8 @@ pub enum Job {
     Call(u64, Call),
     /// With the index of its list.
     Ban(usize, Ban),
+    /// Live changes that the configuration has ended, with the index of their list.
+    Ended(usize, Vec<Entry>),
 }
 
 pub enum Notice {
@@ -45,11 +55,38 @@ pub struct Strikes {
     pub keys: KeySpace,
 }
 
+pub struct ZoneView {
+    pub name: String,
+    pub zone: Zone,
+    /// As declared.
+    pub size: u64,
+    pub has_lasting_counts: bool,
+    pub panel: Option<Panel>,
+}
+
+pub struct ListView {
+    pub list: List,
+    /// Its place among the keeper's Redis clients.
+    pub link: Option<usize>,
+    pub panel: Option<Panel>,
+}
+
+impl ListView {
+    fn matches(&self, living: &[bool]) -> u64 {
+        self.panel.as_ref().map_or(0, |panel| panel.figures(living).get(Figure::Matches))
+    }
+}
+
 pub struct Keeper {
     pub folder: Option<Arc<Folder>>,
-    /// The zones that have lasting counts, by name.
-    pub zones: Vec<(String, Zone)>,
-    pub lists: Vec<List>,
+    pub zones: Vec<ZoneView>,
+    pub lists: Vec<ListView>,
+    /// With a board, the rules in the order of their names.
+    pub board: Option<Board>,
+    pub rules: Vec<RuleView>,
+    pub clients: Vec<RefCell<Client>>,
+    /// Each Redis's, and then with an API, the node's own.
+    pub changes: Vec<RefCell<Changes>>,
     pub strikes: Vec<Strikes>,
     pub clock: fn() -> Now,
     pub notify: Notify,
@@ -76,6 +113,7 @@ impl Keeper {
         for job in jobs {
             match job {
                 Job::Ban(list, ban) => bans.push((list, ban)),
+                Job::Ended(list, entries) => self.end_changes(list, &entries),
                 Job::Call(..) if self.leaving.load(Relaxed) => {}
                 Job::Call(id, call) => {
                     self.record_bans(&mut bans);

@@ -1,5 +1,7 @@
 //! What every kind of rate rule has in common.
 
+use crate::Kept;
+
 /// A time or a length of time, in milliseconds.
 pub type Millis = u64;
 
@@ -15,14 +17,49 @@ pub struct Now {
 /// A usage as it is stored. Words 2 and 5 keep only their low 48 bits.
 pub type Packed = [u64; 7];
 
+/// How much would be lost by forgetting a key. Less orders first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing {
+    pub used: u64,
+    pub empty_in: Millis,
+}
+
+impl Standing {
+    /// `used` until `empty_at`, and then nothing.
+    pub(crate) fn until(used: u64, empty_at: Millis, now: Now) -> Self {
+        let empty_in = empty_at.saturating_sub(now.steady);
+        Self { used: if empty_in > 0 { used } else { 0 }, empty_in }
+    }
+
+    pub(crate) fn units(self) -> u32 {
+        self.used.try_into().unwrap_or(u32::MAX)
+    }
+}
+
+/// Anything that a zone keeps for a key.
+pub trait Stored: Copy + Kept {
+    /// Whether it needs all of [`Packed`], or only the first three words.
+    const WIDE: bool;
+
+    fn pack(&self) -> Packed;
+
+    /// Any bits give a value that is safe to work with, since a killed writer may leave a mix.
+    fn unpack(words: Packed) -> Self;
+
+    fn standing(self, now: Now) -> Standing;
+
+    /// Whether it is as good as none.
+    #[inline(always)]
+    fn has_expired(self, now: Now) -> bool {
+        self.standing(now).empty_in == 0
+    }
+}
+
 /// What one key has used.
 ///
 /// A usage records the settings under which it was spent, so it drains, and can be weighed
 /// against others in a full zone, without the rule that wrote it.
-pub trait Usage: Copy {
-    /// Whether it needs all of [`Packed`], or only the first three words.
-    const WIDE: bool;
-
+pub trait Usage: Stored {
     /// Lets go of what has come back by `now`. A `now` in the past changes nothing.
     fn drain(&mut self, now: Now);
 
@@ -37,11 +74,20 @@ pub trait Usage: Copy {
 
     /// The period under which it was spent. A fixed window gives the part from its first request on.
     fn span(&self) -> Millis;
+}
 
-    fn pack(&self) -> Packed;
+/// [`Stored::standing`] for a usage.
+#[inline(always)]
+pub(crate) fn standing_of(mut usage: impl Usage, now: Now) -> Standing {
+    usage.drain(now);
+    Standing { used: usage.used(), empty_in: usage.wait(0, now) }
+}
 
-    /// Any bits give a usage that is safe to work with, since a killed writer may leave a mix.
-    fn unpack(words: Packed) -> Self;
+/// [`Stored::has_expired`] for a usage, without working out the wait.
+#[inline(always)]
+pub(crate) fn is_drained(mut usage: impl Usage, now: Now) -> bool {
+    usage.drain(now);
+    usage.used() == 0
 }
 
 /// A rule's settings for one request.
@@ -59,6 +105,12 @@ pub trait Algorithm {
 
     /// Moves a drained usage to these settings, keeping what is in use.
     fn adopt(&self, old: Self::Usage, now: Now) -> Self::Usage;
+
+    /// The usage of a key of which only a summary is known.
+    fn resume(&self, standing: Standing, now: Now) -> Self::Usage;
+
+    /// Gives back units that were charged at `paid`, as far as they are still in use.
+    fn refund(&self, usage: &mut Self::Usage, units: u32, paid: Now);
 
     /// A key's usage at `now`, under these settings.
     #[inline(always)]

@@ -12,7 +12,7 @@ use crate::{Millis, Period};
 /// The epoch fell on a Thursday.
 const FIRST_MONDAY: i64 = 4 * DAY as i64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Calendar {
     zone: TimeZone,
     id: u32,
@@ -52,10 +52,15 @@ impl Calendar {
 
     #[cold]
     fn learn(&self, period: Period, wall: Millis) -> Millis {
-        // Only a clock beyond the year 9999 has no place in the calendar.
-        let end = self.find_end(period, wall).unwrap_or(wall.saturating_add(period.millis()));
+        let end = self.end_of(period, wall);
         self.known.set(Some((period, wall, end)));
         end
+    }
+
+    /// [`Calendar::window_end`], leaving the last answer as it is.
+    pub(crate) fn end_of(&self, period: Period, wall: Millis) -> Millis {
+        // Only a clock beyond the year 9999 has no place in the calendar.
+        self.find_end(period, wall).unwrap_or(wall.saturating_add(period.millis()))
     }
 
     fn find_end(&self, period: Period, wall: Millis) -> Option<Millis> {

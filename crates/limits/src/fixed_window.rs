@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use crate::algorithm::low;
-use crate::{Algorithm, Calendar, Millis, Now, Packed, Rate, Usage};
+use crate::algorithm::{is_drained, low, standing_of};
+use crate::{Algorithm, Calendar, Millis, Now, Packed, Rate, Standing, Stored, Usage};
 
 /// Workers' clocks differ by a few milliseconds. One that reads further than this before
 /// a count began has been set back.
@@ -31,6 +31,20 @@ impl FixedWindow {
     pub fn new(rate: Rate, calendar: Rc<Calendar>) -> Self {
         Self { rate, schedule: calendar.id() ^ rate.period.id(), calendar }
     }
+
+    /// The length of the window that starts at `end`.
+    pub fn length_after(&self, end: Millis) -> Millis {
+        self.calendar.end_of(self.rate.period, end) - end
+    }
+
+    pub fn schedule(&self) -> u32 {
+        self.schedule
+    }
+
+    #[inline(always)]
+    pub fn window_end(&self, wall: Millis) -> Millis {
+        self.calendar.window_end(self.rate.period, wall)
+    }
 }
 
 impl Algorithm for FixedWindow {
@@ -43,8 +57,7 @@ impl Algorithm for FixedWindow {
 
     #[inline(always)]
     fn fresh(&self, now: Now) -> Tally {
-        let ends = self.calendar.window_end(self.rate.period, now.wall);
-        Tally { used: 0, schedule: self.schedule, began: now.wall, ends }
+        Tally { used: 0, schedule: self.schedule, began: now.wall, ends: self.window_end(now.wall) }
     }
 
     #[inline(always)]
@@ -58,11 +71,28 @@ impl Algorithm for FixedWindow {
     fn adopt(&self, old: Tally, now: Now) -> Tally {
         Tally { used: old.used, ..self.fresh(now) }
     }
+
+    fn resume(&self, standing: Standing, now: Now) -> Tally {
+        let fresh = self.fresh(now);
+        let ends = if standing.empty_in > 0 { now.wall + standing.empty_in } else { fresh.ends };
+        Tally { used: standing.units(), ends, ..fresh }
+    }
+
+    fn refund(&self, tally: &mut Tally, units: u32, paid: Now) {
+        if self.window_end(paid.wall) == tally.ends {
+            tally.used = tally.used.saturating_sub(units);
+        }
+    }
+}
+
+impl Tally {
+    /// `began` and `ends` are on the wall clock.
+    pub fn new(used: u32, schedule: u32, began: Millis, ends: Millis) -> Self {
+        Self { used, schedule, began, ends }
+    }
 }
 
 impl Usage for Tally {
-    const WIDE: bool = false;
-
     #[inline(always)]
     fn drain(&mut self, now: Now) {
         if now.wall >= self.ends {
@@ -86,6 +116,19 @@ impl Usage for Tally {
 
     fn span(&self) -> Millis {
         self.ends.saturating_sub(self.began)
+    }
+}
+
+impl Stored for Tally {
+    const WIDE: bool = false;
+
+    fn standing(self, now: Now) -> Standing {
+        standing_of(self, now)
+    }
+
+    #[inline(always)]
+    fn has_expired(self, now: Now) -> bool {
+        is_drained(self, now)
     }
 
     #[inline(always)]

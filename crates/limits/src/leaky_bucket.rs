@@ -1,7 +1,7 @@
 //! The leaky bucket: a request leaves once the one before it has drained.
 
 use crate::token_bucket::Deficit;
-use crate::{Algorithm, Millis, Now, Rate, TokenBucket, Usage};
+use crate::{Algorithm, Millis, Now, Rate, Standing, TokenBucket, Usage};
 
 /// A timer fires a little late. Letting a request leave this early keeps that from adding up.
 const EARLY: Millis = 2;
@@ -34,6 +34,14 @@ impl Algorithm for LeakyBucket {
 
     fn adopt(&self, old: Deficit, now: Now) -> Deficit {
         self.0.adopt(old, now)
+    }
+
+    fn resume(&self, standing: Standing, now: Now) -> Deficit {
+        self.0.resume(standing, now)
+    }
+
+    fn refund(&self, deficit: &mut Deficit, units: u32, paid: Now) {
+        self.0.refund(deficit, units, paid);
     }
 
     #[inline(always)]

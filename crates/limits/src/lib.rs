@@ -4,24 +4,32 @@
 
 mod algorithm;
 mod calendar;
+mod debt;
 mod fixed_window;
+mod kind;
 mod leaky_bucket;
+mod lease;
 mod limit;
 mod number;
 mod period;
 mod rate;
+mod rule_kind;
 mod share;
 mod sliding_window;
 mod token_bucket;
 
-pub use algorithm::{Algorithm, Millis, Now, Packed, Usage};
+pub use algorithm::{Algorithm, Millis, Now, Packed, Standing, Stored, Usage};
 pub use calendar::Calendar;
-pub use fixed_window::FixedWindow;
+pub use debt::Debt;
+pub use fixed_window::{FixedWindow, Tally};
+pub use kind::{Kept, Kind};
 pub use leaky_bucket::LeakyBucket;
-pub use limit::{Kind, Limit, Standing};
+pub use lease::{Address, LEASE_LIFE, Lease, Opinion, Report, Unspent};
+pub use limit::Limit;
 pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};
 pub use rate::{Rate, RateError};
+pub use rule_kind::{Quota, RuleKind};
 pub use share::{Progress, Share};
-pub use sliding_window::SlidingWindow;
-pub use token_bucket::TokenBucket;
+pub use sliding_window::{Slices, SlidingWindow};
+pub use token_bucket::{Deficit, TokenBucket};

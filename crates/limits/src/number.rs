@@ -48,3 +48,10 @@ pub fn parse_size(text: &[u8]) -> Option<u64> {
     };
     Some(number?.saturating_mul(1 << shift))
 }
+
+/// As [`parse_size`] reads it, with the largest suffix that is exact.
+pub(crate) fn write_size(bytes: u64) -> String {
+    let units = [(30, "g"), (20, "m"), (10, "k")];
+    let exact = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift);
+    exact.map_or(bytes.to_string(), |(shift, suffix)| format!("{}{suffix}", bytes >> shift))
+}

@@ -1,5 +1,7 @@
 //! Lengths of time, as people type them.
 
+use std::fmt;
+
 use crate::Millis;
 use crate::algorithm::low;
 use crate::number::split_digits;
@@ -31,7 +33,7 @@ const LENGTH_BITS: u32 = NUMBER_BITS + 1;
 ///
 /// Each key stores one, so it is small: 25 bits of a number, a bit that makes the number
 /// seconds instead of milliseconds, and then the count of calendar months, if any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Period(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -123,6 +125,23 @@ impl Period {
     #[inline(always)]
     pub(crate) fn unpack(bits: u64) -> Self {
         Self(low(bits, LENGTH_BITS) as u32)
+    }
+}
+
+/// As [`Period::parse`] reads it, in the largest unit that is exact.
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (millis, months) = (self.millis(), u64::from(self.months()));
+        let units = [(DAY, "d"), (HOUR, "h"), (60 * SECOND, "m"), (SECOND, "s")];
+        let (length, name) = match months {
+            0 => units.into_iter().find(|it| millis.is_multiple_of(it.0)).unwrap_or((1, "ms")),
+            _ if millis == YEAR => (YEAR, "year"),
+            _ => (MONTH, "month"),
+        };
+        match millis / length {
+            1 => f.write_str(name),
+            number => write!(f, "{number}{name}"),
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! A count over a period.
 
+use std::fmt;
+
 use crate::number::split_digits;
 use crate::{MAX_COUNT, Period, PeriodError, parse_size};
 
 const NOUNS: [&str; 5] = ["r", "", "req", "request", "requests"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     pub count: u32,
     pub period: Period,
@@ -58,5 +60,11 @@ impl Rate {
             return Err(RateError::Count);
         }
         Ok(Self { count: count as u32, period: Period::parse(period)? })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}r/{}", self.count, self.period)
     }
 }

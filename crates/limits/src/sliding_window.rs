@@ -5,12 +5,15 @@
 //! tenth late. The time of the newest request is exact, and everything returns one period
 //! after it.
 
-use std::iter::repeat_n;
+use std::iter::{once, repeat_n};
 
-use crate::algorithm::{COUNT_BITS, STEADY_BITS, low};
-use crate::{Algorithm, Millis, Now, Packed, Period, Rate, Usage};
+use crate::algorithm::{COUNT_BITS, STEADY_BITS, is_drained, low, standing_of};
+use crate::{Algorithm, Millis, Now, Packed, Period, Rate, Standing, Stored, Usage};
 
 const SLICES: usize = 10;
+
+/// The largest total that packs.
+const MOST: u32 = (1 << COUNT_BITS) - 1;
 
 /// The bits of the period that are packed beside `newest`. The rest are beside `total`.
 const PERIOD_SPLIT: u32 = 48 - STEADY_BITS;
@@ -88,9 +91,33 @@ impl Algorithm for SlidingWindow {
     fn adopt(&self, old: Slices, now: Now) -> Slices {
         Slices { total: old.total, ..self.fresh(now) }
     }
+
+    fn resume(&self, standing: Standing, now: Now) -> Slices {
+        let age = self.rate.period.millis().saturating_sub(standing.empty_in);
+        let (total, newest) = (standing.units().min(MOST), now.steady.saturating_sub(age));
+        let mut slices = Slices { total, newest, ..self.fresh(now) };
+        slices.drain(now);
+        slices
+    }
+
+    fn refund(&self, slices: &mut Slices, units: u32, paid: Now) {
+        let age = slices.slice_of(slices.newest).saturating_sub(slices.slice_of(paid.steady));
+        let latest = slices.total.saturating_sub(slices.earlier.sum());
+        let held = once(latest).chain(slices.earlier.iter()).nth(age as usize).unwrap_or(0);
+        let units = units.min(held);
+        let earlier = slices.earlier.iter().zip(1..);
+        slices.earlier =
+            Counts::from_iter(earlier.map(|(count, at)| count - units * u32::from(at == age)));
+        slices.total = slices.total.saturating_sub(units);
+    }
 }
 
 impl Slices {
+    /// `earlier` are the slices before the one that holds `newest`, latest first.
+    pub fn new(period: Period, total: u32, newest: Millis, earlier: [u32; SLICES]) -> Self {
+        Self { total, newest, earlier: Counts::from_iter(earlier.into_iter()), period, begun: 0 }
+    }
+
     #[inline(always)]
     fn slice_of(&self, time: Millis) -> u64 {
         time * SLICES as u64 / self.period.millis()
@@ -103,8 +130,6 @@ impl Slices {
 }
 
 impl Usage for Slices {
-    const WIDE: bool = true;
-
     #[inline(always)]
     fn drain(&mut self, now: Now) {
         if now.steady >= self.empty_at() {
@@ -129,7 +154,7 @@ impl Usage for Slices {
             if self.begun > 0 {
                 (self.earlier, self.begun) = (self.earlier.shifted(self.begun, self.total), 0);
             }
-            self.total = self.total.saturating_add(cost).min((1 << COUNT_BITS) - 1);
+            self.total = self.total.saturating_add(cost).min(MOST);
             self.newest = self.newest.max(now.steady);
         }
     }
@@ -149,6 +174,19 @@ impl Usage for Slices {
 
     fn span(&self) -> Millis {
         self.period.millis()
+    }
+}
+
+impl Stored for Slices {
+    const WIDE: bool = true;
+
+    fn standing(self, now: Now) -> Standing {
+        standing_of(self, now)
+    }
+
+    #[inline(always)]
+    fn has_expired(self, now: Now) -> bool {
+        is_drained(self, now)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The token bucket, kept as the amount that is missing from it.
 
-use crate::algorithm::{COUNT_BITS, low};
-use crate::{Algorithm, Millis, Now, Packed, Rate, Usage};
+use crate::algorithm::{COUNT_BITS, is_drained, low, standing_of};
+use crate::{Algorithm, Millis, Now, Packed, Rate, Standing, Stored, Usage};
 
 /// Starts with `burst` tokens and refills evenly at a rate.
 #[derive(Clone, Debug)]
@@ -48,11 +48,23 @@ impl Algorithm for TokenBucket {
         let parts = scaled.div_ceil(old.pace.token().into()).try_into().unwrap_or(u64::MAX);
         Deficit { parts, at: old.at, pace: self.pace }
     }
+
+    fn resume(&self, standing: Standing, now: Now) -> Deficit {
+        let refilled = (standing.empty_in >> self.pace.shift()).saturating_mul(self.pace.refill());
+        let parts = refilled.min(u64::from(standing.units()) * self.pace.token());
+        Deficit { parts, ..self.fresh(now) }
+    }
+
+    fn refund(&self, deficit: &mut Deficit, units: u32, _: Now) {
+        deficit.parts = deficit.parts.saturating_sub(u64::from(units) * deficit.pace.token());
+    }
 }
 
 impl Deficit {
-    pub fn refund(&mut self, tokens: u32) {
-        self.parts = self.parts.saturating_sub(u64::from(tokens) * self.pace.token());
+    /// `tokens`, and `parts` of one more, were missing `at` that time.
+    pub fn new(rate: Rate, tokens: u32, parts: u32, at: Millis) -> Self {
+        let pace = Pace::new(rate);
+        Self { parts: u64::from(tokens) * pace.token() + u64::from(parts), at, pace }
     }
 
     /// `time`, less any part of a tick.
@@ -67,8 +79,6 @@ impl Deficit {
 }
 
 impl Usage for Deficit {
-    const WIDE: bool = false;
-
     #[inline(always)]
     fn drain(&mut self, now: Now) {
         // Never moving `at` back keeps a lagging clock from refilling the same span twice.
@@ -101,6 +111,19 @@ impl Usage for Deficit {
 
     fn span(&self) -> Millis {
         self.pace.token() << self.pace.shift()
+    }
+}
+
+impl Stored for Deficit {
+    const WIDE: bool = false;
+
+    fn standing(self, now: Now) -> Standing {
+        standing_of(self, now)
+    }
+
+    #[inline(always)]
+    fn has_expired(self, now: Now) -> bool {
+        is_drained(self, now)
     }
 
     #[inline(always)]

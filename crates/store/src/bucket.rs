@@ -11,6 +11,9 @@ use crate::lock::Lock;
 
 const CELLS: usize = 4;
 
+/// What a cell in use comes to in a zone that is full, where a fifth of them are vacant.
+pub(crate) const CELL_SIZE: u64 = 40;
+
 /// A cell is a fingerprint and 176 bits of usage. A wide usage takes an even cell and the
 /// next, whose fingerprint word it uses for data. The fields are split by width to avoid
 /// padding. They are atomic only because the memory is shared: the home's lock guards them.

@@ -3,11 +3,11 @@
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use limits::{Algorithm, Limit, Millis, Now, with_algorithm};
+use limits::{Algorithm, Limit, Millis, Now, Standing, Stored, with_algorithm};
 
 use crate::chain::Chain;
 use crate::region::prefetch;
-use crate::{Fingerprint, Placement, Seniority, Zone, rates};
+use crate::{Fingerprint, Placement, Seniority, Shared, Zone, rates};
 
 #[derive(Clone)]
 pub enum Measure {
@@ -30,6 +30,16 @@ pub struct Terms {
     pub dry: bool,
     /// Whether to work out [`Verdict::more_in`] for a claim that fits.
     pub detailed: bool,
+    /// Set if the rule is shared. It needs `detailed`.
+    pub shared: Option<Shared>,
+}
+
+impl Terms {
+    /// For a local rule that is enforced and has no queue.
+    pub fn plain(zone: Rc<Zone>, measure: Measure, cost: u32) -> Self {
+        let (usual_cost, seniority, shared) = (cost, None, None);
+        Self { zone, measure, cost, usual_cost, seniority, dry: false, detailed: false, shared }
+    }
 }
 
 /// What one request asks of one rule.
@@ -47,6 +57,10 @@ pub struct Verdict {
     pub charged: bool,
     /// It does not fit because others wait ahead of it, whether or not there is room.
     pub behind: bool,
+    /// It does not fit yet, because only Redis can say.
+    pub pending: bool,
+    /// It does not fit, because Redis cannot say.
+    pub unreachable: bool,
     pub placement: Placement,
     pub remaining: u32,
     /// Milliseconds until a claim that does not fit would. `None` if it fits, or never will.
@@ -104,10 +118,13 @@ impl Claim<'_> {
         self.terms.seniority.map_or(0, |seniority| chain.ahead_of(self.key, seniority, now))
     }
 
-    /// Whether [`Claim::apply`] would say that it fits.
+    /// What [`Claim::apply`] would say of `fits` and `pending`.
     #[inline(always)]
-    pub(crate) fn fits(self, chain: Chain<'_>, now: Now) -> bool {
-        self.ahead(chain, now) == 0
+    pub(crate) fn foresee(self, chain: Chain<'_>, now: Now) -> Verdict {
+        if self.terms.shared.is_some() {
+            return self.apply(chain, false, now);
+        }
+        let fits = self.ahead(chain, now) == 0
             && match &self.terms.measure {
                 Measure::Rate(limit) => {
                     let cell = chain.find(self.key);
@@ -116,7 +133,8 @@ impl Claim<'_> {
                         .is_some())
                 }
                 Measure::Slots(max) => self.fits_slots(*max, chain, now),
-            }
+            };
+        Verdict { fits, ..Verdict::default() }
     }
 
     /// A short cut through [`Claim::apply`] for a key that has room, has not been refused, and
@@ -143,14 +161,33 @@ impl Claim<'_> {
     pub(crate) fn apply(self, chain: Chain<'_>, others_fit: bool, now: Now) -> Verdict {
         let ahead = self.ahead(chain, now);
         let (behind, may_charge) = (ahead > 0, others_fit && ahead == 0);
-        let verdict = match &self.terms.measure {
-            Measure::Rate(limit) => {
+        let verdict = match (&self.terms.measure, self.terms.shared) {
+            (Measure::Rate(limit), None) => {
                 with_algorithm!(limit, |rule| self.apply_rate(rule, chain, may_charge, ahead, now))
             }
-            Measure::Slots(max) => self.apply_slots(*max, chain, may_charge, behind, now),
+            (Measure::Rate(limit), Some(shared)) => with_algorithm!(limit, |rule| self
+                .apply_shared_rate(rule, shared, chain, may_charge, ahead, now)),
+            (Measure::Slots(max), None) => self.apply_slots(*max, chain, may_charge, behind, now),
+            (Measure::Slots(max), Some(shared)) => {
+                self.apply_shared_slots(*max, shared, chain, may_charge, behind, now)
+            }
         };
         let (fits, remaining) =
             (verdict.fits && !behind, if behind { 0 } else { verdict.remaining });
         Verdict { fits, charged: fits && others_fit, behind, remaining, ..verdict }
+    }
+}
+
+impl Zone {
+    /// What a key has in use, by that measure.
+    pub fn standing(&self, key: Fingerprint, measure: &Measure, now: Now) -> Standing {
+        let now = self.local(now);
+        let standing = self.with_key(key, |chain, cell| match measure {
+            Measure::Rate(limit) => {
+                with_algorithm!(limit, |rule| rates::settle(rule, cell, now).standing(now))
+            }
+            Measure::Slots(_) => Standing { used: chain.slots(key, || now).0, empty_in: 0 },
+        });
+        standing.unwrap_or_default()
     }
 }

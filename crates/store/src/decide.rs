@@ -27,7 +27,7 @@ pub fn decide<'a, const N: usize>(
     // The first claim is judged as it is applied, before any other is.
     let mut mood = Mood { enforced_fit: true, all_fit: true };
     for Held { claim, chain, .. } in held.get(1..).unwrap_or_default() {
-        mood.note(*claim, claim.fits(*chain, chain.zone.local(now)));
+        mood.note(*claim, claim.foresee(*chain, chain.zone.local(now)));
     }
     let mut added = false;
     for (index, &Held { claim, chain, .. }) in held.iter().enumerate() {
@@ -35,7 +35,7 @@ pub fn decide<'a, const N: usize>(
         let passed = if others_fit { claim.pass(chain, || now) } else { None };
         let now = chain.zone.local(now);
         let verdict = passed.map_or_else(|| claim.apply(chain, others_fit, now), Verdict::passed);
-        mood.note(claim, verdict.fits);
+        mood.note(claim, verdict);
         added |= verdict.placement != Placement::Known;
         report(index, verdict);
     }
@@ -78,9 +78,11 @@ struct Mood {
 
 impl Mood {
     #[inline(always)]
-    fn note(&mut self, claim: Claim<'_>, fits: bool) {
-        if !fits {
-            *self = Self { enforced_fit: self.enforced_fit && claim.terms.dry, all_fit: false };
+    fn note(&mut self, claim: Claim<'_>, verdict: Verdict) {
+        if !verdict.fits {
+            // A pending claim is decided again, with all the others.
+            let harmless = claim.terms.dry && !verdict.pending;
+            *self = Self { enforced_fit: self.enforced_fit && harmless, all_fit: false };
         }
     }
 }

@@ -30,12 +30,17 @@ impl Fingerprint {
 
     #[inline(always)]
     pub(crate) fn kind(self) -> Option<Kind> {
-        Kind::from_number(self.0 >> FLAG_BITS & ((1 << KIND_BITS) - 1))
+        Kind::from_number(self.kind_number())
+    }
+
+    #[inline(always)]
+    fn kind_number(self) -> u64 {
+        self.0 >> FLAG_BITS & ((1 << KIND_BITS) - 1)
     }
 
     #[inline(always)]
     pub(crate) fn is_wide(self) -> bool {
-        self.kind().is_some_and(Kind::is_wide)
+        Kind::is_wide(self.kind_number())
     }
 
     /// Evenly spread bits, which choose the key's home.
@@ -65,6 +70,12 @@ impl Fingerprint {
     #[inline(always)]
     fn of_kind(self, kind: u64) -> Self {
         Self(self.0 & u64::MAX << (KIND_BITS + FLAG_BITS) | kind << FLAG_BITS)
+    }
+
+    /// What else is kept of the key, in the same home. It lasts if the key does.
+    #[inline(always)]
+    pub(crate) fn companion(self, kind: Kind) -> Self {
+        Self(self.of_kind(kind as u64).0 | self.0 & LASTING)
     }
 
     #[inline(always)]

@@ -8,34 +8,47 @@
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
 
 mod bell;
+mod board;
 mod bucket;
 mod chain;
 mod claim;
 mod decide;
+mod figures;
 mod fingerprint;
+mod key;
 mod list;
 mod lock;
+mod offenders;
 mod owners;
 mod placement;
 mod queue;
 mod rates;
 mod region;
+mod shared;
 mod slots;
 mod spares;
 mod state;
+mod subnet;
 mod table;
 mod turn;
 mod zone;
 
+pub use board::{Board, Panel};
 pub use claim::{Claim, Measure, Terms, Verdict};
 pub use decide::{decide, decide_alone};
+pub use figures::{BOUNDS, Figure, Figures};
 pub use fingerprint::{Fingerprint, KeySpace};
+pub use key::{Key, KeySpaces, Label, Naming};
 pub use list::{
     Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List,
-    ListSettings, Listing, Source, Until, decode_text,
+    ListSettings, Listing, News, Progress, Pulse, REMOVALS_KEPT, Role, Source, Until, Version,
+    decode_text,
 };
+pub use offenders::Offender;
 pub use placement::Placement;
 pub use queue::{PRIORITIES, Seniority, Summons, Waiting};
 pub use region::{Inheritance, Pages, Region, memory_file};
+pub use shared::{Alone, Shared};
 pub use state::{Folder, FolderError, Report};
+pub use subnet::Subnet;
 pub use zone::{Zone, ZoneError};

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use limits::Now;
+use limits::{Now, Stored};
 
-use crate::Fingerprint;
 use crate::bucket::{Bucket, Cell, Entry};
 use crate::chain::Chain;
 use crate::spares::Need;
+use crate::{Fingerprint, Zone};
 
 /// What it took to store a key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,27 @@ pub enum Placement {
     NoRoom,
 }
 
+impl Zone {
+    /// Changes one value under its lock. `change` is given the time on the zone's clock.
+    pub(crate) fn edit<T: Stored + Default, R: Default>(
+        &self,
+        key: Fingerprint,
+        now: Now,
+        change: impl FnOnce(&mut T, Now) -> R,
+    ) -> R {
+        let now = self.local(now);
+        let edited = self.with_key(key, |chain, _| {
+            let mut value = chain.get(key);
+            (change(&mut value, now), chain.put(key, value, now))
+        });
+        let (result, placement) = edited.unwrap_or_default();
+        if placement != Placement::Known {
+            self.grow();
+        }
+        result
+    }
+}
+
 impl<'a> Chain<'a> {
     /// Adds an entry that the chain does not hold.
     #[inline(never)]
@@ -29,6 +50,24 @@ impl<'a> Chain<'a> {
         let (vacancy, placement) = self.make_room(entry.fingerprint, now);
         vacancy.inspect(|cell| cell.write(entry, entry.fingerprint.is_wide()));
         placement
+    }
+
+    /// What is kept under that fingerprint, or else the default.
+    #[inline(always)]
+    pub(crate) fn get<T: Stored + Default>(self, key: Fingerprint) -> T {
+        self.find(key).map_or_else(T::default, |cell| T::unpack(cell.read(T::WIDE)))
+    }
+
+    /// Replaces or adds a key's value. One that is as good as none takes no new cell.
+    #[inline(always)]
+    pub(crate) fn put<T: Stored>(self, key: Fingerprint, value: T, now: Now) -> Placement {
+        let entry = Entry { fingerprint: key, words: value.pack() };
+        match self.find(key) {
+            Some(cell) => cell.write(entry, T::WIDE),
+            None if value.has_expired(now) => {}
+            None => return self.insert(entry, now),
+        }
+        Placement::Known
     }
 
     /// Expired keys make way first, then the chain grows, and only a zone with no spare left

@@ -2,12 +2,12 @@
 
 use std::num::NonZeroU64;
 
-use limits::{Algorithm, Millis, Now, TokenBucket, Usage};
+use limits::{Algorithm, Millis, Now, Stored, TokenBucket, Usage, with_algorithm};
 
 use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
 use crate::placement::Placement;
-use crate::{Claim, Fingerprint, Verdict, Zone};
+use crate::{Claim, Fingerprint, Measure, Verdict, Zone};
 
 #[inline(always)]
 pub(crate) fn settle<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, now: Now) -> A::Usage {
@@ -81,6 +81,32 @@ impl Claim<'_> {
         }
         verdict
     }
+
+    /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt.
+    pub fn amend(self, change: i64, paid: Now, now: Now) {
+        let (Measure::Rate(limit), zone) = (&self.terms.measure, &self.terms.zone) else { return };
+        let (paid, now) = (zone.local(paid), zone.local(now));
+        zone.with_key(self.key, |chain, cell| {
+            let offender = cell.is_some_and(|it| it.fingerprint().was_refused());
+            with_algorithm!(limit, |rule| {
+                let mut usage = settle(rule, cell, now);
+                amend(rule, &mut usage, change, paid, now);
+                chain.put(self.key.with_refused(offender), usage, now)
+            })
+        });
+        zone.grow();
+    }
+}
+
+pub(crate) fn amend<A: Algorithm>(
+    rule: &A,
+    usage: &mut A::Usage,
+    change: i64,
+    paid: Now,
+    now: Now,
+) {
+    let units = change.unsigned_abs().try_into().unwrap_or(u32::MAX);
+    if change > 0 { usage.charge(units, now) } else { rule.refund(usage, units, paid) }
 }
 
 impl Zone {
@@ -105,14 +131,5 @@ impl Zone {
         });
         self.grow();
         wait.unwrap_or(0)
-    }
-
-    /// Gives back what was drawn and not used.
-    pub fn refund(&self, key: Fingerprint, bucket: &TokenBucket, amount: u32, now: Now) {
-        self.with_key(key, |_, cell| {
-            let mut deficit = settle(bucket, cell, self.local(now));
-            deficit.refund(amount);
-            cell.inspect(|cell| cell.update(deficit.pack(), false));
-        });
     }
 }

@@ -22,7 +22,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::bucket::Bucket;
 use crate::lock::{Roll, Ticket};
 use crate::state::LOCK_FILE;
-use crate::{list, zone};
+use crate::{board, list, zone};
 
 const FILE_PREFIX: &str = "throttle:";
 
@@ -40,6 +40,8 @@ unsafe impl Shared for zone::Header {}
 unsafe impl Shared for list::Header {}
 // SAFETY: as above.
 unsafe impl Shared for list::FileHeader {}
+// SAFETY: as above.
+unsafe impl Shared for board::Header {}
 
 /// Pages of someone else's mapping, for a region to take the place of.
 pub struct Pages {
@@ -133,6 +135,8 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 // SAFETY: as above.
 unsafe impl<H, T> Send for View<H, T> {}
+// SAFETY: as above.
+unsafe impl<H, T> Sync for View<H, T> {}
 
 impl Region {
     pub fn new(file: File, len: usize) -> io::Result<Self> {
@@ -197,6 +201,12 @@ pub(crate) struct View<H, T> {
     start: NonNull<u8>,
     count: usize,
     types: PhantomData<fn() -> (H, T)>,
+}
+
+impl<H, T> Clone for View<H, T> {
+    fn clone(&self) -> Self {
+        Self { region: self.region.clone(), ..*self }
+    }
 }
 
 impl<H: Shared, T: Shared> View<H, T> {

@@ -13,7 +13,7 @@ use crate::placement::Placement;
 use crate::{Claim, Fingerprint, Verdict, Zone};
 
 /// Nobody knows when a request will end.
-const ESTIMATED_WAIT: Millis = 1000;
+pub(crate) const ESTIMATED_WAIT: Millis = 1000;
 
 /// The first word is the owner's ticket, as in every cell that a worker owns.
 fn held(cell: Cell<'_>) -> u64 {
@@ -23,13 +23,25 @@ fn held(cell: Cell<'_>) -> u64 {
 impl<'a> Chain<'a> {
     /// The slots that live workers hold of a key, and this worker's cell.
     #[inline(always)]
-    fn slots(self, key: Fingerprint, clock: impl Fn() -> Now) -> (u64, Option<Cell<'a>>) {
+    pub(crate) fn slots(
+        self,
+        key: Fingerprint,
+        clock: impl Fn() -> Now,
+    ) -> (u64, Option<Cell<'a>>) {
         let (mut total, mut mine) = (0u64, None);
         self.for_each_living(key, clock, |cell, is_mine| {
             total = total.saturating_add(held(cell));
             mine = if is_mine { Some(cell) } else { mine };
         });
         (total, mine)
+    }
+
+    /// Whether there is a cell for a worker's slots, or a key that would give way. Only
+    /// where there is neither does it change the chain.
+    fn could_place_slots(self, key: Fingerprint, now: Now) -> bool {
+        self.home.vacancy(false).is_some()
+            || self.occupied().any(|cell| !cell.fingerprint().is_owned())
+            || self.make_room(key, now).0.is_some()
     }
 
     #[inline(always)]
@@ -67,11 +79,11 @@ impl Claim<'_> {
         Some(remaining)
     }
 
-    /// See [`Claim::fits`]. A slot that fits is sure of a cell.
+    /// See [`Claim::foresee`]. A slot that fits is sure of a cell.
     pub(crate) fn fits_slots(self, max: u32, chain: Chain<'_>, now: Now) -> bool {
         let (total, mine) = chain.slots(self.key, || now);
         self.slots_left(max, total).is_some()
-            && (mine.is_some() || chain.make_room(self.key, now).0.is_some())
+            && (mine.is_some() || chain.could_place_slots(self.key, now))
     }
 
     /// See [`Claim::apply`].
@@ -92,9 +104,7 @@ impl Claim<'_> {
                 Placement::Known
             }
             None if charge > 0 => chain.insert(chain.first_slots(self.key, charge), now),
-            None if left.is_some() && chain.make_room(self.key, now).0.is_none() => {
-                Placement::NoRoom
-            }
+            None if left.is_some() && !chain.could_place_slots(self.key, now) => Placement::NoRoom,
             None => Placement::Known,
         };
         let remaining = u64::from(max - charge).saturating_sub(total) as u32;

@@ -5,7 +5,7 @@ use std::sync::atomic::fence;
 
 use limits::Now;
 
-use crate::bucket::{Cell, Entry};
+use crate::bucket::{CELL_SIZE, Cell, Entry};
 use crate::chain::Chain;
 use crate::region::prefetch;
 use crate::{Fingerprint, Zone};
@@ -148,9 +148,23 @@ impl Zone {
         Some(result)
     }
 
-    /// Drops what a key has used.
+    /// Drops what a key has used, and all else that is kept of it but slots and waiters.
     pub fn forget(&self, key: Fingerprint) {
-        self.with_key(key, |_, cell| cell.map(Cell::clear));
+        let kept = |cell: Cell<'_>| {
+            cell.fingerprint().is_owned() || cell.fingerprint().of_slots() != key.of_slots()
+        };
+        self.with_key(key, |chain, _| chain.retain(kept));
+    }
+
+    /// How many keys are live, and the bytes that they take. It visits the whole table.
+    pub fn census(&self, now: Now) -> (u64, u64) {
+        let (now, mut keys, mut cells) = (self.local(now), 0, 0);
+        self.for_each_cell(|cell| {
+            if cell.fingerprint().is_owned() || !cell.entry().has_expired(now) {
+                (keys, cells) = (keys + 1, cells + 1 + u64::from(cell.is_wide()));
+            }
+        });
+        (keys, cells * CELL_SIZE)
     }
 
     /// Rules out most absent keys with no lock, in a zone that has no wide entries. There, a key
@@ -167,6 +181,7 @@ impl Zone {
 
     /// Stores an entry in a zone that no other process uses yet.
     pub(crate) fn restore(&self, entry: Entry, now: Now) {
+        let entry = entry.without_units();
         self.with_key(entry.fingerprint, |chain, cell| match cell {
             Some(cell) => cell.write(entry, cell.is_wide()),
             None if entry.has_expired(now) => {}

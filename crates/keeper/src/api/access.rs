@@ -4,8 +4,10 @@ use constant_time_eq::constant_time_eq;
 
 use super::Reply;
 
-/// The settings of one `throttle_api` location.
+/// The settings of one `throttle_api` or `throttle_metrics` location.
+#[derive(Default)]
 pub struct Access {
+    pub is_metrics: bool,
     /// `None` leaves guarding to nginx.
     pub token: Option<String>,
     pub read_only: bool,
@@ -29,7 +31,7 @@ impl Access {
                         401,
                         "expected \"Authorization: Bearer\" and the API's token",
                     );
-                    return Err(Reply { header: Some(("WWW-Authenticate", "Bearer")), ..problem });
+                    return Err(problem.with("WWW-Authenticate", "Bearer"));
                 }
             }
             // A browser sends its address and its cookies for any page that asks it to.
@@ -44,6 +46,13 @@ impl Access {
             return Err(Reply::problem(403, "this location of the API is read-only"));
         }
         Ok(())
+    }
+
+    pub(super) fn too_narrow(&self) -> Reply {
+        Reply::problem(
+            403,
+            format!("this location of the API reaches only: {}", self.only.join(", ")),
+        )
     }
 
     pub(super) fn reaches(&self, list: &str) -> bool {

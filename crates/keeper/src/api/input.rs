@@ -1,6 +1,5 @@
 //! A call's query and body.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use limits::{Now, Period};
@@ -9,6 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use store::{Entry, List, Listing, Source, Until};
 
+use super::settings::Fields;
 use super::{Call, Reply};
 
 const LONGEST_NOTE: usize = 1024;
@@ -18,10 +18,23 @@ pub(super) fn invalid(what: &str, text: &str, advice: impl Display) -> Reply {
     Reply::problem(400, format!("invalid {what} \"{shown}\", {advice}"))
 }
 
+pub(super) fn ttl(text: &str, now: Now) -> Result<Until, Reply> {
+    let period = Period::parse_duration(text).map_err(|advice| invalid("ttl", text, advice))?;
+    Ok(Until(now.wall + period.millis()))
+}
+
+pub(super) fn expires(until: Until) -> Option<String> {
+    until.timestamp().map(|time| time.to_string())
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl Call {
     /// A misspelt name is an error, not a different call.
-    pub(super) fn query(&self, known: &[&str]) -> Result<HashMap<String, String>, Reply> {
-        let mut query = HashMap::new();
+    pub(super) fn query(&self, known: &[&str]) -> Result<Fields, Reply> {
+        let mut query = Fields::new();
         for (name, value) in form_urlencoded::parse(&self.query) {
             if !known.contains(&&*name) {
                 let known = if known.is_empty() { "none".into() } else { known.join(" or ") };
@@ -34,9 +47,45 @@ impl Call {
         Ok(query)
     }
 
+    fn json(&self) -> &[u8] {
+        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii()
+    }
+
+    /// The fields of a JSON body, as texts. Those that may be `anywhere` can be in the query instead.
+    pub(super) fn fields(&self, anywhere: &[&str], in_body: &[&str]) -> Result<Fields, Reply> {
+        let mut fields = self.query(anywhere)?;
+        let body: serde_json::Map<_, _> = match self.json() {
+            [] => return Ok(fields),
+            body => serde_json::from_slice(body)
+                .map_err(|error| Reply::problem(400, format!("invalid JSON body: {error}")))?,
+        };
+        for (name, value) in body {
+            if !in_body.iter().chain(anywhere).any(|known| *known == name) {
+                return Err(invalid(
+                    "field",
+                    &name,
+                    format!("expected one of: {}", [in_body, anywhere].concat().join(" ")),
+                ));
+            } else if value.is_array() || value.is_object() || value.is_null() {
+                return Err(invalid(
+                    &name,
+                    &value.to_string(),
+                    "expected a text, a number, true or false",
+                ));
+            } else if fields.insert(name.clone(), text_of(&value)).is_some() {
+                return Err(invalid(
+                    "field",
+                    &name,
+                    "expected it in the query or in the body, not in both",
+                ));
+            }
+        }
+        Ok(fields)
+    }
+
     /// One object, or an array of them.
     pub(super) fn items<T: DeserializeOwned>(&self) -> Result<Vec<T>, Reply> {
-        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii();
+        let body = self.json();
         let items = match body.first() {
             Some(b'[') => serde_json::from_slice(body),
             Some(b'{') => serde_json::from_slice(body).map(|item| vec![item]),
@@ -71,12 +120,7 @@ impl Item {
     pub(super) fn listing(self, list: &List, now: Now) -> Result<Listing, Reply> {
         let until = match (&self.ttl, &self.expires) {
             (None, None) => Until::FOREVER,
-            (Some(ttl), None) => {
-                let text = ttl.as_str().map_or_else(|| ttl.to_string(), str::to_owned);
-                let period = Period::parse_duration(&text)
-                    .map_err(|advice| invalid("ttl", &text, advice))?;
-                Until(now.wall + period.millis())
-            }
+            (Some(value), None) => ttl(&text_of(value), now)?,
             (None, Some(time)) => {
                 match Until::parse(time).map_err(|advice| invalid("expires", time, advice))? {
                     until if until.is_ahead(now) => until,

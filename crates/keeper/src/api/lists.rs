@@ -2,17 +2,17 @@
 
 use serde::Serialize;
 use serde_json::json;
-use store::{ChangeError, CursorError, Entry, List, Listing, Source, Until};
+use store::{ChangeError, CursorError, Entry, List, Listing, Source};
 
-use super::input::{self, Item, invalid};
+use super::input::{self, Item, expires, invalid};
 use super::{Access, Call, Reply};
-use crate::{Keeper, Notice};
+use crate::{Keeper, ListView, Notice};
 
 const USUAL_PAGE: usize = 1000;
 const LARGEST_PAGE: usize = 10_000;
 
 /// A list, with its index.
-type Found<'a> = (usize, &'a List);
+type Found<'a> = (usize, &'a ListView);
 
 #[derive(Serialize)]
 struct Shown {
@@ -28,10 +28,6 @@ struct Page {
     next: Option<String>,
 }
 
-fn expires(until: Until) -> Option<String> {
-    until.timestamp().map(|time| time.to_string())
-}
-
 /// In a list of texts, an address is also the ban of a client that sent no key.
 fn readings(text: &str, list: &List) -> Result<Vec<Entry>, Reply> {
     let address = Entry::parse(text, false).ok().filter(|_| list.settings.is_text);
@@ -42,34 +38,40 @@ impl Keeper {
     /// A narrow token is not told which other lists there are.
     pub(super) fn list(&self, name: &str, access: &Access) -> Result<Found<'_>, Reply> {
         if !access.reaches(name) {
-            let only = access.only.join(", ");
-            return Err(Reply::problem(
-                403,
-                format!("this location of the API reaches only: {only}"),
-            ));
+            return Err(access.too_narrow());
         }
-        let found = self.lists.iter().enumerate().find(|(_, list)| list.settings.name == name);
+        let found = self.lists.iter().enumerate().find(|(_, view)| view.list.settings.name == name);
         found.ok_or_else(|| Reply::problem(404, format!("unknown list \"{name}\"")))
     }
 
     pub(super) fn describe_lists(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let describe = |list: &List| {
+        let living = self.roll_call();
+        let describe = |view @ ListView { list, link, .. }: &ListView| {
             json!({
                 "name": list.settings.name,
-                "type": if list.settings.is_whitelist { "whitelist" } else { "blacklist" },
+                "type": list.settings.role.name(),
                 "holds": if list.settings.is_text { "texts" } else { "addresses" },
                 "entries": list.entries(),
                 "max_entries": list.settings.max_entries,
                 "file_entries": list.file_entries(),
+                "matches": view.matches(&living),
+                "redis": self.redis_name(*link),
             })
         };
-        let reached = self.lists.iter().filter(|list| call.access.reaches(&list.settings.name));
-        Ok(Reply::json(200, &json!({ "lists": reached.map(describe).collect::<Vec<_>>() })))
+        let reached = self.lists.iter().filter(|it| call.access.reaches(&it.list.settings.name));
+        Ok(Reply::json(
+            200,
+            &json!({ "read_only": call.access.read_only, "lists": reached.map(describe).collect::<Vec<_>>() }),
+        ))
     }
 
-    pub(super) fn read_list(&self, (_, list): Found<'_>, call: &Call) -> Result<Reply, Reply> {
-        let (query, now) = (call.query(&["limit", "cursor", "entry"])?, (self.clock)());
+    pub(super) fn read_list(
+        &self,
+        (_, ListView { list, .. }): Found<'_>,
+        call: &Call,
+    ) -> Result<Reply, Reply> {
+        let (query, now) = (call.query(&["limit", "cursor", "entry", "search"])?, (self.clock)());
         if let Some(text) = query.get("entry") {
             let until = readings(text, list)?
                 .iter()
@@ -88,14 +90,23 @@ impl Keeper {
         })?;
         let cursor = query.get("cursor").filter(|text| !text.is_empty());
         let from = cursor.map(|text| text.parse()).transpose();
-        let (listings, next) =
-            from.and_then(|from| list.page(from, size, now)).map_err(|error| match error {
+        let search = query.get("search").map(|text| text.trim().to_lowercase());
+        let wanted = |it: &Listing| {
+            search.as_ref().is_none_or(|part| {
+                [&it.entry.to_string(), &it.note]
+                    .iter()
+                    .any(|text| text.to_lowercase().contains(part))
+            })
+        };
+        let (listings, next) = from.and_then(|from| list.page(from, size, &wanted, now)).map_err(
+            |error| match error {
                 CursorError::Malformed => {
                     invalid("cursor", cursor.map_or("", String::as_str), error)
                 }
                 CursorError::Outdated => Reply::problem(409, error),
                 CursorError::System(_) => Reply::problem(500, error),
-            })?;
+            },
+        )?;
         let show = |Listing { entry, until, source, note }| Shown {
             entry: entry.to_string(),
             expires: expires(until),
@@ -106,21 +117,29 @@ impl Keeper {
         Ok(Reply::json(200, &Page { entries, next: next.map(|next| next.to_string()) }))
     }
 
-    pub(super) fn add_entries(&self, (_, list): Found<'_>, call: &Call) -> Result<Reply, Reply> {
+    pub(super) fn add_entries(
+        &self,
+        (_, ListView { list, link, .. }): Found<'_>,
+        call: &Call,
+    ) -> Result<Reply, Reply> {
         call.query(&[])?;
         let now = (self.clock)();
         let listings = call.items()?.into_iter().map(|item: Item| item.listing(list, now));
         let listings: Vec<_> = listings.collect::<Result<_, _>>()?;
         let given = listings.len() as u64;
+        self.share(list, *link);
         let added = list.add(listings, self.folder.as_deref(), now, &mut self.report());
         let added = added.map_err(|error| self.failure(error))?;
         self.log_change(list, format_args!("{added} added and {} updated", given - added));
-        Ok(Reply::json(200, &json!({ "added": added, "updated": given - added, "scope": "node" })))
+        Ok(Reply::json(
+            200,
+            &json!({ "added": added, "updated": given - added, "scope": self.share(list, *link) }),
+        ))
     }
 
     pub(super) fn remove_entries(
         &self,
-        (index, list): Found<'_>,
+        (index, ListView { list, link, .. }): Found<'_>,
         call: &Call,
     ) -> Result<Reply, Reply> {
         let texts = match (call.query(&["entry"])?.remove("entry"), call.body.trim_ascii()) {
@@ -133,6 +152,8 @@ impl Keeper {
                 ));
             }
         };
+        // Another node may have only just made the entry.
+        self.share(list, *link);
         let mut entries = Vec::new();
         for text in &texts {
             // It may be left from when the list had a `key=`.
@@ -160,13 +181,13 @@ impl Keeper {
                 self.log_change(list, format_args!("{removed} removed"));
                 Ok(Reply::json(
                     200,
-                    &json!({ "removed": removed, "still_listed": still_listed, "scope": "node" }),
+                    &json!({ "removed": removed, "still_listed": still_listed, "scope": self.share(list, *link) }),
                 ))
             }
         }
     }
 
-    fn failure(&self, error: ChangeError) -> Reply {
+    pub(super) fn failure(&self, error: ChangeError) -> Reply {
         match error {
             ChangeError::Full { .. } => Reply::problem(409, error),
             ChangeError::Disk(_) => {

@@ -1,5 +1,6 @@
 //! What a call is answered with.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use serde::Serialize;
@@ -8,15 +9,26 @@ use serde_json::json;
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
+    pub content_type: &'static str,
     pub header: Option<(&'static str, &'static str)>,
-    pub body: Vec<u8>,
+    /// For a redirect, where to.
+    pub body: Cow<'static, [u8]>,
 }
 
 impl Reply {
+    pub(super) fn text(content_type: &'static str, body: Cow<'static, [u8]>) -> Self {
+        Self { status: 200, content_type, header: None, body }
+    }
+
     pub(super) fn json(status: u16, value: &impl Serialize) -> Self {
         let mut body = serde_json::to_vec(value).unwrap_or_default();
         body.push(b'\n');
-        Self { status, header: None, body }
+        let kind = if status < 400 { "application/json" } else { "application/problem+json" };
+        Self { status, ..Self::text(kind, body.into()) }
+    }
+
+    pub(super) fn with(self, name: &'static str, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self }
     }
 
     /// Problem details, as in RFC 9457.
@@ -40,13 +52,6 @@ impl Reply {
     }
 
     pub(super) fn wrong_method(allowed: &'static str) -> Self {
-        Self {
-            header: Some(("Allow", allowed)),
-            ..Self::problem(405, format!("expected one of: {allowed}"))
-        }
-    }
-
-    pub fn content_type(&self) -> &'static str {
-        if self.status < 400 { "application/json" } else { "application/problem+json" }
+        Self::problem(405, format!("expected one of: {allowed}")).with("Allow", allowed)
     }
 }

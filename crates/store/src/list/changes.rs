@@ -5,7 +5,6 @@ use std::io;
 
 use limits::{Millis, Now};
 
-use super::journal::Record;
 use super::{Ban, Entry, List, Listing};
 use crate::{Folder, Report};
 
@@ -42,7 +41,7 @@ impl List {
                 self.sweep(now);
             }
             let records = listings.into_iter().map(|Listing { entry, until, note, .. }| {
-                Record::Put { serial: self.next_serial(), entry, until, ban_length: 0, note }
+                self.own_record(entry, until, 0, note, now)
             });
             let outcome = match fits() {
                 true => self.commit(records, folder, report).map_err(ChangeError::from),
@@ -66,8 +65,7 @@ impl List {
             let known: HashSet<_> = entries.iter().filter(known).collect();
             let listed = known.iter().filter(|entry| self.holds(entry, now)).count();
             if !known.is_empty() {
-                let records =
-                    known.into_iter().map(|entry| Record::Remove { entry: entry.clone() });
+                let records = known.into_iter().map(|entry| self.removal(entry.clone(), now));
                 self.commit(records, folder, report)?;
             }
             Ok(listed as u64)
@@ -80,7 +78,7 @@ impl List {
 
     /// Gives bans their place in the journal, unless they have been lifted meanwhile.
     /// [`List::tend`] takes them to disk.
-    pub fn record_bans(&self, bans: Vec<Ban>) -> io::Result<()> {
+    pub fn record_bans(&self, bans: Vec<Ban>, now: Now) -> io::Result<()> {
         self.with_journal(|| {
             let stands = |ban: &Ban| {
                 let slot = self.slot(self.fingerprint(&ban.entry));
@@ -88,13 +86,7 @@ impl List {
             };
             let records =
                 bans.into_iter().filter(stands).map(|Ban { entry, until, length, note }| {
-                    Record::Put {
-                        serial: self.next_serial(),
-                        entry,
-                        until,
-                        ban_length: length,
-                        note,
-                    }
+                    self.own_record(entry, until, length, note, now)
                 });
             self.commit(records, None, &mut drop)
         })

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
-use super::{Entry, List, Until};
+use super::replica::BACKDATED;
+use super::{Entry, List, REMOVALS_KEPT, Until};
 use crate::bucket::{self, Cell};
 use crate::{Fingerprint, turn::Turn};
 
@@ -38,17 +39,33 @@ pub(super) struct Slot {
     /// Zero unless it is a ban. A ban that has ended is remembered, to double the next.
     pub(super) ban_length: Millis,
     pub(super) counted: bool,
+    /// In a shared list: enough of its stamp to know it again, and its `guards`.
+    pub(super) mark: u32,
+    pub(super) guards: bool,
 }
+
+/// The widths of a packed serial and ban length.
+const SERIAL_BITS: u32 = 40;
+const LENGTH_BITS: u32 = 46;
 
 impl Slot {
     fn read(cell: Cell<'_>) -> Self {
-        let [until, serial, rest, ..] = cell.read(false);
-        Self { until: Until(until), serial, ban_length: rest >> 1, counted: rest & 1 == 1 }
+        let [until, numbers, rest, ..] = cell.read(false);
+        Self {
+            until: Until(until),
+            serial: numbers % (1 << SERIAL_BITS),
+            ban_length: (rest >> 1) % (1 << LENGTH_BITS),
+            counted: rest & 1 == 1,
+            mark: (numbers >> SERIAL_BITS) as u32,
+            guards: rest >> (LENGTH_BITS + 1) == 1,
+        }
     }
 
     fn entry(self, fingerprint: Fingerprint) -> bucket::Entry {
-        let rest = self.ban_length << 1 | u64::from(self.counted);
-        bucket::Entry { fingerprint, words: [self.until.0, self.serial, rest, 0, 0, 0, 0] }
+        let numbers = self.serial | u64::from(self.mark) << SERIAL_BITS;
+        let length = self.ban_length | u64::from(self.guards) << LENGTH_BITS;
+        let rest = length << 1 | u64::from(self.counted);
+        bucket::Entry { fingerprint, words: [self.until.0, numbers, rest, 0, 0, 0, 0] }
     }
 }
 
@@ -180,7 +197,8 @@ impl List {
                 let length = doubled.max(settings.ban_time).min(settings.ban_max);
                 let until = Until(now.wall + length);
                 outcome = Ok((until, length));
-                return Some(Slot { until, serial: 0, ban_length: length, counted: true });
+                let (ban_length, guards) = (length, old.is_some_and(|old| old.guards));
+                return Some(Slot { until, serial: 0, ban_length, counted: true, mark: 0, guards });
             }
             old
         });
@@ -189,7 +207,13 @@ impl List {
 
     /// When there is no more reason to keep a slot.
     fn forgotten_at(&self, slot: Slot) -> Millis {
-        slot.until.0.saturating_add(if slot.ban_length > 0 { self.settings.ban_max } else { 0 })
+        slot.until.0.saturating_add(self.afterlife(slot.ban_length, slot.guards))
+    }
+
+    /// How long an entry is remembered after its end.
+    pub(super) fn afterlife(&self, ban_length: Millis, guards: bool) -> Millis {
+        let as_ban = if ban_length > 0 { self.settings.ban_max } else { 0 };
+        as_ban.max(if guards { REMOVALS_KEPT + BACKDATED } else { 0 })
     }
 
     pub(super) fn is_remembered(&self, slot: Slot, now: Now) -> bool {
@@ -201,8 +225,8 @@ impl List {
         self.header().census.tally.sweep.take(now, 250 + self.entries() / 100)
     }
 
-    /// Frees the places of entries that have ended. It remembers as many past bans as
-    /// the list has places.
+    /// Frees the places of entries that have ended. It remembers as many past bans and
+    /// removals as the list has places.
     pub(super) fn sweep(&self, now: Now) {
         let (next_end, mut remembered) = (&self.header().census.tally.next_end, 0);
         if next_end.load(Relaxed) > now.wall {

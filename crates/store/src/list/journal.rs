@@ -1,11 +1,11 @@
 //! The record of a list's changes, in shared memory and mirrored on disk.
 //!
-//! Everything here needs the journal's lock, which is held across disk writes. So only
-//! background threads come here, and the master before it has workers.
+//! Every change here needs the journal's lock, which is held across disk writes. So only
+//! background threads make them, and the master before it has workers.
 
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{io, iter};
 
 use limits::{Millis, Now};
@@ -13,13 +13,15 @@ use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 
 use super::index::Slot;
+use super::replica::Stamp;
 use super::{Entry, List, Until};
 use crate::lock::Lock;
 use crate::state::{Format, encode};
 use crate::turn::Turn;
 use crate::{Folder, Report};
 
-const FORMAT: Format = Format { magic: *b"thrtllst", version: 1 };
+/// Version 2 adds stamped records. A list that has none is written as version 1.
+const FORMAT: Format = Format { magic: *b"thrtllst", version: 2 };
 
 /// After the header's page come two sides, which compaction takes in turn.
 const SIDE: u64 = 1 << 32;
@@ -32,10 +34,34 @@ const CHUNK: u32 = 1 << 16;
 /// The journal is compacted when it has doubled, and grown by this much.
 const SLACK: u64 = 1 << 18;
 
+/// The order of the variants and fields is part of the state format.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record {
-    Put { serial: u64, entry: Entry, until: Until, ban_length: Millis, note: String },
-    Remove { entry: Entry },
+    Put(Put),
+    Remove {
+        entry: Entry,
+    },
+    /// In a shared list, where a removal is an entry that has ended.
+    Stamped(Put, Stamp),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Put {
+    pub(super) serial: u64,
+    pub(super) entry: Entry,
+    pub(super) until: Until,
+    pub(super) ban_length: Millis,
+    pub(super) note: String,
+}
+
+impl Record {
+    pub(super) fn into_put(self) -> Option<(Put, Option<Stamp>)> {
+        match self {
+            Self::Put(put) => Some((put, None)),
+            Self::Stamped(put, stamp) => Some((put, Some(stamp))),
+            Self::Remove { .. } => None,
+        }
+    }
 }
 
 /// How often the journal has been compacted, above a number of bytes.
@@ -74,6 +100,11 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    #[inline(always)]
+    pub(super) fn end(&self) -> Position {
+        Position(self.end.load(Acquire))
+    }
+
     /// Starts at an edition of its own, so that a cursor from before a restart fits none.
     pub(super) fn begin(&self, random: u32) {
         let start = u64::from(random >> 1) << 32;
@@ -98,7 +129,7 @@ impl List {
     }
 
     pub(super) fn end(&self) -> Position {
-        Position(self.header().journal.end.load(Relaxed))
+        self.header().journal.end()
     }
 
     pub(super) fn next_serial(&self) -> u64 {
@@ -130,7 +161,11 @@ impl List {
 
     /// The slot of a record that no later one has replaced.
     pub(super) fn current(&self, record: &Record) -> Option<Slot> {
-        let Record::Put { serial, entry, .. } = record else { return None };
+        let (Record::Put(Put { serial, entry, .. })
+        | Record::Stamped(Put { serial, entry, .. }, _)) = record
+        else {
+            return None;
+        };
         self.slot(self.fingerprint(entry)).filter(|slot| slot.serial == *serial)
     }
 
@@ -152,7 +187,7 @@ impl List {
     ) -> io::Result<()> {
         let end = self.draft(self.end(), &encode(records)?)?;
         folder.map_or(Ok(()), |folder| self.save(end, folder, report))?;
-        self.header().journal.end.store(end.0, Relaxed);
+        self.header().journal.end.store(end.0, Release);
         self.apply();
         Ok(())
     }
@@ -166,21 +201,30 @@ impl List {
             self.records(if from.edition() == self.end().edition() { from } else { self.end() })
         {
             match record {
-                Record::Put { serial, entry, until, ban_length, .. } => {
-                    journal.last_serial.fetch_max(serial, Relaxed);
-                    self.edit(&entry, |old| match old {
-                        // A short ban may have been followed by the next already.
-                        Some(old) if ban_length > 0 && old.serial == 0 && old.until > until => {
-                            Some(old)
-                        }
-                        _ => Some(Slot { until, serial, ban_length, counted: true }),
-                    });
-                }
+                Record::Put(put) => self.apply_put(&put, None),
+                Record::Stamped(put, stamp) => self.apply_put(&put, Some(stamp)),
                 Record::Remove { entry } => self.edit(&entry, |_| None),
             }
         }
         journal.applied.store(self.end().0, Relaxed);
         self.reserve(0);
+    }
+
+    fn apply_put(&self, put: &Put, stamp: Option<Stamp>) {
+        let Put { serial, until, ban_length, .. } = *put;
+        self.header().journal.last_serial.fetch_max(serial, Relaxed);
+        stamp.inspect(|stamp| self.header().replica.witness(*stamp));
+        let (mark, guards) = stamp.map_or((0, false), |stamp| (stamp.mark(), stamp.guards));
+        let counted = stamp.is_none_or(|stamp| !stamp.is_removal(until));
+        self.edit(&put.entry, |old| match old {
+            // A short ban may have been followed by the next already.
+            Some(old) if ban_length > 0 && old.serial == 0 && old.until > until => Some(old),
+            _ => Some(Slot { until, serial, ban_length, counted, mark, guards }),
+        });
+    }
+
+    pub(super) fn last_serial(&self) -> u64 {
+        self.header().journal.last_serial.load(Relaxed)
     }
 
     /// A list that has never had an entry needs no file.
@@ -197,10 +241,12 @@ impl List {
     ) -> io::Result<()> {
         let (journal, name) = (&self.header().journal, self.settings.identity());
         let (saved, mark) = (Position(journal.saved.load(Relaxed)), journal.mark.load(Relaxed));
+        let is_stamped = self.settings.is_shared || self.header().replica.has_stamps();
+        let format = Format { version: if is_stamped { FORMAT.version } else { 1 }, ..FORMAT };
         let appended = match saved.edition() == end.edition() {
             true => folder.append(
                 &name,
-                FORMAT,
+                format,
                 mark,
                 &self.bytes(saved, end.offset() - saved.offset())?,
             )?,
@@ -210,7 +256,7 @@ impl List {
             Some(mark) => mark,
             None => folder.replace(
                 &name,
-                FORMAT,
+                format,
                 mark,
                 &self.bytes(end.start(), end.offset())?,
                 report,
@@ -236,7 +282,7 @@ impl List {
             let (journal, end) = (&self.header().journal, self.draft(self.end(), &bytes)?);
             journal.mark.store(mark, Relaxed);
             journal.saved.store(end.0, Relaxed);
-            journal.end.store(end.0, Relaxed);
+            journal.end.store(end.0, Release);
             self.with_journal(|| self.sweep(now));
         }
         Ok(())
@@ -249,9 +295,9 @@ impl List {
             return Ok(());
         }
         let records = self.records(old.start()).map(|(record, _)| record);
-        let bytes = encode(records.filter(|record| self.current(record).is_some()))?;
+        let bytes = encode(records.filter(|it| self.current(it).is_some() || self.is_unsent(it)))?;
         let end = self.draft(Position(old.start().0 + SIDE), &bytes)?;
-        journal.end.store(end.0, Relaxed);
+        journal.end.store(end.0, Release);
         journal.applied.store(end.0, Relaxed);
         journal.compacted_size.store(end.offset().into(), Relaxed);
         let free = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

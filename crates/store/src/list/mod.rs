@@ -6,6 +6,7 @@
 
 mod changes;
 mod entry;
+mod follow;
 mod from_file;
 mod index;
 mod journal;
@@ -13,6 +14,7 @@ mod lines;
 mod pages;
 mod ranges;
 mod reading;
+mod replica;
 
 use std::io;
 use std::net::IpAddr;
@@ -24,11 +26,13 @@ use limits::{Millis, Now};
 
 pub use changes::ChangeError;
 pub use entry::{Entry, EntryError, Listing, Source, Until};
+pub use follow::{News, Pulse};
 pub(crate) use from_file::FileHeader;
 pub use index::{Ban, BanError};
 pub use lines::decode_text;
 pub use pages::{Cursor, CursorError};
 pub use reading::FileError;
+pub use replica::{Progress, REMOVALS_KEPT, Version};
 
 use crate::fingerprint::LISTED;
 use crate::region::{View, close_on_exec};
@@ -42,10 +46,30 @@ const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-l1");
 /// `max_entries` needs no new memory.
 const INDEX_SIZE: usize = 512 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Blacklist,
+    Whitelist,
+    /// Its entries and notes are live changes to rules.
+    Changes,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Blacklist => "blacklist",
+            Self::Whitelist => "whitelist",
+            Self::Changes => "changes",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ListSettings {
     pub name: String,
-    pub is_whitelist: bool,
+    pub role: Role,
+    /// Whether other nodes have it too.
+    pub is_shared: bool,
     /// Whether it holds texts. Bans on clients that sent no key are ranges all the same.
     pub is_text: bool,
     pub max_entries: u32,
@@ -59,7 +83,12 @@ impl ListSettings {
 
     /// Names its memory and its state file. A blacklist's entries never pass to a whitelist.
     pub fn identity(&self) -> String {
-        format!("{}.{}", self.name, if self.is_whitelist { "whitelist" } else { "blacklist" })
+        format!("{}.{}", self.name, self.role.name())
+    }
+
+    #[inline(always)]
+    pub fn is_whitelist(&self) -> bool {
+        self.role == Role::Whitelist
     }
 }
 
@@ -68,6 +97,7 @@ pub(crate) struct Header {
     layout: AtomicU64,
     census: index::Census,
     journal: journal::Journal,
+    replica: replica::Replica,
 }
 
 /// One thread's handle on a list.

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use limits::Now;
 
-use super::journal::{Position, Record};
+use super::journal::{Position, Put};
 use super::{List, Listing, Source, lines};
 
 const CHUNK: u64 = 1 << 16;
@@ -60,12 +60,13 @@ impl FromStr for Cursor {
 }
 
 impl List {
-    /// Up to `size` entries that are in force, and where the next page starts. An entry that
+    /// Up to `size` `wanted` entries that are in force, and where the next page starts. An entry that
     /// stays as it is throughout is on exactly one page. It blocks.
     pub fn page(
         &self,
         from: Option<Cursor>,
         size: usize,
+        wanted: &dyn Fn(&Listing) -> bool,
         now: Now,
     ) -> Result<(Vec<Listing>, Option<Cursor>), CursorError> {
         let mut page = Vec::new();
@@ -73,8 +74,9 @@ impl List {
         match from.unwrap_or(Cursor::Journal { position: 0, serial: 0 }) {
             Cursor::File { text, offset: start } => (known, offset) = (Some(text), start),
             Cursor::Journal { position, serial } => {
-                let next = self
-                    .with_journal(|| self.fill(&mut page, size, Position(position), serial, now));
+                let next = self.with_journal(|| {
+                    self.fill(&mut page, size, wanted, Position(position), serial, now)
+                });
                 if next.is_some() {
                     return Ok((page, next));
                 }
@@ -92,7 +94,9 @@ impl List {
             }
             for line in bytes.split_inclusive(|byte| *byte == b'\n') {
                 let listing = lines::parse(&String::from_utf8_lossy(line), self.settings.is_text);
-                if let Some(listing) = listing.ok().flatten().filter(|it| it.until.is_ahead(now)) {
+                if let Some(listing) =
+                    listing.ok().flatten().filter(|it| it.until.is_ahead(now) && wanted(it))
+                {
                     if page.len() == size {
                         return Ok((page, Some(Cursor::File { text: text.into(), offset })));
                     }
@@ -108,6 +112,7 @@ impl List {
         &self,
         page: &mut Vec<Listing>,
         size: usize,
+        wanted: &dyn Fn(&Listing) -> bool,
         from: Position,
         mut after: u64,
         now: Now,
@@ -116,15 +121,16 @@ impl List {
             if from.edition() == self.end().edition() { from } else { self.end().start() };
         for (record, next) in self.records(position) {
             let in_force = self.current(&record).is_some_and(|slot| slot.until.is_ahead(now));
-            if let Record::Put { serial, entry, until, ban_length, note } = record
+            if let Some((Put { serial, entry, until, ban_length, note }, _)) = record.into_put()
                 && in_force
                 && serial > after
             {
-                if page.len() == size {
+                let source = if ban_length > 0 { Source::Ban } else { Source::Api };
+                let listing = Some(Listing { entry, until, source, note }).filter(wanted);
+                if listing.is_some() && page.len() == size {
                     return Some(Cursor::Journal { position: position.0, serial: after });
                 }
-                let source = if ban_length > 0 { Source::Ban } else { Source::Api };
-                page.push(Listing { entry, until, source, note });
+                page.extend(listing);
                 after = serial;
             }
             position = next;

@@ -141,6 +141,12 @@ impl Zone {
         self.header().saving.turn.take(now, BETWEEN_SAVES)
     }
 
+    /// Makes the next save a snapshot, which is the only kind that leaves a key out.
+    pub fn mark_for_snapshot(&self) {
+        let saving = &self.header().saving;
+        self.holding(&saving.lock, || saving.allowance.store(0, Relaxed));
+    }
+
     /// Writes the lasting counts that have changed. It blocks.
     pub fn save(
         &self,
@@ -185,7 +191,8 @@ impl Zone {
                 entries.push(cell.entry());
             }
         });
-        entries.retain(|entry| !entry.has_expired(now));
+        // A change to nothing, as by a refund, must still replace the record before it.
+        entries.retain(|entry| !all || !entry.has_expired(now));
 
         if entries.is_empty() && !all {
             return Ok(Vec::new());

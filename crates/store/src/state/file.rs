@@ -55,7 +55,7 @@ impl Header {
         file.read_exact(&mut bytes)?;
         match postcard::take_from_bytes::<Self>(&bytes) {
             Ok((header, _)) if header.magic == format.magic && header.bytes()? == bytes => {
-                let readable = header.version == format.version;
+                let readable = header.version <= format.version;
                 readable
                     .then_some(header)
                     .ok_or(io::Error::new(ErrorKind::InvalidData, "is from a later release"))
@@ -136,7 +136,8 @@ impl Folder {
         let opened = self.open(name, OFlags::RDWR).and_then(|mut file| {
             let header = Header::read(&mut file, format)?;
             let whole = file.metadata()?.len().saturating_sub(HEADER_SIZE as u64) >= header.length;
-            Ok((whole && header.mark() == mark).then_some((file, header)))
+            let as_left = header.version == format.version && header.mark() == mark;
+            Ok((whole && as_left).then_some((file, header)))
         });
         let Ok(Some((file, header))) = opened else { return Ok(None) };
         if records.is_empty() {

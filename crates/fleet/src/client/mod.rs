@@ -1,0 +1,228 @@
+//! Calls to a single Redis, to the primary that Sentinels name, or to a Cluster.
+//!
+//! The redis crate's own Cluster client sends a command again when a connection fails, which
+//! could charge twice. Here a call is repeated only when Redis has said that it did not run it.
+
+mod locating;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use limits::Millis;
+use redis::{Cmd, ConnectionInfo, RedisError, Value};
+
+use crate::connection::{Connection, open};
+use crate::{Failure, Health, Script, Server, Topology};
+
+/// A script holds Redis for about a millisecond with this many keys.
+const BATCH: usize = 256;
+
+const SLOTS: usize = 16_384;
+
+/// Enough to be sent on, to be asked to go back, and to load the script there.
+const ATTEMPTS: usize = 5;
+
+/// This often, a connection is tried and the clock read again.
+const BETWEEN_READINGS: Duration = Duration::from_secs(1);
+
+struct Primary {
+    info: ConnectionInfo,
+    connection: Option<Connection>,
+}
+
+/// A call that is yet to run.
+#[derive(Clone, Copy)]
+struct Attempt {
+    call: usize,
+    primary: usize,
+    asking: bool,
+    with_source: bool,
+}
+
+pub struct Client {
+    pub server: Arc<Server>,
+    pub health: Health,
+    /// Whom to ask where the data is. The one that last answered comes first.
+    seeds: Vec<ConnectionInfo>,
+    sentinel: Option<redis::Connection>,
+    primaries: Vec<Primary>,
+    /// In a Cluster, each slot's primary.
+    owners: Vec<u16>,
+    generation: u64,
+}
+
+impl Client {
+    pub fn new(server: Arc<Server>, health: Health) -> Self {
+        let (seeds, generation) = (server.seeds.clone(), health.generation());
+        let (primaries, owners) = Default::default();
+        Self { server, health, seeds, sentinel: None, primaries, owners, generation }
+    }
+
+    /// How many keys one call may have. While a slot moves, a Cluster refuses a call with several.
+    pub(crate) fn batch(&self) -> usize {
+        if matches!(self.server.topology, Topology::Cluster) { 1 } else { BATCH }
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        !self.primaries.is_empty()
+    }
+
+    /// Tries the connections that are due for it, or with `all`, every primary.
+    pub(crate) fn check(&mut self, all: bool) -> Result<(), Failure> {
+        let checked = self.locate().and_then(|()| {
+            (0..self.primaries.len()).try_for_each(|index| self.connect(index, all).map(drop))
+        });
+        checked.map_err(|failure| self.give_up(failure))
+    }
+
+    /// The earliest that Redis's clock can be reading, at the server that has `key`.
+    pub(crate) fn clock(&mut self, key: &str) -> Result<Millis, Failure> {
+        let clock =
+            self.locate().and_then(|()| Ok(self.connect(self.owner(key), false)?.clock().0));
+        clock.map_err(|failure| self.give_up(failure))
+    }
+
+    /// Makes `count` calls at once. `key` gives one key of a call. `fill` writes its keys and
+    /// arguments, given Redis's clock and the deadline that must be its first argument.
+    pub(crate) fn run(
+        &mut self,
+        script: &Script,
+        count: usize,
+        key: impl Fn(usize) -> String,
+        fill: impl Fn(usize, &mut Cmd, Millis, Millis),
+    ) -> Vec<Result<Value, Failure>> {
+        if let Err(failure) = self.locate() {
+            return vec![Err(self.give_up(failure)); count];
+        }
+        let (began, timeout) = (Instant::now(), self.server.timeout.as_millis() as Millis);
+        let mut results = vec![Ok(Value::Nil); count];
+        let route = |call| if self.owners.is_empty() { 0 } else { self.owner(&key(call)) };
+        let first =
+            |call| Attempt { call, primary: route(call), asking: false, with_source: false };
+        let mut attempts: Vec<_> = (0..count).map(first).collect();
+        for _ in 0..ATTEMPTS {
+            let replies = self.send(&attempts, |attempt, (earliest, latest)| {
+                let (name, body) = if attempt.with_source {
+                    ("EVAL", &script.source)
+                } else {
+                    ("EVALSHA", &script.hash)
+                };
+                let mut command = redis::cmd(name);
+                fill(attempt.call, command.arg(body), earliest, latest + timeout);
+                command
+            });
+            let mut again = Vec::new();
+            for (attempt, reply) in replies {
+                let result = match reply {
+                    Ok(Value::ServerError(error)) => {
+                        let error = RedisError::from(error);
+                        again.extend(self.redirect(attempt, &error));
+                        Err(error.into())
+                    }
+                    other => other,
+                };
+                results.get_mut(attempt.call).into_iter().for_each(|it| *it = result.clone());
+            }
+            attempts = again;
+        }
+        self.health.panel.time(began.elapsed().as_micros() as u64);
+        results.into_iter().map(|result| result.map_err(|it| self.give_up(it))).collect()
+    }
+
+    /// Writes to every primary before it reads from any.
+    fn send(
+        &mut self,
+        attempts: &[Attempt],
+        command: impl Fn(Attempt, (Millis, Millis)) -> Cmd,
+    ) -> Vec<(Attempt, Result<Value, Failure>)> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        attempts.iter().for_each(|it| groups.entry(it.primary).or_default().push(*it));
+        let mut write = |primary: usize, group: &[Attempt]| {
+            let connection = self.connect(primary, false)?;
+            let (clock, mut bytes) = (connection.clock(), Vec::new());
+            for attempt in group {
+                attempt.asking.then(|| redis::cmd("ASKING").write_packed_command(&mut bytes));
+                command(*attempt, clock).write_packed_command(&mut bytes);
+            }
+            let doubt =
+                move |error: RedisError| Failure { doubt_since: Some(clock.0), ..error.into() };
+            connection.link.send_packed_command(&bytes).map(|()| doubt).map_err(doubt)
+        };
+        let sent: Vec<_> =
+            groups.into_iter().map(|(at, group)| (at, write(at, &group), group)).collect();
+
+        let mut replies = Vec::new();
+        for (primary, mut state, group) in sent {
+            let mut connection =
+                self.primaries.get_mut(primary).and_then(|it| it.connection.as_mut());
+            for attempt in group {
+                let reply = state.clone().and_then(|doubt| {
+                    let link = &mut connection.as_mut().ok_or(Failure::new("no connection"))?.link;
+                    attempt.asking.then(|| link.recv_response()).transpose().map_err(doubt)?;
+                    link.recv_response().map_err(doubt)
+                });
+                if let Err(failure) = &reply {
+                    state = Err(failure.clone());
+                }
+                replies.push((attempt, reply));
+            }
+            // A reply that is still to come must reach nobody.
+            self.primaries
+                .get_mut(primary)
+                .filter(|_| state.is_err())
+                .map(|it| it.connection.take());
+        }
+        replies
+    }
+
+    fn redirect(&mut self, attempt: Attempt, error: &RedisError) -> Option<Attempt> {
+        if error.code() == Some("NOSCRIPT") {
+            return Some(Attempt { with_source: true, ..attempt });
+        }
+        let (address, slot) = error.redirect_node().filter(|_| !self.owners.is_empty())?;
+        let (host, port) = address.rsplit_once(':')?;
+        let from = &self.primaries.get(attempt.primary)?.info;
+        let primary = self.index_of(Server::beside(from, host, port.parse().ok()?));
+        let asking = error.code() == Some("ASK");
+        if !asking {
+            *self.owners.get_mut(usize::from(slot))? = primary as u16;
+        }
+        Some(Attempt { primary, asking, ..attempt })
+    }
+
+    /// After any failure, the data is looked for afresh.
+    fn give_up(&mut self, failure: Failure) -> Failure {
+        if !self.primaries.is_empty() {
+            self.primaries.clear();
+            self.sentinel = None;
+            self.seeds.rotate_left(1);
+        }
+        Failure { cause: self.server.without_passwords(&failure.cause), ..failure }
+    }
+
+    fn owner(&self, key: &str) -> usize {
+        let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|it| it.0);
+        let slot = crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key).as_bytes());
+        self.owners.get(usize::from(slot) % SLOTS).map_or(0, |owner| usize::from(*owner))
+    }
+
+    fn index_of(&mut self, info: ConnectionInfo) -> usize {
+        self.primaries.iter().position(|it| it.info.addr() == info.addr()).unwrap_or_else(|| {
+            self.primaries.push(Primary { info, connection: None });
+            self.primaries.len() - 1
+        })
+    }
+
+    /// An idle connection that Redis has closed is opened again.
+    fn connect(&mut self, index: usize, surely: bool) -> Result<&mut Connection, Failure> {
+        let primary = self.primaries.get_mut(index).ok_or(Failure::new("no primary is known"))?;
+        let connection = match primary.connection.take() {
+            Some(known) if known.age() < BETWEEN_READINGS && !surely => Ok(known),
+            known => (known.and_then(|it| Connection::new(it.link).ok()))
+                .map_or_else(|| Connection::new(open(&primary.info, self.server.timeout)?), Ok),
+        };
+        let at = |failure: Failure| Failure::new(format!("{}: {failure}", primary.info.addr()));
+        Ok(primary.connection.insert(connection.map_err(at)?))
+    }
+}

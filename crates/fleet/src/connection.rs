@@ -1,0 +1,80 @@
+//! One connection, and what time it is at the other end.
+
+use std::time::{Duration, Instant};
+
+use limits::Millis;
+use redis::{ConnectionInfo, RedisError};
+
+use crate::script::from_wall;
+
+/// Requests keep their own time, so a handshake may take longer than they would wait.
+const HANDSHAKE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    pub cause: String,
+    /// When a call was sent that Redis may have run, on Redis's clock.
+    pub doubt_since: Option<Millis>,
+}
+
+impl Failure {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), doubt_since: None }
+    }
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        if error.is_timeout() { Self::new("no answer in time") } else { Self::new(error) }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<bytes::TryGetError> for Failure {
+    fn from(_: bytes::TryGetError) -> Self {
+        Self::new("a reply is malformed")
+    }
+}
+
+pub(crate) fn open(info: &ConnectionInfo, timeout: Duration) -> Result<redis::Connection, Failure> {
+    let link =
+        redis::Client::open(info.clone())?.get_connection_with_timeout(timeout.max(HANDSHAKE))?;
+    link.set_read_timeout(Some(timeout))?;
+    link.set_write_timeout(Some(timeout))?;
+    Ok(link)
+}
+
+pub(crate) struct Connection {
+    pub(crate) link: redis::Connection,
+    /// What Redis's clock read, in microseconds, between two instants here.
+    reading: u64,
+    asked: Instant,
+    answered: Instant,
+}
+
+impl Connection {
+    pub(crate) fn new(mut link: redis::Connection) -> Result<Self, Failure> {
+        let asked = Instant::now();
+        let (seconds, micros): (u64, u64) = redis::cmd("TIME").query(&mut link)?;
+        let reading = seconds.saturating_mul(1_000_000).saturating_add(micros);
+        Ok(Self { link, reading, asked, answered: Instant::now() })
+    }
+
+    pub(crate) fn age(&self) -> Duration {
+        self.answered.elapsed()
+    }
+
+    /// The earliest and the latest that Redis's clock can be reading now.
+    pub(crate) fn clock(&self) -> (Millis, Millis) {
+        let since = |then: Instant| {
+            from_wall(self.reading.saturating_add(then.elapsed().as_micros() as u64) / 1000)
+        };
+        (since(self.answered), since(self.asked) + 1)
+    }
+}

@@ -1,0 +1,230 @@
+//! Orders for `counters.lua`, and its replies.
+
+use std::sync::LazyLock;
+
+use bytes::{Buf, BufMut};
+use limits::{
+    Algorithm, Deficit, Kept, Kind, Limit, Millis, Now, Packed, Period, Rate, Report, Slices,
+    Standing, Stored, Tally, Unspent,
+};
+use redis::Value;
+
+use crate::script::{from_wall, moment};
+use crate::{Client, Failure, Manner, Script};
+
+pub static COUNTERS: LazyLock<Script> =
+    LazyLock::new(|| Script::timed(include_str!("scripts/counters.lua")));
+
+/// The width of a time.
+const TIME: usize = 5;
+
+/// What is to be done to one counter.
+pub struct Order {
+    pub name: u64,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Take(Take),
+    /// Does nothing unless the counter has been lost since that report.
+    Restore(Report),
+    Refund(Unspent),
+    /// `doubt` of the `units` are left out if a call may have charged them `since`.
+    Owe {
+        units: u32,
+        doubt: u32,
+        since: Millis,
+        empty_in: Millis,
+    },
+    Forgive,
+}
+
+/// Up to `times` requests of one `cost`, and then a lease.
+#[derive(Clone, Debug)]
+pub struct Take {
+    pub limit: Limit,
+    pub rate: Rate,
+    pub capacity: u32,
+    pub cost: u32,
+    pub times: u32,
+    pub manner: Manner,
+    pub lease: u32,
+    pub life: Millis,
+    pub nodes: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reply {
+    /// On Redis's clock.
+    pub now: Now,
+    /// `None` if a humble order must go beside this counter.
+    pub granted: Option<u32>,
+    pub leased: u32,
+    pub life: Millis,
+    /// The counter afterwards.
+    pub usage: Option<(Kind, Packed)>,
+}
+
+impl Order {
+    /// `clock` is the earliest that Redis's can be reading.
+    pub fn encode(&self, clock: Millis) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(64);
+        for step in &self.steps {
+            let (tag, units, first, second, doubt) = match *step {
+                Step::Take(ref take) => {
+                    take.encode(&mut bytes, clock);
+                    continue;
+                }
+                Step::Restore(Report { used, at, ends }) => (2, used, at, ends, 0),
+                Step::Refund(Unspent { units, paid_at }) => (3, units, paid_at, 0, 0),
+                Step::Owe { units, doubt, since, empty_in } => {
+                    (4, units, since, clock.saturating_add(empty_in), doubt.min(units))
+                }
+                Step::Forgive => (5, 0, 0, 0, 0),
+            };
+            bytes.put_u8(tag);
+            bytes.put_u32_le(units);
+            [first, second].into_iter().for_each(|time| put_time(&mut bytes, time));
+            bytes.put_u32_le(doubt);
+        }
+        bytes
+    }
+}
+
+fn put_time(bytes: &mut Vec<u8>, time: Millis) {
+    bytes.put_uint_le(time.min((1 << (8 * TIME)) - 1), TIME);
+}
+
+impl Take {
+    fn encode(&self, bytes: &mut Vec<u8>, clock: Millis) {
+        // A script has no calendar. It is told where this window ends, and how long the next is.
+        let (form, schedule, end, length) = match &self.limit {
+            Limit::FixedWindow(window) => {
+                let end = window.window_end(moment(clock).wall);
+                (2, window.schedule(), from_wall(end), window.length_after(end))
+            }
+            Limit::SlidingWindow(_) => (3, 0, 0, 0),
+            Limit::LeakyBucket(_) => (4, 0, 0, 0),
+            _ => (1, 0, 0, 0),
+        };
+        bytes.put_slice(&[1, form]);
+        bytes.put_u32_le(self.rate.count);
+        put_time(bytes, self.rate.period.millis());
+        [self.capacity, schedule].into_iter().for_each(|number| bytes.put_u32_le(number));
+        [end, length].into_iter().for_each(|time| put_time(bytes, time));
+        [self.cost, self.times, self.lease].into_iter().for_each(|number| bytes.put_u32_le(number));
+        bytes.put_u8(self.life as u8);
+        bytes.put_u16_le(self.nodes.clamp(1, u16::MAX.into()) as u16);
+        bytes.put_u8(self.manner as u8);
+    }
+}
+
+impl Reply {
+    /// The replies to one call.
+    pub fn decode(mut bytes: &[u8]) -> Result<Vec<Self>, Failure> {
+        let (now, mut replies) = (moment(bytes.try_get_uint_le(TIME)?), Vec::new());
+        while bytes.has_remaining() {
+            let granted = Some(bytes.try_get_u32_le()?).filter(|granted| *granted != u32::MAX);
+            let (leased, life) = (bytes.try_get_u32_le()?, bytes.try_get_u8()?.into());
+            replies.push(Self { now, granted, leased, life, usage: decode_counter(&mut bytes)? });
+        }
+        Ok(replies)
+    }
+
+    /// The counter as a rule would find it.
+    pub fn usage_under<A: Algorithm>(&self, rule: &A) -> A::Usage {
+        match self.usage {
+            Some((kind, words)) if kind == A::Usage::KIND => rule.settle(Some(words), self.now),
+            _ => rule.resume(self.standing(), self.now),
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.usage.map_or(Standing::default(), |(kind, words)| kind.standing(words, self.now))
+    }
+}
+
+fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Kind, Packed)>, Failure> {
+    let form @ 1.. = bytes.try_get_u8()? else { return Ok(None) };
+    let (used, at) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);
+    // The script's own bookkeeping.
+    bytes.try_copy_to_slice(&mut [0; 3 * TIME + 4])?;
+    let period =
+        |bytes: &mut &[u8]| Period::from_millis(bytes.try_get_uint_le(TIME)?).map_err(Failure::new);
+    Ok(Some(match form {
+        1 => {
+            let (parts, count) = (bytes.try_get_u32_le()?, bytes.try_get_u32_le()?);
+            let rate = Rate { count, period: period(bytes)? };
+            (Kind::TokenBucket, Deficit::new(rate, used, parts, at).pack())
+        }
+        2 => {
+            let (schedule, ends) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);
+            (
+                Kind::FixedWindow,
+                Tally::new(used, schedule, moment(at).wall, moment(ends).wall).pack(),
+            )
+        }
+        _ => {
+            let (period, mut earlier) = (period(bytes)?, [0; _]);
+            for count in &mut earlier {
+                *count = bytes.try_get_u32_le()?;
+            }
+            (Kind::SlidingWindow, Slices::new(period, used, at, earlier).pack())
+        }
+    }))
+}
+
+impl Client {
+    /// Runs a script that takes one argument for each counter, in as few calls as may be.
+    pub(crate) fn run_each<T, R: Clone>(
+        &mut self,
+        script: &Script,
+        (items, name): (&[T], fn(&T) -> u64),
+        common: Option<&str>,
+        encode: impl Fn(&T, Millis) -> Vec<u8>,
+        decode: impl Fn(&[u8]) -> Result<Vec<R>, Failure>,
+    ) -> Vec<Result<R, Failure>> {
+        if items.is_empty() {
+            return Vec::new();
+        }
+        let (server, batches) =
+            (self.server.clone(), items.chunks(self.batch()).collect::<Vec<_>>());
+        let batch = |index: usize| batches.get(index).copied().unwrap_or_default();
+        let keys = |index| batch(index).iter().map(|item| server.counter(name(item)));
+        let values = self.run(
+            script,
+            batches.len(),
+            |index| keys(index).next().unwrap_or_default(),
+            |index, command, clock, deadline| {
+                command.arg(batch(index).len());
+                keys(index).for_each(|key| _ = command.arg(key));
+                command.arg(deadline).arg(common);
+                batch(index)
+                    .iter()
+                    .for_each(|item| _ = command.arg(encode(item, clock).as_slice()));
+            },
+        );
+        let mut results = Vec::with_capacity(items.len());
+        for (value, batch) in values.into_iter().zip(&batches) {
+            let replies = value.and_then(|value| match value {
+                Value::BulkString(bytes) => decode(&bytes),
+                _ => Ok(Vec::new()),
+            });
+            match replies {
+                Ok(replies) if replies.len() == batch.len() => {
+                    results.extend(replies.into_iter().map(Ok))
+                }
+                other => {
+                    let failure = other.err().unwrap_or(Failure::new("a reply is malformed"));
+                    results.extend(vec![Err(failure); batch.len()]);
+                }
+            }
+        }
+        results
+    }
+
+    pub fn count(&mut self, orders: &[Order]) -> Vec<Result<Reply, Failure>> {
+        self.run_each(&COUNTERS, (orders, |order| order.name), None, Order::encode, Reply::decode)
+    }
+}

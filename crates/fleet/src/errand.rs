@@ -1,0 +1,80 @@
+//! What a worker's event loop and its [`Asker`](crate::Asker) say to each other.
+
+use limits::{Millis, Quota, Unspent};
+use store::{Fingerprint, Verdict};
+
+/// A shared key, here and in Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// Its place among the configuration's zones.
+    pub zone: u16,
+    pub key: Fingerprint,
+    pub name: u64,
+}
+
+impl Target {
+    /// See [`Fingerprint::beside`].
+    pub fn beside(self) -> Self {
+        Self { key: self.key.beside(), name: self.name ^ 2, ..self }
+    }
+
+    /// The name under which a key's dry runs count.
+    pub fn dry(name: u64) -> u64 {
+        name ^ 1
+    }
+}
+
+/// The numbers are those of `counters.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Manner {
+    Plain = 0,
+    /// Charged even if that leaves a debt.
+    Forced = 1,
+    /// Its tier is missing. If the key has use under a longer period, it counts beside that.
+    Humble = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ask {
+    pub target: Target,
+    pub quota: Quota,
+    /// Its place among the asker's calendars.
+    pub calendar: u16,
+    pub cost: u32,
+    pub leases: bool,
+    pub manner: Manner,
+}
+
+pub enum Errand {
+    /// With the number that its answer is to carry, if anyone waits for one.
+    Ask(Option<u64>, Ask),
+    Refund(Target, Unspent),
+    /// Slots that were taken without asking, or if negative, given back.
+    Hold(Target, i64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    /// For a forced ask, `retry_in` is how long until the debt is paid.
+    pub verdict: Verdict,
+    pub grant: Option<Grant>,
+}
+
+/// What Redis has charged for one request.
+#[derive(Clone, Copy, Debug)]
+pub struct Grant {
+    pub target: Target,
+    pub units: u32,
+    /// On Redis's clock. Slots have none.
+    pub paid_at: Option<Millis>,
+}
+
+impl Grant {
+    /// For a request that did not use it.
+    pub fn undo(self) -> Errand {
+        match self.paid_at {
+            Some(paid_at) => Errand::Refund(self.target, Unspent { units: self.units, paid_at }),
+            None => Errand::Hold(self.target, -i64::from(self.units)),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! How a node stands with one Redis. All its workers share this, through reloads too.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use store::{Figure, Panel};
+
+/// Places in the panel's head.
+#[derive(Clone, Copy)]
+enum Word {
+    Alone,
+    Generation,
+    Nodes,
+    Owes,
+    Born,
+    Node,
+}
+
+#[derive(Clone)]
+pub struct Health {
+    pub panel: Panel,
+}
+
+impl Health {
+    #[inline]
+    fn word(&self, word: Word) -> &AtomicU64 {
+        static NOWHERE: AtomicU64 = AtomicU64::new(0);
+        self.panel.head().get(word as usize).unwrap_or(&NOWHERE)
+    }
+
+    /// Whether the node has stopped asking.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.word(Word::Alone).load(Relaxed) != 0
+    }
+
+    /// Notes a failure. If it is the one that puts the node on its own, gives the line to log.
+    pub fn fail(&self, name: &str, cause: &str) -> Option<String> {
+        self.panel.count(Figure::Errors);
+        (self.word(Word::Alone).swap(1, Relaxed) == 0).then(|| {
+            format!("redis \"{name}\" is out of reach, so this node is on its own: {cause}")
+        })
+    }
+
+    /// True if the node was on its own until now.
+    pub(crate) fn recover(&self) -> bool {
+        self.word(Word::Alone).swap(0, Relaxed) != 0
+    }
+
+    /// Connections of an earlier generation may be dead, or lead to the wrong server.
+    pub(crate) fn generation(&self) -> u64 {
+        self.word(Word::Generation).load(Relaxed)
+    }
+
+    pub(crate) fn renew(&self) {
+        self.word(Word::Generation).fetch_add(1, Relaxed);
+    }
+
+    /// The nodes that were last seen alive.
+    pub fn nodes(&self) -> u32 {
+        self.word(Word::Nodes).load(Relaxed) as u32
+    }
+
+    pub(crate) fn set_nodes(&self, nodes: u32) {
+        self.word(Word::Nodes).store(nodes.into(), Relaxed);
+    }
+
+    /// Some key has a debt.
+    pub fn owe(&self) {
+        if self.word(Word::Owes).load(Relaxed) == 0 {
+            self.word(Word::Owes).store(1, Relaxed);
+        }
+    }
+
+    pub(crate) fn take_owing(&self) -> bool {
+        self.word(Word::Owes).swap(0, Relaxed) != 0
+    }
+
+    /// Stands for the data that the node has last made whole.
+    pub(crate) fn born(&self) -> &AtomicU64 {
+        self.word(Word::Born)
+    }
+
+    /// The node's name in the fleet.
+    pub(crate) fn node(&self) -> u64 {
+        let word = self.word(Word::Node);
+        let _ = word.compare_exchange(0, getrandom::u64().unwrap_or(1), Relaxed, Relaxed);
+        word.load(Relaxed)
+    }
+}

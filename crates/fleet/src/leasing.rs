@@ -1,0 +1,149 @@
+//! From requests that wait, to an order; and from its reply, to their answers and the key's lease.
+//! There is no I/O or clock here.
+
+use std::num::NonZeroU64;
+
+use limits::{
+    Address, Algorithm, LEASE_LIFE, Lease, Limit, Millis, Now, RuleKind, Unspent, Usage,
+    with_algorithm,
+};
+use store::{Verdict, Zone};
+
+use crate::{Answer, Ask, Grant, Manner, Order, Reply, Step, Take, Target};
+
+/// A lease delays a sliding window's capacity by its life, which must be little of the period.
+const SLIDING_LIVES: Millis = 100;
+
+/// Requests that ask the same.
+pub struct Question {
+    pub ask: Ask,
+    link: u8,
+    take: Take,
+    sent: Now,
+}
+
+/// The start of every order for a key: what the node knows, in case Redis has lost it.
+pub(crate) fn opening(lease: &Lease, now: Now) -> Vec<Step> {
+    (lease.known(now).used > 0).then(|| Step::Restore(lease.report())).into_iter().collect()
+}
+
+/// An order that only gives back.
+pub(crate) fn refunding(target: Target, unspent: Unspent) -> Order {
+    Order { name: target.name, steps: vec![Step::Refund(unspent)] }
+}
+
+/// Takes in a reply to an order that took nothing.
+pub(crate) fn overhear(zone: &Zone, target: Target, link: u8, reply: &Reply, now: Now) {
+    zone.with_lease(target.key, now, |lease, now| {
+        // The time of a report is also that of the units, so it cannot move while they linger.
+        if lease.units() == 0 {
+            lease.address = Address { link, name: target.name };
+            lease.hear(reply.standing(), 0, reply.now.steady, now);
+            lease.reconsider();
+        }
+    });
+}
+
+impl Question {
+    pub fn new(ask: Ask, limit: Limit, times: u32, (link, nodes): (u8, u32), now: Now) -> Self {
+        let Ask { quota, cost, manner, .. } = ask;
+        let life = match quota.kind {
+            _ if !ask.leases || manner == Manner::Forced => 0,
+            RuleKind::TokenBucket | RuleKind::FixedWindow => LEASE_LIFE,
+            RuleKind::SlidingWindow => LEASE_LIFE.min(quota.rate.period.millis() / SLIDING_LIVES),
+            _ => 0,
+        };
+        let (rate, capacity) = (quota.rate, quota.capacity);
+        let take = Take { limit, rate, capacity, cost, times, manner, lease: 0, life, nodes };
+        Self { ask, link, take, sent: now }
+    }
+
+    pub fn order(&mut self, zone: &Zone) -> Order {
+        let (take, target) = (&mut self.take, self.ask.target);
+        let mut steps = zone.with_lease(target.key, self.sent, |lease, now| {
+            let mut steps = opening(lease, now);
+            let unspent =
+                if lease.units() < take.cost { lease.take() } else { lease.take_expired(now) };
+            steps.extend(unspent.map(Step::Refund));
+            let largest = Lease::largest(take.capacity, take.nodes);
+            take.lease =
+                lease.request(take.cost.saturating_mul(take.times), largest, take.life, now);
+            steps
+        });
+        steps.push(Step::Take(take.clone()));
+        Order { name: target.name, steps }
+    }
+
+    /// When the lease that came with a reply ends, on the system's clock. A millisecond goes to
+    /// the rounding of the two clocks.
+    pub fn lease_end(&self, reply: &Reply) -> Option<Millis> {
+        (reply.leased > 0).then(|| self.sent.steady + reply.life.saturating_sub(1))
+    }
+
+    /// The answer for each request in turn, and units of an older lease to give back.
+    pub fn conclude(
+        &self,
+        zone: &Zone,
+        reply: Reply,
+        now: Now,
+    ) -> (impl Iterator<Item = Answer> + use<>, Option<Unspent>) {
+        let Self { ask, ref take, link, .. } = *self;
+        let (granted, cost) = (reply.granted.unwrap_or(0), ask.cost);
+        let (left, more_in, wait) = with_algorithm!(&take.limit, |rule| {
+            let usage = reply.usage_under(rule);
+            let left = rule.remaining_after(&usage, 0).unwrap_or(0);
+            let wait = match ask.manner {
+                Manner::Forced => Some(usage.wait(rule.capacity().into(), reply.now)),
+                _ => rule.wait_for(&usage, cost, reply.now).map(|wait| wait.max(1)),
+            };
+            (left, rule.wait_for(&usage, left + 1, reply.now).unwrap_or(0), wait)
+        });
+
+        let unspent = zone.with_lease(ask.target.key, now, |lease, local| {
+            let unspent = if reply.leased > 0 { lease.take() } else { lease.take_expired(local) };
+            if lease.address == Address::default() {
+                lease.request(cost.saturating_mul(take.times), 0, 0, local);
+            }
+            lease.address = Address { link, name: ask.target.name };
+            lease.hear(reply.standing(), more_in, reply.now.steady, local);
+            if take.lease > 0 && lease.units() == 0 {
+                let left = self.lease_end(&reply).map_or(0, |end| end.saturating_sub(now.steady));
+                lease.grant(reply.leased, local.steady + left);
+            }
+            if let Some(wait) = wait.filter(|_| granted < take.times) {
+                lease.refuse(cost, ask.quota.mark(), wait, LEASE_LIFE, local);
+            }
+            unspent
+        });
+
+        let retry_in = wait.and_then(NonZeroU64::new);
+        let grant = Grant { target: ask.target, units: cost, paid_at: Some(reply.now.steady) };
+        let answer = move |turn: u32| match granted.checked_sub(turn + 1) {
+            Some(later) => {
+                let remaining = (left + reply.leased).saturating_add(later.saturating_mul(cost));
+                let remaining =
+                    if ask.quota.kind == RuleKind::LeakyBucket { left } else { remaining };
+                let retry_in = retry_in.filter(|_| ask.manner == Manner::Forced);
+                Answer {
+                    verdict: Verdict { more_in, retry_in, ..Verdict::passed(remaining) },
+                    grant: Some(grant),
+                }
+            }
+            None => Answer {
+                verdict: Verdict { remaining: left, more_in, retry_in, ..Verdict::default() },
+                grant: None,
+            },
+        };
+        ((0..take.times).map(answer), unspent)
+    }
+
+    /// Notes that Redis may have charged these requests, should they be admitted without it.
+    pub(crate) fn doubt(&self, zone: &Zone, since: Millis, now: Now) {
+        zone.with_debt(self.ask.target.key, now, |debt, now| {
+            debt.address = Address { link: self.link, name: self.ask.target.name };
+            debt.doubt_since = if debt.doubt > 0 { debt.doubt_since.min(since) } else { since };
+            debt.doubt = debt.doubt.saturating_add(self.take.cost.saturating_mul(self.take.times));
+            debt.ends = debt.ends.max(now.steady + LEASE_LIFE);
+        });
+    }
+}

@@ -1,0 +1,81 @@
+-- One exchange between a node and a list. The keys are a hash of each entry's latest version,
+-- and sorted sets of: the entries by their last change, the entries by when they may be
+-- forgotten, and the end of the log after each recent call that wrote.
+local entries, log, ends, history = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local seen, taken, most, kept = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local HEAD, FOREVER, HISTORY = '<I7I6I6I5B', 2 ^ 48 - 1, 10000
+local wall, micros = now + EPOCH, time[1] * 1000000 + time[2]
+
+local born = tonumber(redis.call('HGET', entries, 'born'))
+if not born then
+  born = wall
+  redis.call('HSET', entries, 'born', born)
+  redis.call('DEL', log, ends, history)
+end
+local head = tonumber(redis.call('ZREVRANGE', history, 0, 0, 'WITHSCORES')[2])
+if not head then
+  head = micros
+  redis.call('ZADD', history, head, head)
+end
+-- Numbers in the log come from the clock, so one that a failover lost is never used again.
+if redis.call('ZCOUNT', history, seen, seen) == 0 then return { false, head, 0, {} } end
+
+local function parse(value)
+  local stamp, ending, keep, ban_length, guards, from = struct.unpack(HEAD, value)
+  return { stamp = stamp, ending = ending, keep = keep, ban_length = ban_length, guards = guards, note = value:sub(from) }
+end
+
+-- An automatic ban by a node that knew of no longer entry does not cut that one short.
+local function defers(ban, other)
+  return ban.ban_length > 0 and ban.guards == 0 and other.ending > ban.ending
+end
+
+-- The version to store, if any.
+local function merge(new, old)
+  if old then
+    if new.stamp == old.stamp or defers(new, old) or new.stamp < old.stamp and not defers(old, new) then
+      return nil
+    end
+    new.keep, new.guards = math.max(new.keep, math.min(old.keep, wall + kept)), math.max(new.guards, old.guards)
+  elseif new.stamp > 0 and math.max(new.stamp / 1000, born) < wall - kept then
+    -- The fleet would have had so old an entry. It was removed, and the removal forgotten.
+    return { stamp = new.stamp + 1, ending = 0, keep = wall + kept, ban_length = 0, guards = 0, note = '' }
+  end
+  return new.keep > wall and new or nil
+end
+
+local found, last = {}, math.max(head, micros)
+local first = last
+for at = 6, #ARGV, 2 do
+  local entry, stored = ARGV[at], redis.call('HGET', entries, ARGV[at])
+  local new, old = parse(ARGV[at + 1]), stored and parse(stored)
+  local it = merge(new, old)
+  if it then
+    last = last + 1
+    local value = struct.pack(HEAD, math.max(it.stamp, 1), it.ending, it.keep, it.ban_length, it.guards)
+    redis.call('HSET', entries, entry, value .. it.note)
+    redis.call('ZADD', log, last, entry)
+    if it.keep < FOREVER then redis.call('ZADD', ends, it.keep, entry) else redis.call('ZREM', ends, entry) end
+  elseif old and old.stamp ~= new.stamp then
+    found[#found + 1] = { entry, stored }
+  end
+end
+
+if last > first then
+  head = last
+  redis.call('ZADD', history, head, head)
+  redis.call('ZREMRANGEBYRANK', history, 0, -HISTORY - 1)
+  local over = redis.call('ZRANGEBYSCORE', ends, 0, wall, 'LIMIT', 0, 2 * most)
+  if #over > 0 then
+    redis.call('HDEL', entries, unpack(over))
+    redis.call('ZREM', log, unpack(over))
+    redis.call('ZREM', ends, unpack(over))
+  end
+end
+
+local news = tonumber(taken) < head
+  and redis.call('ZRANGEBYSCORE', log, '(' .. taken, '+inf', 'WITHSCORES', 'LIMIT', 0, most) or {}
+for at = 1, #news, 2 do
+  found[#found + 1] = { news[at], redis.call('HGET', entries, news[at]) or '' }
+end
+return { true, head, #news < 2 * most and head or tonumber(news[#news]), found }

@@ -1,0 +1,5 @@
+//! The dashboard is compiled in, and a new file must be too.
+
+fn main() {
+    println!("cargo::rerun-if-changed=dashboard");
+}

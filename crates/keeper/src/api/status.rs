@@ -1,0 +1,37 @@
+//! The call `status`.
+
+use serde_json::json;
+use store::Figure;
+
+use super::{Call, Reply};
+use crate::{Keeper, ZoneView};
+
+impl Keeper {
+    pub(super) fn status(&self, call: &Call) -> Result<Reply, Reply> {
+        call.query(&[])?;
+        let living = self.roll_call();
+        let zone = |view: &ZoneView| {
+            let (keys, used) = self.census(view);
+            json!({ "name": view.name, "size": view.size, "used": used, "keys": keys, "forgotten": view.zone.forgotten() })
+        };
+        let redis = self.clients.iter().map(|client| client.borrow()).map(|client| {
+            let figures = client.health.panel.figures(&living);
+            json!({
+                "name": client.server.name,
+                "up": !client.health.is_alone(),
+                "nodes": client.health.nodes(),
+                "calls": figures.timed().last(),
+                "errors": figures.get(Figure::Errors),
+                "call_seconds": figures.get(Figure::Micros) as f64 / 1e6,
+            })
+        });
+        let status = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "read_only": call.access.read_only,
+            "time": (self.clock)().wall,
+            "zones": self.zones.iter().map(zone).collect::<Vec<_>>(),
+            "redis": redis.collect::<Vec<_>>(),
+        });
+        Ok(Reply::json(200, &status))
+    }
+}

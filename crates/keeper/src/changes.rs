@@ -1,0 +1,264 @@
+//! Live changes to rules. They are kept as the entries and notes of a list, which makes them
+//! last, expire and reach the fleet as bans do. Each thread that reads them has a copy.
+
+use ahash::AHashMap;
+use limits::{Now, Rate};
+use serde::{Deserialize, Serialize};
+use store::{Entry, Label, List, ListSettings, Listing, News, Role, Source, Until};
+
+use crate::{Setting, Written};
+
+pub const MOST_CHANGES: u32 = 10_000;
+
+/// An entry's note. Values are as a directive would have them.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Note {
+    /// See [`Written::basis`].
+    pub(crate) basis: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) limit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) burst: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dry_run: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<(String, bool)>,
+}
+
+/// What one change sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Values {
+    pub rate: Option<Rate>,
+    pub unlimited: bool,
+    pub burst: Option<u32>,
+    pub dry_run: Option<bool>,
+}
+
+pub(crate) struct Change {
+    pub(crate) values: Values,
+    pub(crate) until: Until,
+    /// For one key's: its label, and whether that is masked.
+    pub(crate) key: Option<(String, bool)>,
+}
+
+/// What a change is to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Rule(Setting),
+    Key(u64),
+}
+
+/// The changes to one rule.
+pub struct Live {
+    pub(crate) written: Written,
+    settings: [Option<Change>; 3],
+    pub(crate) keys: AHashMap<u64, Change>,
+    /// None of the keys' lasts longer.
+    keys_until: Until,
+}
+
+pub struct Changes {
+    pub list: List,
+    seen: u64,
+    rules: Vec<Live>,
+    places: AHashMap<String, usize>,
+    /// The entries that the configuration has outdated.
+    outdated: Vec<Entry>,
+}
+
+impl Subject {
+    pub(crate) fn entry(self, rule: &Written) -> Entry {
+        Entry::Text(match self {
+            Self::Rule(Setting::Limit) => format!("{}/limit", rule.name),
+            Self::Rule(Setting::Burst) => format!("{}/burst", rule.name),
+            Self::Rule(Setting::DryRun) => format!("{}/dry_run", rule.name),
+            Self::Key(name) => format!("{}/{name:016x}", rule.name),
+        })
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(match text {
+            "limit" => Self::Rule(Setting::Limit),
+            "burst" => Self::Rule(Setting::Burst),
+            "dry_run" => Self::Rule(Setting::DryRun),
+            name => Self::Key(u64::from_str_radix(name, 16).ok()?),
+        })
+    }
+
+    fn basis(self, rule: &Written) -> String {
+        rule.basis(if let Self::Rule(setting) = self { Some(setting) } else { None })
+    }
+
+    pub(crate) fn listing(
+        self,
+        rule: &Written,
+        values: Values,
+        key: Option<&Label>,
+        until: Until,
+    ) -> Listing {
+        let limit = values.rate.map(|rate| rule.kind.write_limit(rate));
+        let note = Note {
+            basis: self.basis(rule),
+            limit: limit.or(values.unlimited.then(|| "off".into())),
+            burst: values.burst,
+            dry_run: values.dry_run,
+            key: key.map(|label| (label.text().into(), !label.is_whole())),
+        };
+        let note = serde_json::to_string(&note).unwrap_or_default();
+        Listing { entry: self.entry(rule), until, source: Source::Api, note }
+    }
+}
+
+impl Live {
+    pub(crate) fn change(&self, subject: Subject, now: Now) -> Option<&Change> {
+        let change = match subject {
+            Subject::Rule(setting) => self.settings.get(setting as usize)?.as_ref(),
+            Subject::Key(name) => self.keys.get(&name),
+        };
+        change.filter(|change| change.until.is_ahead(now))
+    }
+
+    /// What is in force for the whole rule.
+    pub fn values(&self, now: Now) -> Values {
+        let of = |setting| {
+            self.change(Subject::Rule(setting), now).map(|it| it.values).unwrap_or_default()
+        };
+        Values {
+            burst: of(Setting::Burst).burst,
+            dry_run: of(Setting::DryRun).dry_run,
+            ..of(Setting::Limit)
+        }
+    }
+
+    pub fn has_keys(&self, now: Now) -> bool {
+        !self.keys.is_empty() && self.keys_until.is_ahead(now)
+    }
+
+    pub fn key_values(&self, name: u64, now: Now) -> Option<Values> {
+        Some(self.change(Subject::Key(name), now)?.values)
+    }
+
+    fn set(&mut self, subject: Subject, change: Option<Change>) {
+        match (subject, change) {
+            (Subject::Rule(setting), change) => {
+                self.settings.get_mut(setting as usize).map(|it| std::mem::replace(it, change));
+            }
+            (Subject::Key(name), Some(change)) => {
+                self.keys_until = self.keys_until.max(change.until);
+                self.keys.insert(name, change);
+            }
+            (Subject::Key(name), None) => drop(self.keys.remove(&name)),
+        }
+    }
+
+    fn read(&self, subject: Subject, note: &str, until: Until) -> Option<Change> {
+        let note: Note = serde_json::from_str(note).ok()?;
+        (note.basis == subject.basis(&self.written)).then_some(())?;
+        let rate = note
+            .limit
+            .as_ref()
+            .and_then(|text| self.written.kind.parse_limit(text.as_bytes()).ok());
+        let unlimited = note.limit.is_some_and(|text| text == "off");
+        let values = Values { rate, unlimited, burst: note.burst, dry_run: note.dry_run };
+        Some(Change { values, until, key: note.key })
+    }
+}
+
+impl Changes {
+    /// For the list of one node's changes, or of those that a Redis shares.
+    pub fn settings(redis: Option<&str>) -> ListSettings {
+        ListSettings {
+            name: redis.map_or("node".into(), |name| format!("redis-{name}")),
+            role: Role::Changes,
+            is_shared: redis.is_some(),
+            is_text: true,
+            max_entries: MOST_CHANGES,
+            ban_time: 0,
+            ban_max: 0,
+        }
+    }
+
+    pub fn new(list: List, rules: impl Iterator<Item = Written>) -> Self {
+        let live = |written| Live {
+            written,
+            settings: Default::default(),
+            keys: AHashMap::new(),
+            keys_until: Until(0),
+        };
+        let rules: Vec<_> = rules.map(live).collect();
+        let places = rules.iter().map(|it| it.written.name.clone()).zip(0..).collect();
+        Self { list, seen: u64::MAX, rules, places, outdated: Vec::new() }
+    }
+
+    /// Another copy, for another thread.
+    pub fn handle(&self) -> Result<Self, store::ZoneError> {
+        Ok(Self::new(self.list.handle()?, self.rules.iter().map(|it| it.written.clone())))
+    }
+
+    pub fn place_of(&self, rule: &str) -> Option<usize> {
+        self.places.get(rule).copied()
+    }
+
+    /// As of the last [`Changes::refresh`].
+    pub fn of(&self, place: usize) -> Option<&Live> {
+        self.rules.get(place)
+    }
+
+    /// Gives the pulse that the copy is now up to.
+    pub fn refresh(&mut self, now: Now) -> u64 {
+        let Self { list, rules, places, outdated, .. } = self;
+        self.seen = list.follow(self.seen, |news| {
+            let (entry, put) = match news {
+                News::Put(entry, until, note) => {
+                    (entry, until.is_ahead(now).then_some((until, note)))
+                }
+                News::Removed(entry) => (entry, None),
+                News::Afresh => {
+                    rules.iter_mut().for_each(|it| (it.settings, it.keys) = Default::default());
+                    return outdated.clear();
+                }
+            };
+            let Entry::Text(text) = &entry else { return };
+            let found = text.split_once('/').and_then(|(name, subject)| {
+                Some((rules.get_mut(*places.get(name)?)?, Subject::parse(subject)?))
+            });
+            let holds = found.is_some_and(|(live, subject)| {
+                let change =
+                    put.as_ref().and_then(|(until, note)| live.read(subject, note, *until));
+                let holds = change.is_some();
+                live.set(subject, change);
+                holds
+            });
+            outdated.extend((put.is_some() && !holds).then_some(entry));
+        });
+        self.seen
+    }
+
+    /// The changes that an edit of the file has ended, so that undoing the edit does not bring
+    /// them back. Other nodes may have another file, so a shared change ends only where it was
+    /// in force under the configuration `before`.
+    pub fn ended(&mut self, before: Option<&mut Self>, now: Now) -> Vec<Entry> {
+        self.refresh(now);
+        let before = before.map(|before| {
+            before.refresh(now);
+            &*before
+        });
+        let holds = |changes: &Self, entry: &Entry| {
+            let Entry::Text(text) = entry else { return false };
+            text.split_once('/').is_some_and(|(name, subject)| {
+                let live = changes.place_of(name).and_then(|place| changes.of(place));
+                live.zip(Subject::parse(subject))
+                    .is_some_and(|(live, it)| live.change(it, now).is_some())
+            })
+        };
+        let was_ours = |entry: &Entry| {
+            !self.list.settings.is_shared || before.is_some_and(|it| holds(it, entry))
+        };
+        self.outdated
+            .iter()
+            .filter(|entry| was_ours(entry) && !holds(self, entry))
+            .cloned()
+            .collect()
+    }
+}

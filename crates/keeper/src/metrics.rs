@@ -1,0 +1,224 @@
+//! The metrics, in Prometheus's text format. Names need no escaping, and no key appears.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use limits::{Millis, RuleKind};
+use store::{BOUNDS, Board, Figure, Figures};
+
+use crate::{Keeper, RuleView, ZoneView};
+
+/// Counting a zone's keys visits all of it, so the count stands for this long.
+const BETWEEN_COUNTS: Millis = 5000;
+
+/// Writes one family at a time, and leaves out one that has no sample.
+#[derive(Default)]
+struct Text {
+    text: String,
+    name: &'static str,
+    heading: Option<(&'static str, &'static str)>,
+}
+
+impl Text {
+    fn family(&mut self, name: &'static str, kind: &'static str, help: &'static str) {
+        (self.name, self.heading) = (name, Some((kind, help)));
+    }
+
+    fn line(&mut self, suffix: &str, labels: std::fmt::Arguments<'_>, value: impl Display) {
+        let Self { text, name, heading } = self;
+        if let Some((kind, help)) = heading.take() {
+            let _ = writeln!(text, "# HELP throttle_{name} {help}\n# TYPE throttle_{name} {kind}");
+        }
+        let _ = writeln!(text, "throttle_{name}{suffix}{{{labels}}} {value}");
+    }
+
+    /// A family with at most one sample for each name.
+    fn simple<'a>(
+        &mut self,
+        (name, help): (&'static str, &'static str),
+        label: &str,
+        samples: impl Iterator<Item = (&'a str, u64)>,
+    ) {
+        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        samples.for_each(|(name, value)| self.line("", format_args!("{label}=\"{name}\""), value));
+    }
+
+    fn histogram(&mut self, label: &str, name: &str, figures: &Figures) {
+        let ends = BOUNDS.iter().map(|micros| *micros as f64 / 1e6);
+        for (end, count) in ends.zip(figures.timed()) {
+            self.line("_bucket", format_args!("{label}=\"{name}\",le=\"{end}\""), count);
+        }
+        let count = figures.timed().last().unwrap_or(0);
+        self.line("_bucket", format_args!("{label}=\"{name}\",le=\"+Inf\""), count);
+        self.line(
+            "_sum",
+            format_args!("{label}=\"{name}\""),
+            figures.get(Figure::Micros) as f64 / 1e6,
+        );
+        self.line("_count", format_args!("{label}=\"{name}\""), count);
+    }
+}
+
+impl Keeper {
+    pub(crate) fn roll_call(&self) -> Vec<bool> {
+        self.board.as_ref().map(Board::roll_call).unwrap_or_default()
+    }
+
+    /// A zone's live keys and their bytes. The workers share the last count.
+    pub(crate) fn census(&self, view: &ZoneView) -> (u64, u64) {
+        let Some([due, keys, bytes, ..]) = view.panel.as_ref().map(store::Panel::head) else {
+            return (0, 0);
+        };
+        let now = (self.clock)();
+        if due.load(Relaxed) <= now.steady {
+            let counted = view.zone.census(now);
+            keys.store(counted.0, Relaxed);
+            bytes.store(counted.1.min(view.zone.size() as u64), Relaxed);
+            // A small zone is counted in no time, and so every time.
+            due.store(if counted.0 > 10_000 { now.steady + BETWEEN_COUNTS } else { 0 }, Relaxed);
+        }
+        (keys.load(Relaxed), bytes.load(Relaxed))
+    }
+
+    pub(crate) fn metrics(&self) -> String {
+        let (mut text, living) = (Text::default(), self.roll_call());
+        self.write_rules(&mut text, &living);
+        self.write_lists(&mut text, &living);
+        self.write_zones(&mut text);
+        self.write_redis(&mut text, &living);
+        text.text
+    }
+
+    fn write_rules(&self, text: &mut Text, living: &[bool]) {
+        let rules: Vec<_> =
+            self.rules.iter().map(|rule| (rule, rule.panel.figures(living))).collect();
+        text.family("requests_total", "counter", "Requests that a rule has judged, by outcome.");
+        for (rule, figures) in &rules {
+            for (outcome, figure) in [
+                ("passed", Figure::Passed),
+                ("delayed", Figure::Delayed),
+                ("rejected", Figure::Rejected),
+                ("would_reject", Figure::WouldReject),
+            ] {
+                let name = &rule.written.name;
+                text.line(
+                    "",
+                    format_args!("rule=\"{name}\",outcome=\"{outcome}\""),
+                    figures.get(figure),
+                );
+            }
+        }
+        text.family(
+            "fallbacks_total",
+            "counter",
+            "Requests judged without their tier, their key or Redis.",
+        );
+        for (rule, figures) in &rules {
+            for (reason, figure, _) in [
+                ("default_tier", Figure::DefaultTier, rule.written.tiered),
+                ("empty_key", Figure::EmptyKey, rule.falls_back),
+                ("redis", Figure::WithoutRedis, rule.link.is_some()),
+            ]
+            .into_iter()
+            .filter(|(.., possible)| *possible)
+            {
+                let name = &rule.written.name;
+                text.line(
+                    "",
+                    format_args!("rule=\"{name}\",reason=\"{reason}\""),
+                    figures.get(figure),
+                );
+            }
+        }
+        text.family(
+            "wait_seconds",
+            "histogram",
+            "How long admitted requests waited in a rule's queue.",
+        );
+        for (rule, figures) in rules.iter().filter(|(rule, _)| rule.has_queue) {
+            text.histogram("rule", &rule.written.name, figures);
+        }
+
+        let mut simple = |family, figure, has: fn(&RuleView) -> bool| {
+            let having = rules.iter().filter(|(rule, _)| has(rule));
+            text.simple(
+                family,
+                "rule",
+                having.map(|(rule, it)| (&*rule.written.name, it.get(figure))),
+            );
+        };
+        simple(("bans_total", "Bans that a rule has made."), Figure::Bans, |it| it.ban.is_some());
+        simple(("waiting", "Requests in a rule's queues."), Figure::Waiting, |it| it.has_queue);
+        simple(("in_flight", "Requests that hold a slot of a rule."), Figure::InFlight, |it| {
+            it.written.kind == RuleKind::Concurrency
+        });
+        simple(("breaker_trips_total", "Times that a breaker has opened."), Figure::Trips, |it| {
+            it.written.kind == RuleKind::Breaker
+        });
+    }
+
+    fn write_lists(&self, text: &mut Text, living: &[bool]) {
+        let named = || self.lists.iter().map(|view| (view.list.settings.name.as_str(), view));
+        let matches = named().map(|(name, view)| (name, view.matches(living)));
+        text.simple(("list_matches_total", "Requests found on a list."), "list", matches);
+        text.family(
+            "list_entries",
+            "gauge",
+            "Entries from a list's file, and from the API and bans.",
+        );
+        for (name, view) in named() {
+            text.line(
+                "",
+                format_args!("list=\"{name}\",source=\"file\""),
+                view.list.file_entries(),
+            );
+            text.line("", format_args!("list=\"{name}\",source=\"dynamic\""), view.list.entries());
+        }
+        let most = named().map(|(name, view)| (name, view.list.settings.max_entries.into()));
+        text.simple(
+            ("list_max_entries", "The most dynamic entries that a list takes."),
+            "list",
+            most,
+        );
+    }
+
+    fn write_zones(&self, text: &mut Text) {
+        let zones: Vec<_> = self.zones.iter().map(|view| (view, self.census(view))).collect();
+        let mut simple = |family, read: fn(&ZoneView, (u64, u64)) -> u64| {
+            text.simple(
+                family,
+                "zone",
+                zones.iter().map(|(view, census)| (&*view.name, read(view, *census))),
+            );
+        };
+        simple(("zone_size_bytes", "A zone's size."), |view, _| view.size);
+        simple(("zone_used_bytes", "What a zone's live keys take of it."), |_, (_, bytes)| bytes);
+        simple(("zone_keys", "A zone's live keys."), |_, (keys, _)| keys);
+        simple(("zone_forgotten_total", "Live keys that a full zone has dropped."), |view, _| {
+            view.zone.forgotten()
+        });
+    }
+
+    fn write_redis(&self, text: &mut Text, living: &[bool]) {
+        let clients: Vec<_> = self.clients.iter().map(|client| client.borrow()).collect();
+        let named = || clients.iter().map(|client| (client.server.name.as_str(), &client.health));
+        let up = named().map(|(name, health)| (name, (!health.is_alone()).into()));
+        text.simple(
+            ("redis_up", "1 while this node reaches a Redis, and 0 while it is on its own."),
+            "redis",
+            up,
+        );
+        let nodes = named().map(|(name, health)| (name, health.nodes().into()));
+        text.simple(("redis_nodes", "The nodes last seen alive."), "redis", nodes);
+        let errors = named().map(|(name, it)| (name, it.panel.figures(living).get(Figure::Errors)));
+        text.simple(
+            ("redis_errors_total", "Round trips to a Redis that failed or were late."),
+            "redis",
+            errors,
+        );
+        text.family("redis_call_seconds", "histogram", "How long round trips to a Redis took.");
+        named().for_each(|(name, health)| {
+            text.histogram("redis", name, &health.panel.figures(living))
+        });
+    }
+}

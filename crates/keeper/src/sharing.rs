@@ -1,0 +1,47 @@
+//! Changes through the API, to what a fleet shares.
+
+use std::cell::RefMut;
+use std::time::{Duration, Instant};
+
+use fleet::Client;
+use serde::Serialize;
+use store::List;
+
+use crate::Keeper;
+
+/// A larger change is answered before all of it has reached Redis.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Where a change holds by the time that it is answered.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Scope {
+    Node,
+    Fleet,
+}
+
+impl Keeper {
+    /// `None` while the node is on its own.
+    pub(crate) fn client(&self, link: usize) -> Option<RefMut<'_, Client>> {
+        Some(self.clients.get(link)?.borrow_mut()).filter(|client| !client.health.is_alone())
+    }
+
+    pub(crate) fn redis_name(&self, link: Option<usize>) -> Option<String> {
+        Some(self.clients.get(link?)?.borrow().server.name.clone())
+    }
+
+    /// Brings a list into step with the fleet's, if it is shared.
+    pub(crate) fn share(&self, list: &List, link: Option<usize>) -> Scope {
+        let (Some(mut client), began) = (link.and_then(|link| self.client(link)), Instant::now())
+        else {
+            return Scope::Node;
+        };
+        loop {
+            match client.exchange(list, self.clock) {
+                Ok(false) => return Scope::Fleet,
+                Ok(true) if began.elapsed() < PATIENCE => {}
+                _ => return Scope::Node,
+            }
+        }
+    }
+}

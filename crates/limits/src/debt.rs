@@ -1,0 +1,46 @@
+//! What a node has admitted of a shared key on its own, and has yet to be charged for.
+
+use crate::algorithm::{STEADY_BITS, low};
+use crate::{Address, Millis, Now, Packed, Standing, Stored};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Debt {
+    pub address: Address,
+    pub owed: u32,
+    /// What a call that is under way is paying.
+    pub paying: u32,
+    /// What a call that went unanswered may have charged already.
+    pub doubt: u32,
+    /// When the first such call was sent, on the counter's clock.
+    pub doubt_since: Millis,
+    /// When it will all have come back, and is no longer worth charging.
+    pub ends: Millis,
+    /// Whether the key's local usage belongs to this spell on its own.
+    pub counting: bool,
+}
+
+impl Stored for Debt {
+    const WIDE: bool = true;
+
+    fn standing(self, now: Now) -> Standing {
+        Standing::until(self.owed.into(), self.ends, now)
+    }
+
+    fn pack(&self) -> Packed {
+        let link = u64::from(self.address.link) | u64::from(self.counting) << 8;
+        let amounts = u64::from(self.owed) | u64::from(self.paying) << 32;
+        [self.address.name, amounts, link, self.doubt.into(), self.doubt_since, 0, self.ends]
+    }
+
+    fn unpack([name, amounts, link, doubt, doubt_since, _, ends]: Packed) -> Self {
+        Self {
+            address: Address { link: link as u8, name },
+            owed: amounts as u32,
+            paying: (amounts >> 32) as u32,
+            doubt: doubt as u32,
+            doubt_since: low(doubt_since, STEADY_BITS),
+            ends,
+            counting: link >> 8 & 1 == 1,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The kinds of thing that a zone keeps for a key.
+
+use crate::{Debt, Deficit, Lease, Now, Packed, Slices, Standing, Stored, Tally};
+
+/// A type that has a [`Kind`].
+pub trait Kept {
+    const KIND: Kind;
+}
+
+macro_rules! kinds {
+    ($($name:ident = $number:literal: $stored:ty,)*) => {
+        /// The numbers are stored with each key, and go up to 12.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind {
+            $($name = $number,)*
+        }
+
+        $(impl Kept for $stored {
+            const KIND: Kind = Kind::$name;
+        })*
+
+        impl Kind {
+            #[inline]
+            pub fn from_number(number: u64) -> Option<Self> {
+                match number {
+                    $($number => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// See [`Stored::WIDE`].
+            #[inline]
+            pub fn is_wide(number: u64) -> bool {
+                (0 $(| u64::from(<$stored>::WIDE) << $number)*) >> number & 1 == 1
+            }
+
+            #[inline]
+            pub fn has_expired(self, words: Packed, now: Now) -> bool {
+                match self {
+                    $(Self::$name => <$stored>::unpack(words).has_expired(now),)*
+                }
+            }
+
+            pub fn standing(self, words: Packed, now: Now) -> Standing {
+                match self {
+                    $(Self::$name => <$stored>::unpack(words).standing(now),)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    TokenBucket = 1: Deficit,
+    FixedWindow = 2: Tally,
+    SlidingWindow = 3: Slices,
+    Debt = 11: Debt,
+    Lease = 12: Lease,
+}

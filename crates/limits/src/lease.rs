@@ -1,0 +1,250 @@
+//! What a node holds of a key whose true count is elsewhere: allowance to spend, or a refusal
+//! to repeat, and the last that it heard of the count.
+
+use crate::algorithm::{COUNT_BITS, STEADY_BITS, low};
+use crate::{Millis, Now, Packed, Standing, Stored};
+
+/// The longest that allowance is held, or a refusal remembered.
+pub const LEASE_LIFE: Millis = 250;
+
+/// All of a key's leases together hold at most one part in this many of its limit.
+const PARTS: u32 = 50;
+
+/// Unspent units are kept this long past their time, for whoever is to give them back.
+const GRACE: Millis = 1000;
+
+/// The width of the demand, and of the time from which it is counted.
+const DEMAND_BITS: u32 = 24;
+
+const LATEST: Millis = (1 << STEADY_BITS) - 1;
+
+/// Where a shared key is counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// Which of the configuration's Redis servers.
+    pub link: u8,
+    /// The keyed hash that names its counter there.
+    pub name: u64,
+}
+
+/// Units that were charged and not used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unspent {
+    pub units: u32,
+    /// When they were charged, on the counter's clock.
+    pub paid_at: Millis,
+}
+
+/// A count `at` one time, which will all have come back when it `ends`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub used: u32,
+    pub at: Millis,
+    pub ends: Millis,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Holding {
+    #[default]
+    Nothing,
+    /// A worker has asked for the next lease, so others need not.
+    Awaited,
+    Units(u32),
+    /// This cost did not fit.
+    Refusal(u32),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    pub address: Address,
+    holding: Holding,
+    until: Millis,
+    /// Stands for the limit under which a refusal was given.
+    terms: u16,
+    /// The last report. After a refusal, `more_at` is when that cost would fit.
+    used: u32,
+    more_at: Millis,
+    empty_at: Millis,
+    /// When that was made, and when it will be empty, on the counter's clock.
+    heard_at: Millis,
+    ends: Millis,
+    /// The units that requests have wanted, and the low bits of since when.
+    demand: u32,
+    demand_since: Millis,
+}
+
+/// What a lease says of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opinion {
+    Fits,
+    /// With how long until it would fit.
+    Refused(Millis),
+    Unknown,
+}
+
+impl Lease {
+    pub fn judge(&self, cost: u32, terms: u16, now: Now) -> Opinion {
+        match self.holding {
+            _ if now.steady >= self.until => Opinion::Unknown,
+            Holding::Units(units) if cost <= units => Opinion::Fits,
+            Holding::Refusal(refused) if cost >= refused && terms == self.terms => {
+                let sure =
+                    if cost == refused { self.more_at } else { self.empty_at.max(self.more_at) };
+                Opinion::Refused(sure.saturating_sub(now.steady))
+            }
+            _ => Opinion::Unknown,
+        }
+    }
+
+    /// The cost fits.
+    pub fn spend(&mut self, cost: u32) {
+        self.note_demand(cost);
+        self.holding = match self.units().saturating_sub(cost) {
+            0 => Holding::Nothing,
+            left => Holding::Units(left),
+        };
+    }
+
+    pub fn units(&self) -> u32 {
+        if let Holding::Units(units) = self.holding { units } else { 0 }
+    }
+
+    /// The count as it was last reported, with this node's units in it.
+    pub fn known(&self, now: Now) -> Standing {
+        Standing::until(self.used.into(), self.empty_at, now)
+    }
+
+    /// The same on the counter's clock, for a counter that has lost it.
+    pub fn report(&self) -> Report {
+        Report { used: self.used, at: self.heard_at, ends: self.ends }
+    }
+
+    /// How long the count is known not to fall, but for refunds.
+    pub fn more_in(&self, now: Now) -> Millis {
+        self.more_at.saturating_sub(now.steady)
+    }
+
+    /// Gives up its units, if they have outlived their time.
+    pub fn take_expired(&mut self, now: Now) -> Option<Unspent> {
+        (now.steady >= self.until).then(|| self.take())?
+    }
+
+    pub fn take(&mut self) -> Option<Unspent> {
+        let units = Some(self.units()).filter(|units| *units > 0)?;
+        self.holding = Holding::Nothing;
+        Some(Unspent { units, paid_at: self.heard_at })
+    }
+
+    /// The largest lease that one of `nodes` may hold of a limit.
+    pub fn largest(capacity: u32, nodes: u32) -> u32 {
+        capacity / PARTS / nodes.max(1)
+    }
+
+    /// How many units to ask for, beyond the `needed` that requests are waiting for: a little
+    /// less than the key is expected to spend in `life`, so that most leases end with nothing to
+    /// give back.
+    pub fn request(&mut self, needed: u32, largest: u32, life: Millis, now: Now) -> u32 {
+        let mut wanted = 0;
+        if self.units() == 0 && (self.holding != Holding::Awaited || now.steady >= self.until) {
+            let span = low(now.steady.wrapping_sub(self.demand_since), DEMAND_BITS).max(1);
+            let expected = u64::from(self.demand) * life * 7 / (8 * span);
+            wanted = expected.min(u64::from(self.demand) * 2).min(largest.into()) as u32;
+            (self.demand, self.demand_since) = (0, low(now.steady, DEMAND_BITS));
+        }
+        self.note_demand(needed);
+        if wanted < 2 {
+            return 0;
+        }
+        (self.holding, self.until) = (Holding::Awaited, now.steady + life);
+        wanted
+    }
+
+    fn note_demand(&mut self, units: u32) {
+        self.demand = self.demand.saturating_add(units).min((1 << DEMAND_BITS) - 1);
+    }
+
+    /// Takes in a report of the count as of `at`. Expired units have been taken.
+    pub fn hear(&mut self, count: Standing, more_in: Millis, at: Millis, now: Now) {
+        // Units are refunded by this time, so it must stay within their lease.
+        self.heard_at = if self.units() > 0 { self.heard_at.max(at) } else { at };
+        (self.used, self.ends) = (count.units(), at.saturating_add(count.empty_in).min(LATEST));
+        (self.more_at, self.empty_at) = (later(now, more_in), later(now, count.empty_in));
+    }
+
+    /// Holds the answer to [`Lease::request`]. Any earlier units have been taken.
+    pub fn grant(&mut self, units: u32, until: Millis) {
+        self.holding = if units > 0 { Holding::Units(units) } else { Holding::Nothing };
+        self.until = until;
+    }
+
+    /// Remembers for at most `life` that a cost will not fit for `wait`.
+    pub fn refuse(&mut self, cost: u32, terms: u16, wait: Millis, life: Millis, now: Now) {
+        if self.units() == 0 {
+            (self.holding, self.terms) = (Holding::Refusal(cost), terms);
+            (self.until, self.more_at) = (later(now, wait.min(life)), later(now, wait));
+        }
+    }
+
+    /// Something has been given back, so the answer may have changed.
+    pub fn reconsider(&mut self) {
+        if let Holding::Refusal(_) = self.holding {
+            self.holding = Holding::Nothing;
+        }
+    }
+}
+
+fn later(now: Now, span: Millis) -> Millis {
+    now.steady.saturating_add(span).min(LATEST)
+}
+
+impl Stored for Lease {
+    const WIDE: bool = true;
+
+    fn standing(self, now: Now) -> Standing {
+        let needed_until = self.until + if self.units() > 0 { GRACE } else { 0 };
+        Standing::until(self.used.into(), self.empty_at.max(needed_until), now)
+    }
+
+    fn pack(&self) -> Packed {
+        let (tag, count) = match self.holding {
+            Holding::Nothing => (0, 0),
+            Holding::Awaited => (1, 0),
+            Holding::Units(units) => (2, units),
+            Holding::Refusal(cost) => (3, cost),
+        };
+        let count = u64::from(count).min((1 << COUNT_BITS) - 1);
+        let with = |time: Millis, above: u64| low(time, STEADY_BITS) | above << STEADY_BITS;
+        [
+            self.address.name,
+            count | tag << COUNT_BITS | u64::from(self.used) << 32,
+            with(self.until, self.address.link.into()),
+            with(self.heard_at, self.terms.into()),
+            with(self.more_at, self.demand.into()),
+            self.empty_at,
+            with(self.ends, self.demand_since),
+        ]
+    }
+
+    fn unpack([name, counts, until, heard_at, more_at, empty_at, ends]: Packed) -> Self {
+        let count = low(counts, COUNT_BITS) as u32;
+        let (time, above) = (|word| low(word, STEADY_BITS), |word: u64| word >> STEADY_BITS);
+        Self {
+            address: Address { link: above(until) as u8, name },
+            holding: match counts as u32 >> COUNT_BITS {
+                0 => Holding::Nothing,
+                1 => Holding::Awaited,
+                2 => Holding::Units(count),
+                _ => Holding::Refusal(count),
+            },
+            until: time(until),
+            terms: above(heard_at) as u16,
+            ends: time(ends),
+            used: (counts >> 32) as u32,
+            more_at: time(more_at),
+            empty_at: time(empty_at),
+            heard_at: time(heard_at),
+            demand: above(more_at) as u32,
+            demand_since: above(ends),
+        }
+    }
+}

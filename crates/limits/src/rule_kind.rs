@@ -1,0 +1,160 @@
+//! The kinds of rule: how each writes its limit, and what that comes to.
+
+use std::rc::Rc;
+
+use crate::number::write_size;
+use crate::{
+    Calendar, FixedWindow, Kind, LeakyBucket, Limit, MAX_COUNT, Period, Rate, SlidingWindow,
+    TokenBucket, parse_count, parse_size,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RuleKind {
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindow,
+    /// Its "rate" is a count of slots.
+    Concurrency,
+    /// Its rate and burst are in bytes.
+    Bandwidth,
+    /// It has no limit to write.
+    Breaker,
+}
+
+/// A limit as plain numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quota {
+    pub kind: RuleKind,
+    pub rate: Rate,
+    /// The most that a key may have in use.
+    pub capacity: u32,
+}
+
+impl RuleKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "token_bucket",
+            Self::LeakyBucket => "leaky_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindow => "sliding_window",
+            Self::Concurrency => "concurrency",
+            Self::Bandwidth => "bandwidth",
+            Self::Breaker => "breaker",
+        }
+    }
+
+    /// The parameter that gives the limit.
+    pub fn limit_name(self) -> &'static str {
+        if self == Self::Concurrency { "max" } else { "rate" }
+    }
+
+    pub fn has_burst(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::Bandwidth)
+    }
+
+    pub fn has_queue(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::LeakyBucket | Self::Concurrency)
+    }
+
+    pub fn parse_limit(self, text: &[u8]) -> Result<Rate, String> {
+        match self {
+            Self::Concurrency => match parse_count(text) {
+                Some(count) => Ok(Rate { count, period: Period::SECOND }),
+                None => Err(format!("expected a whole number from 0 to {MAX_COUNT}")),
+            },
+            Self::Bandwidth => Rate::parse_bytes(text)
+                .ok_or("expected bytes a second, such as 100k or 10m, up to 100g".into()),
+            _ => Rate::parse(text).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// As [`RuleKind::parse_limit`] reads it.
+    pub fn write_limit(self, rate: Rate) -> String {
+        match self {
+            Self::Concurrency => rate.count.to_string(),
+            Self::Bandwidth => write_size(rate.per_second()),
+            _ => rate.to_string(),
+        }
+    }
+
+    /// A burst that an operator sets. One that a request brings may also be zero.
+    pub fn parse_set_burst(self, text: &str) -> Result<u32, String> {
+        self.parse_burst(text.as_bytes()).filter(|burst| *burst > 0).ok_or_else(|| match self {
+            Self::Bandwidth => "expected a size from 1 to 1g, such as 256k".into(),
+            _ => format!("expected a whole number from 1 to {MAX_COUNT}"),
+        })
+    }
+
+    pub fn parse_burst(self, text: &[u8]) -> Option<u32> {
+        match self {
+            Self::Bandwidth => {
+                parse_size(text).filter(|size| *size <= 1 << 30).map(|size| size as u32)
+            }
+            _ => parse_count(text),
+        }
+    }
+
+    /// How its use is stored. Slots are not stored as any of these.
+    pub fn stored_as(self) -> Option<Kind> {
+        match self {
+            Self::TokenBucket | Self::LeakyBucket | Self::Bandwidth => Some(Kind::TokenBucket),
+            Self::FixedWindow => Some(Kind::FixedWindow),
+            Self::SlidingWindow => Some(Kind::SlidingWindow),
+            Self::Concurrency => None,
+            Self::Breaker => None,
+        }
+    }
+
+    /// Tells apart the kinds that are stored alike.
+    pub fn mark(self) -> &'static str {
+        match self {
+            Self::LeakyBucket => "/leaky",
+            Self::Bandwidth => "/bytes",
+            _ => "",
+        }
+    }
+
+    /// `extra` is room that stands in for a queue, in a dry run.
+    #[inline]
+    pub fn quota(self, rate: Rate, burst: Option<u32>, extra: u32) -> Quota {
+        let usual = match self {
+            Self::LeakyBucket => rate.count.min(1),
+            // A tenth of a second is smooth, but less than a TLS record is wasteful.
+            Self::Bandwidth => {
+                (rate.per_second() / 10).clamp(16 << 10, 1 << 30).min(rate.per_second()) as u32
+            }
+            _ => rate.count,
+        };
+        let kind = if self == Self::LeakyBucket && extra > 0 { Self::TokenBucket } else { self };
+        Quota { kind, rate, capacity: burst.unwrap_or(usual) + extra }
+    }
+}
+
+impl Quota {
+    /// `None` unless it is a rate.
+    #[inline(always)]
+    pub fn limit(self, calendar: &Rc<Calendar>) -> Option<Limit> {
+        let Self { kind, rate, capacity } = self;
+        Some(match kind {
+            RuleKind::TokenBucket | RuleKind::Bandwidth => {
+                Limit::TokenBucket(TokenBucket::new(rate, capacity))
+            }
+            RuleKind::LeakyBucket => Limit::LeakyBucket(LeakyBucket::new(rate)),
+            RuleKind::FixedWindow => Limit::FixedWindow(FixedWindow::new(rate, calendar.clone())),
+            RuleKind::SlidingWindow => Limit::SlidingWindow(SlidingWindow { rate }),
+            RuleKind::Concurrency | RuleKind::Breaker => return None,
+        })
+    }
+
+    /// False for a limit that looks open, yet could never admit that cost.
+    pub fn is_sensible_for(self, cost: u32) -> bool {
+        cost <= self.capacity || self.capacity == 0 || self.kind == RuleKind::LeakyBucket
+    }
+
+    /// Differs, nearly always, between one limit and the next.
+    pub fn mark(self) -> u16 {
+        let mixed = self.rate.count ^ self.capacity.rotate_left(11) ^ self.rate.period.id() << 3;
+        (mixed.wrapping_mul(0x9e37_79b9) >> 16) as u16
+    }
+}

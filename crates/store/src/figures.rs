@@ -1,0 +1,70 @@
+//! What the counters in a panel's rows stand for.
+
+use crate::Panel;
+
+/// The upper ends of a histogram's buckets, in microseconds.
+pub const BOUNDS: [u64; 15] = [
+    250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 2_500_000,
+    5_000_000, 10_000_000, 60_000_000,
+];
+
+/// The numbers are places in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    InFlight,
+    Waiting,
+    Passed,
+    Delayed,
+    Rejected,
+    WouldReject,
+    Bans,
+    DefaultTier,
+    EmptyKey,
+    WithoutRedis,
+    Trips,
+    Matches,
+    Errors,
+    /// The sum of a histogram: a rule's waits, or the calls to a Redis. Its buckets follow.
+    Micros,
+}
+
+const _: () = assert!(Figure::Passed as usize == crate::board::LEVELS);
+
+impl Panel {
+    #[inline(always)]
+    pub fn count(&self, figure: Figure) {
+        self.add(figure as usize, 1);
+    }
+
+    pub fn time(&self, micros: u64) {
+        self.add(Figure::Micros as usize, micros as i64);
+        self.add(Figure::Micros as usize + 1 + BOUNDS.partition_point(|end| *end < micros), 1);
+    }
+
+    /// Undoes a count of one of the levels.
+    #[inline(always)]
+    pub fn lower(&self, level: Figure) {
+        self.add(level as usize, -1);
+    }
+
+    pub fn figures(&self, living: &[bool]) -> Figures {
+        Figures(self.totals(living))
+    }
+}
+
+pub struct Figures([u64; 32]);
+
+impl Figures {
+    pub fn get(&self, figure: Figure) -> u64 {
+        self.0.get(figure as usize).copied().unwrap_or(0)
+    }
+
+    /// How many times were within each of [`BOUNDS`], and then how many there were in all.
+    pub fn timed(&self) -> impl Iterator<Item = u64> {
+        let buckets = self.0.iter().skip(Figure::Micros as usize + 1).take(BOUNDS.len() + 1);
+        buckets.scan(0, |total, count| {
+            *total += count;
+            Some(*total)
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! Keeping a copy of a list's entries and notes, without its lock.
+
+use std::sync::atomic::AtomicU64;
+
+use super::journal::{Position, Put, Record};
+use super::{Entry, Header, List, Until};
+use crate::region::View;
+
+/// A number that changes whenever the list does.
+#[derive(Clone)]
+pub struct Pulse(View<Header, AtomicU64>);
+
+impl Pulse {
+    #[inline(always)]
+    pub fn read(&self) -> u64 {
+        self.0.header().journal.end().0
+    }
+}
+
+pub enum News {
+    /// Drop the copy: everything follows.
+    Afresh,
+    /// An entry that has ended may come as this too.
+    Put(Entry, Until, String),
+    Removed(Entry),
+}
+
+impl List {
+    pub fn pulse(&self) -> Pulse {
+        Pulse(self.view.clone())
+    }
+
+    /// Tells what has happened since the pulse was `seen`, and gives the pulse that this
+    /// brings the copy up to.
+    pub fn follow(&self, seen: u64, mut tell: impl FnMut(News)) -> u64 {
+        let mut position = Position(seen);
+        loop {
+            if position.edition() != self.end().edition() {
+                position = self.end().start();
+                tell(News::Afresh);
+            }
+            for (record, next) in self.records(position) {
+                position = next;
+                tell(match record {
+                    Record::Put(Put { entry, until, note, .. })
+                    | Record::Stamped(Put { entry, until, note, .. }, _) => {
+                        News::Put(entry, until, note)
+                    }
+                    Record::Remove { entry } => News::Removed(entry),
+                });
+            }
+            // A compaction may have freed the records as they were read.
+            if position.edition() == self.end().edition() {
+                return position.0;
+            }
+        }
+    }
+}

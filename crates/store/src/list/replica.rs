@@ -1,0 +1,231 @@
+//! A list as one node's copy of the fleet's.
+//!
+//! Each change has a stamp from the fleet's clock, and the latest stamp wins. Redis does the
+//! comparing: a node sends its own changes, and takes what Redis says of every other entry.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+use limits::{Millis, Now};
+use serde::{Deserialize, Serialize};
+
+use super::journal::{Position, Put, Record};
+use super::{Entry, List, Until};
+use crate::lock::Lock;
+
+/// How long a removal is remembered, against nodes that have not heard of it.
+pub const REMOVALS_KEPT: Millis = 30 * BACKDATED;
+
+/// A removal ends this long before it is made, so that it has ended on every node's clock.
+pub(super) const BACKDATED: Millis = 86_400_000;
+
+/// Clocks that are nearer than this are taken to agree, so that every node shows the same times.
+const AGREEMENT: u64 = 1000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    /// Microseconds since the Unix epoch.
+    time: u64,
+    /// It cut an entry short, and must outlive its own end.
+    pub(super) guards: bool,
+    /// This node made the change.
+    own: bool,
+}
+
+impl Stamp {
+    /// In 24 bits, and never zero.
+    pub(super) fn mark(self) -> u32 {
+        (self.time % 0xff_fffd) as u32 + 1
+    }
+
+    pub(super) fn is_removal(self, until: Until) -> bool {
+        until.0.saturating_add(BACKDATED / 2) < self.time / 1000
+    }
+}
+
+/// An entry as it travels. Its times are on the fleet's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub entry: Entry,
+    /// Zero for an entry from before the list was shared.
+    pub stamp: u64,
+    pub until: Until,
+    /// When it may be forgotten.
+    pub keep: Millis,
+    pub ban_length: Millis,
+    pub guards: bool,
+    pub note: String,
+}
+
+/// How far a node has followed the fleet's log of changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The end of the log when it last looked.
+    pub seen: u64,
+    /// The last change that it has taken.
+    pub taken: u64,
+}
+
+/// In the list's header.
+#[repr(C, align(128))]
+pub(super) struct Replica {
+    /// Held for a whole exchange.
+    lock: Lock,
+    /// The fleet's wall clock less this node's.
+    offset: AtomicI64,
+    latest_stamp: AtomicU64,
+    /// The serial and position up to which records have been sent.
+    sent: AtomicU64,
+    sent_position: AtomicU64,
+    /// Up to this serial, other nodes' changes are sent too.
+    resend: AtomicU64,
+    seen: AtomicU64,
+    taken: AtomicU64,
+}
+
+impl Replica {
+    /// A change made here is later than any that the node has seen, whatever its clock says.
+    pub(super) fn witness(&self, stamp: Stamp) {
+        self.latest_stamp.fetch_max(stamp.time.max(1), Relaxed);
+    }
+
+    pub(super) fn has_stamps(&self) -> bool {
+        self.latest_stamp.load(Relaxed) > 0
+    }
+
+    /// Moves a time to the fleet's clock, or with a `direction` of -1 from it.
+    fn shift(&self, until: Until, direction: i64) -> Until {
+        match self.offset.load(Relaxed) {
+            offset if until == Until::FOREVER || offset.unsigned_abs() < AGREEMENT => until,
+            offset => Until(until.0.saturating_add_signed(offset * direction)),
+        }
+    }
+}
+
+impl List {
+    /// The record of a change made here. It needs the journal's lock.
+    pub(super) fn own_record(
+        &self,
+        entry: Entry,
+        until: Until,
+        ban_length: Millis,
+        note: String,
+        now: Now,
+    ) -> Record {
+        let put = Put { serial: self.next_serial(), entry, until, ban_length, note };
+        if !self.settings.is_shared {
+            return Record::Put(put);
+        }
+        let (replica, old) = (&self.header().replica, self.slot(self.fingerprint(&put.entry)));
+        // The last digits keep two nodes' changes of one millisecond apart.
+        let clock = now.wall.saturating_add_signed(replica.offset.load(Relaxed)) * 1000
+            + self.index.header().instance.load(Relaxed) % 1000;
+        let time = clock.max(replica.latest_stamp.load(Relaxed) + 1);
+        let guards = old.is_some_and(|old| old.guards || old.until > until);
+        let stamp = Stamp { time, guards, own: true };
+        replica.witness(stamp);
+        Record::Stamped(put, stamp)
+    }
+
+    pub(super) fn removal(&self, entry: Entry, now: Now) -> Record {
+        let ended = Until(now.wall.saturating_sub(BACKDATED));
+        match self.settings.is_shared {
+            true => self.own_record(entry, ended, 0, String::new(), now),
+            false => Record::Remove { entry },
+        }
+    }
+
+    pub(super) fn is_unsent(&self, record: &Record) -> bool {
+        matches!(record, Record::Stamped(put, Stamp { own: true, .. })
+            if self.settings.is_shared && put.serial > self.header().replica.sent.load(Relaxed))
+    }
+
+    fn unsent_position(&self) -> Position {
+        let sent = Position(self.header().replica.sent_position.load(Relaxed));
+        if sent.edition() == self.end().edition() { sent } else { self.end().start() }
+    }
+
+    /// One exchange with the fleet, whose wall clock is `offset` ahead. `trade` is given up to
+    /// `most` versions to send, and gives those that it got, or `None` if the log that the node
+    /// has followed is lost. Says whether the node has more to send. It blocks.
+    pub fn exchange<E: From<io::Error>>(
+        &self,
+        offset: i64,
+        most: usize,
+        trade: impl FnOnce(&[Version], &mut Progress) -> Result<Option<Vec<Version>>, E>,
+    ) -> Result<bool, E> {
+        let replica = &self.header().replica;
+        self.index.holding(&replica.lock, || {
+            replica.offset.store(offset, Relaxed);
+            let (outgoing, mut serial, mut position) = self.with_journal(|| self.outgoing(most));
+            let [seen, taken] = [&replica.seen, &replica.taken].map(|it| it.load(Relaxed));
+            let mut progress = Progress { seen, taken };
+            let incoming = trade(&outgoing, &mut progress)?;
+            let has_more = incoming.is_none() || outgoing.len() == most;
+            self.with_journal(|| {
+                if incoming.is_none() {
+                    replica.resend.store(self.last_serial(), Relaxed);
+                    (serial, position) = (0, self.end().start());
+                }
+                replica.sent_position.store(position.0, Relaxed);
+                replica.sent.store(serial, Relaxed);
+                self.adopt(incoming.unwrap_or_default())
+            })?;
+            replica.taken.store(progress.taken, Relaxed);
+            replica.seen.store(progress.seen, Relaxed);
+            Ok(has_more)
+        })
+    }
+
+    /// With the serial and position that they reach.
+    fn outgoing(&self, most: usize) -> (Vec<Version>, u64, Position) {
+        let replica = &self.header().replica;
+        let (mut sent, mut position) = (replica.sent.load(Relaxed), self.unsent_position());
+        let mut versions = Vec::new();
+        for (record, next) in self.records(position) {
+            let (is_unsent, is_current) =
+                (self.is_unsent(&record), self.current(&record).is_some());
+            position = next;
+            let Some((put, stamp)) = record.into_put().filter(|(put, _)| put.serial > sent) else {
+                continue;
+            };
+            sent = put.serial;
+            // An old worker may still write records with no stamp.
+            if is_unsent || is_current && (stamp.is_none() || sent <= replica.resend.load(Relaxed))
+            {
+                let Put { entry, until, ban_length, note, .. } = put;
+                let (stamp, guards) = stamp.map_or((0, false), |it| (it.time, it.guards));
+                let until = replica.shift(until, 1);
+                let keep = until.0.saturating_add(self.afterlife(ban_length, guards));
+                versions.push(Version { entry, stamp, until, keep, ban_length, guards, note });
+            }
+            if versions.len() == most {
+                break;
+            }
+        }
+        (versions, sent, position)
+    }
+
+    /// An entry that has changed here meanwhile is left for the next exchange to settle.
+    fn adopt(&self, versions: Vec<Version>) -> io::Result<()> {
+        if versions.is_empty() {
+            return Ok(());
+        }
+        let replica = &self.header().replica;
+        let records = self.records(self.unsent_position()).map(|(record, _)| record);
+        let unsent = records.filter(|record| self.is_unsent(record)).filter_map(Record::into_put);
+        let mut settled: HashSet<_> = unsent.map(|(put, _)| put.entry).collect();
+        let records = versions.into_iter().filter_map(|version| {
+            let Version { entry, stamp, until, ban_length, guards, note, .. } = version;
+            let stamp = Stamp { time: stamp, guards, own: false };
+            let slot = self.slot(self.fingerprint(&entry));
+            let is_new = slot.is_none_or(|slot| slot.mark != stamp.mark());
+            (is_new && settled.insert(entry.clone())).then_some(())?;
+            let (serial, until) = (self.next_serial(), replica.shift(until, -1));
+            Some(Record::Stamped(Put { serial, entry, until, ban_length, note }, stamp))
+        });
+        self.commit(records, None, &mut drop)
+    }
+}

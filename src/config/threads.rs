@@ -1,0 +1,155 @@
+//! What a worker's background threads work on. Each has handles of its own.
+
+use std::cell::RefCell;
+
+use fleet::{Asker, Client, Steward};
+use keeper::{Job, Keeper, ListView, RuleView, Strikes, Watcher, ZoneView};
+use limits::Calendar;
+use store::{List, Zone, ZoneError};
+
+use super::{Config, Link, ListConfig, Rule, Sharing, ZoneConfig};
+use crate::nginx::system_now;
+
+pub struct Threads {
+    pub keeper: Keeper,
+    pub first_jobs: Vec<Job>,
+    pub watcher: Option<Watcher>,
+    /// One for each Redis, in order.
+    pub askers: Vec<Asker>,
+    pub stewards: Vec<Steward>,
+}
+
+impl Config {
+    pub fn needs_threads(&self) -> bool {
+        self.needs_board() || self.folder.get().is_some() || !self.lists.is_empty()
+    }
+
+    /// The `first` worker also does what a node does once. nginx replaces it if it dies.
+    pub fn threads(
+        &self,
+        first: bool,
+        notify: &keeper::Notify,
+        tell: &fleet::Notify,
+    ) -> Result<Threads, ZoneError> {
+        let (clock, lists) = (system_now, self.list_handles(|it| it.file.is_some())?);
+        let watcher = (!lists.is_empty()).then(|| Watcher { lists, clock, notify: notify.clone() });
+        let (mut askers, mut stewards) = (Vec::new(), Vec::new());
+        for (link, client) in self.links.iter().zip(self.clients()) {
+            let (zones, calendars) = (self.zone_handles(|_| true)?, self.calendars());
+            askers.push(Asker { client, zones, calendars, clock, notify: tell.clone() });
+            stewards.extend(first.then(|| self.steward(link, tell)).transpose()?.flatten());
+        }
+        let ended = self.steerings().enumerate().filter(|(_, it)| first && !it.ended.is_empty());
+        let first_jobs = ended.map(|(index, it)| Job::Ended(index, it.ended.clone())).collect();
+        Ok(Threads { keeper: self.keeper(notify)?, first_jobs, watcher, askers, stewards })
+    }
+
+    fn clients(&self) -> impl Iterator<Item = Client> {
+        self.links
+            .iter()
+            .filter_map(|link| Some(Client::new(link.server.clone(), link.health.get()?.clone())))
+    }
+
+    /// By [`Rule::index`].
+    fn calendars(&self) -> Vec<Calendar> {
+        let mut rules: Vec<_> = self.rules.values().collect();
+        rules.sort_by_key(|rule| rule.index);
+        rules.into_iter().map(|rule| Calendar::clone(&rule.calendar)).collect()
+    }
+
+    fn steward(&self, link: &Link, notify: &fleet::Notify) -> Result<Option<Steward>, ZoneError> {
+        let index = usize::from(link.server.link);
+        let is_ours =
+            |sharing: &Option<Sharing>| sharing.as_ref().and_then(Sharing::index) == Some(index);
+        let counts_here = |zone: &ZoneConfig| {
+            self.rules
+                .values()
+                .any(|rule| is_ours(&rule.sharing) && rule.zone.text == zone.name.text)
+        };
+        let (zones, mut lists) =
+            (self.zone_handles(counts_here)?, self.list_handles(|it| is_ours(&it.sharing))?);
+        lists.extend(link.steering.get().map(|it| it.changes.borrow().list.handle()).transpose()?);
+        let (clock, notify) = (system_now, notify.clone());
+        Ok(self.clients().nth(index).map(|client| Steward { client, zones, lists, clock, notify }))
+    }
+
+    fn keeper(&self, notify: &keeper::Notify) -> Result<Keeper, ZoneError> {
+        let zones =
+            self.zones.iter().zip(self.zone_handles(|_| true)?).map(|(config, zone)| ZoneView {
+                name: config.name.text.clone(),
+                zone,
+                size: config.size as u64,
+                has_lasting_counts: self.has_lasting_rule(config),
+                panel: config.panel.get().cloned(),
+            });
+        let lists =
+            self.lists.iter().zip(self.list_handles(|_| true)?).map(|(config, list)| ListView {
+                list,
+                link: config.sharing.as_ref().and_then(Sharing::index),
+                panel: config.scope.panel.get().cloned(),
+            });
+        let mut strikes = Vec::new();
+        for step in
+            self.steps.values().flat_map(|step| [Some(&**step), step.twin.as_deref()]).flatten()
+        {
+            if let (Some(list), Some(own)) = (&step.bans_on, step.strikes.get()) {
+                strikes.push(Strikes {
+                    list: list.index,
+                    zone: own.terms.zone.handle()?,
+                    keys: own.keys,
+                });
+            }
+        }
+        let mut rules: Vec<_> = self.rules.values().filter_map(|rule| self.view(rule)).collect();
+        rules.sort_by(|a, b| a.written.name.cmp(&b.written.name));
+        let changes = self.steerings().map(|it| it.changes.borrow().handle().map(RefCell::new));
+        Ok(Keeper {
+            folder: self.folder.get().cloned(),
+            zones: zones.collect(),
+            lists: lists.collect(),
+            board: self.board.get().cloned(),
+            rules,
+            clients: self.clients().map(RefCell::new).collect(),
+            changes: changes.collect::<Result<_, _>>()?,
+            strikes,
+            clock: system_now,
+            notify: notify.clone(),
+            leaving: Default::default(),
+        })
+    }
+
+    fn view(&self, rule: &Rule) -> Option<RuleView> {
+        let (scope, zone) = (&rule.scope, self.zone(&rule.zone).ok()?);
+        Some(RuleView {
+            panel: scope.panel.get()?.clone(),
+            written: rule.written(),
+            naming: scope.naming.get()?.clone(),
+            spaces: *rule.enforced_spaces.get()?,
+            calendar: Calendar::clone(&rule.calendar),
+            zone: zone.index.into(),
+            link: rule.sharing.as_ref().and_then(Sharing::index),
+            ban: rule.ban.as_ref().map(|ban| ban.list.text.clone()),
+            by_client: scope.key.value.is_none(),
+            falls_back: scope.key.falls_back(),
+            has_queue: rule.queue.is_some(),
+        })
+    }
+
+    fn zone_handles(&self, wanted: impl Fn(&ZoneConfig) -> bool) -> Result<Vec<Zone>, ZoneError> {
+        self.zones
+            .iter()
+            .filter(|it| wanted(it))
+            .filter_map(|it| it.zone.get())
+            .map(|it| it.handle())
+            .collect()
+    }
+
+    fn list_handles(&self, wanted: impl Fn(&ListConfig) -> bool) -> Result<Vec<List>, ZoneError> {
+        self.lists
+            .iter()
+            .filter(|it| wanted(it))
+            .filter_map(|it| it.list.get())
+            .map(List::handle)
+            .collect()
+    }
+}

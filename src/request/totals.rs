@@ -1,0 +1,54 @@
+//! What a decision adds to its rules' figures.
+
+use store::{Figure, Key, Panel, Shared};
+
+use super::ask::Ask;
+use super::key;
+use super::record::Record;
+use crate::nginx::now;
+
+/// A request that only another rule refused counts for nothing.
+#[inline(always)]
+pub fn count<'r>(record: Record<'r>, ask: &Ask<'r>) {
+    if let Some(panel) = ask.step.counts.get().and_then(|counts| counts.panel.as_ref()) {
+        count_on(panel, record, ask);
+    }
+}
+
+#[inline(never)]
+fn count_on<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) {
+    let (verdict, rule) = (ask.verdict.get(), &*ask.step.rule);
+    let waiter =
+        rule.queue.as_ref().and_then(|queue| record.waiter().filter(|it| it.was_held_up_by(queue)));
+    panel.count(match waiter {
+        _ if !verdict.fits && ask.step.dry => Figure::WouldReject,
+        _ if !verdict.fits => Figure::Rejected,
+        _ if !verdict.charged => return,
+        Some(waiter) => {
+            panel.time(waiter.delay() * 1000);
+            Figure::Delayed
+        }
+        None => Figure::Passed,
+    });
+    let is_alone =
+        verdict.unreachable || matches!(ask.claim().terms.shared, Some(Shared::Alone(_)));
+    for (happened, figure) in [
+        (ask.tier_was_missing, Figure::DefaultTier),
+        (ask.key_was_empty, Figure::EmptyKey),
+        (is_alone, Figure::WithoutRedis),
+    ] {
+        happened.then(|| panel.count(figure));
+    }
+    if !verdict.fits && !verdict.unreachable {
+        note_offender(panel, record, ask);
+    }
+}
+
+/// Under the fingerprint of its enforced count, which is the one to forgive.
+fn note_offender<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) -> Option<()> {
+    let (rule, naming) = (&ask.step.rule, ask.step.rule.scope.naming.get()?);
+    let key =
+        key::of(record.request, &rule.scope, true).filter(|key| !matches!(key, Key::Barred))?;
+    let fingerprint = rule.enforced_spaces.get()?.fingerprint(key);
+    panel.note_refusal(fingerprint, now(), || Some((naming.name(key), naming.label(key))))
+}
