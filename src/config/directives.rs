@@ -24,7 +24,7 @@ impl Directive {
     }
 }
 
-pub const DIRECTIVES: [Directive; 17] = [
+pub const DIRECTIVES: [Directive; 18] = [
     Directive {
         name: c"throttle_token_bucket",
         context: Context::Http,
@@ -60,6 +60,12 @@ pub const DIRECTIVES: [Directive; 17] = [
         context: Context::Http,
         usage: "NAME rate=SIZE [burst=SIZE] [free=SIZE] [parameters]",
         read: |reading, name, rest| reading.rule(RuleKind::Bandwidth, name, rest),
+    },
+    Directive {
+        name: c"throttle_breaker",
+        context: Context::Http,
+        usage: "NAME [error_ratio=50%] [slow_ratio=SHARE slow=TIME] [min_requests=N] [window=TIME] [open=TIME] [parameters]",
+        read: |reading, name, rest| reading.rule(RuleKind::Breaker, name, rest),
     },
     Directive {
         name: c"throttle_blacklist",

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet::{Health, Server, Topology, Trust};
-use limits::{Millis, Period, parse_count};
+use limits::{Millis, Period};
 
 use super::directives::Reading;
 use super::name::Name;
-use super::parameters::{Parameters, Word};
+use super::parameters::{Parameters, Word, name_of, whole_number};
 use super::{ConfigError, Steering};
 
 /// Each has a thread in every worker.
@@ -70,9 +70,7 @@ impl Link {
             return Err(name.error("invalid redis", "expected password_file=, not password="));
         }
 
-        let is_url = |word: &&str| {
-            word.split('=').next().is_some_and(|it| it.contains([':', '@', '/', '.']))
-        };
+        let is_url = |word: &&str| name_of(word).contains([':', '@', '/', '.']);
         let (urls, words): (Vec<_>, Vec<_>) = words.iter().copied().partition(is_url);
         let mut parameters = Parameters::new(&words);
         let (topology, trust) =
@@ -80,8 +78,10 @@ impl Link {
         let prefix = parameters.parsed("prefix", prefix)?;
         let secret =
             parameters.word("secret_file")?.map(|word| reading.secret(word)).transpose()?;
-        let (timeout, nodes) =
-            (parameters.parsed("timeout", timeout)?, parameters.parsed("nodes", nodes)?);
+        let (timeout, nodes) = (
+            parameters.parsed("timeout", timeout)?,
+            parameters.parsed("nodes", whole_number(1..=MOST_NODES))?,
+        );
         let on_failure =
             parameters.parsed("on_failure", OnFailure::parse)?.unwrap_or(OnFailure::Local);
         parameters.finish()?;
@@ -151,9 +151,4 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
     let millis =
         Period::parse_duration(text).map(Period::millis).ok().filter(|it| *it <= LONGEST_TIMEOUT);
     millis.map(Duration::from_millis).ok_or("expected a time from 1ms to 60s, such as 100ms")
-}
-
-fn nodes(text: &str) -> Result<u32, String> {
-    let count = parse_count(text.as_bytes()).filter(|count| (1..=MOST_NODES).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from 1 to {MOST_NODES}"))
 }

@@ -3,11 +3,11 @@
 use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 
-use limits::{Millis, Period, parse_count};
+use limits::{Millis, Period};
 use store::{List, ListSettings, Role};
 
 use super::directives::Reading;
-use super::parameters::Parameters;
+use super::parameters::{Parameters, whole_number};
 use super::{ConfigError, Scope, Sharing};
 use crate::request::LogPace;
 
@@ -38,7 +38,9 @@ impl ListConfig {
         let name = reading.name(name)?;
         let mut parameters = Parameters::new(words);
         let file = parameters.word("file")?;
-        let max_entries = parameters.parsed("max_entries", max_entries)?.unwrap_or(100_000);
+        let max_entries = parameters
+            .parsed("max_entries", whole_number(1..=ListSettings::MOST_ENTRIES))?
+            .unwrap_or(100_000);
         let (ban_time, ban_max) = match is_whitelist {
             true => (None, None),
             false => (parameters.word("ban_time")?, parameters.word("ban_max")?),
@@ -74,10 +76,4 @@ impl ListConfig {
         let index = reading.config.lists.len();
         Ok(Self { scope, settings, index, file, sharing, list, evaluating, full_pace, ban_pace })
     }
-}
-
-fn max_entries(text: &str) -> Result<u32, String> {
-    let most = ListSettings::MOST_ENTRIES;
-    let count = parse_count(text.as_bytes()).filter(|count| (1..=most).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from 1 to {most}"))
 }

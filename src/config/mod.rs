@@ -3,6 +3,7 @@
 mod api;
 mod ban;
 mod block;
+mod care;
 mod directives;
 mod error;
 mod key;
@@ -230,7 +231,12 @@ impl Config {
 
     /// Whether some rule has more to do when a request ends.
     pub fn settles(&self) -> bool {
-        self.steps.values().any(|step| step.rule.final_cost.is_some())
+        self.learns() || self.steps.values().any(|step| step.rule.final_cost.is_some())
+    }
+
+    /// Whether some rule learns from its backend's answers.
+    pub fn learns(&self) -> bool {
+        self.steps.values().any(|step| step.rule.care.learns())
     }
 
     pub fn zones_with_queues(&self) -> impl Iterator<Item = &Rc<Zone>> {

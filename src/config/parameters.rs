@@ -1,6 +1,9 @@
 //! The `name=value` and `flag` words of a directive.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use limits::parse_count;
 
 use super::ConfigError;
 
@@ -49,6 +52,18 @@ impl<'a> Parameters<'a> {
         Ok(Some(word))
     }
 
+    /// One that only some directives take.
+    pub fn word_if(&mut self, taken: bool, name: &str) -> Result<Option<Word<'a>>, ConfigError> {
+        if taken { self.word(name) } else { Ok(None) }
+    }
+
+    /// Adds a `name=value` word, unless one of that name is there.
+    pub fn assume(&mut self, word: &'a str) {
+        if !self.unread.iter().any(|given| name_of(given).eq_ignore_ascii_case(name_of(word))) {
+            self.unread.push(word);
+        }
+    }
+
     pub fn parsed<T, E: Display>(
         &mut self,
         name: &str,
@@ -68,8 +83,7 @@ impl<'a> Parameters<'a> {
     }
 
     fn take(&mut self, name: &str) -> Result<Option<&'a str>, ConfigError> {
-        let named =
-            |word: &mut &str| word.split('=').next().is_some_and(|n| n.eq_ignore_ascii_case(name));
+        let named = |word: &mut &str| name_of(word).eq_ignore_ascii_case(name);
         let found: Vec<_> = self.unread.extract_if(.., named).collect();
         match found.as_slice() {
             [_, again, ..] => Err(ConfigError::new(
@@ -86,6 +100,20 @@ impl<'a> Parameters<'a> {
         self.unread.first().map_or(Ok(()), |word| {
             let advice = format!("expected one of: {}", self.known.join(" "));
             Err(ConfigError::new("unknown parameter", word, advice))
+        })
+    }
+}
+
+pub fn name_of(word: &str) -> &str {
+    word.split_once('=').map_or(word, |(name, _)| name)
+}
+
+/// Reads a number in that range.
+pub fn whole_number(range: RangeInclusive<u32>) -> impl Fn(&str) -> Result<u32, String> {
+    move |text| {
+        let count = parse_count(text.as_bytes()).filter(|count| range.contains(count));
+        count.ok_or_else(|| {
+            format!("expected a whole number from {} to {}", range.start(), range.end())
         })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use limits::RuleKind;
+
 use super::block::Logging;
 use super::{Counts, ListConfig, Scope, Step};
 use crate::nginx::Slot;
@@ -28,6 +30,7 @@ pub struct Checks {
     /// In the order applied, outer blocks first.
     pub steps: Box<[Rc<Step>]>,
     pub has_shared: bool,
+    pub has_breaker: bool,
 }
 
 impl Checks {
@@ -77,6 +80,7 @@ impl Plan {
         let checks = |wanted: Option<Stage>| {
             let is_wanted = |stage| wanted.is_none_or(|wanted| wanted == stage);
             Checks {
+                has_breaker: steps.iter().any(|step| step.rule.kind == RuleKind::Breaker),
                 has_shared: steps.iter().any(|step| step.rule.sharing.is_some()),
                 lists: lists
                     .iter()

@@ -5,7 +5,7 @@ use store::PRIORITIES;
 
 use super::ConfigError;
 use super::directives::Reading;
-use super::parameters::Parameters;
+use super::parameters::{Parameters, whole_number};
 use super::setting::Setting;
 
 const LONGEST: u32 = 1_000_000;
@@ -22,14 +22,7 @@ impl Queue {
         reading: &mut Reading<'_>,
         parameters: &mut Parameters<'_>,
     ) -> Result<Option<Self>, ConfigError> {
-        let up_to = |most: u32| {
-            move |text: &str| {
-                parse_count(text.as_bytes())
-                    .filter(|it| *it <= most)
-                    .ok_or(format!("expected a whole number from 0 to {most}"))
-            }
-        };
-        let length = parameters.parsed("queue", up_to(LONGEST))?;
+        let length = parameters.parsed("queue", whole_number(0..=LONGEST))?;
         let (max_wait, priority) = (parameters.word("max_wait")?, parameters.word("priority")?);
         if let (None, Some(word)) = (length, max_wait.or(priority)) {
             return Err(word.invalid("expected queue= with it: without one, nobody waits"));
@@ -38,8 +31,9 @@ impl Queue {
             .map(|word| word.parse(Period::parse_duration))
             .transpose()?
             .map_or(60_000, Period::millis);
-        let priority =
-            Setting::read(reading, priority, 0, |text| up_to(HIGHEST)(text).map(|it| it as u8))?;
+        let priority = Setting::read(reading, priority, 0, |text| {
+            whole_number(0..=HIGHEST)(text).map(|it| it as u8)
+        })?;
         Ok(length.filter(|length| *length > 0).map(|length| Self { length, max_wait, priority }))
     }
 

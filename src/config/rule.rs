@@ -4,17 +4,17 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use keeper::Written;
-use limits::{Calendar, Kind, MAX_COUNT, Millis, Quota, Rate, RuleKind, parse_count, parse_size};
-use store::{KeySpace, KeySpaces, Measure, Zone};
+use limits::{Calendar, Kind, MAX_COUNT, Millis, Period, Quota, Rate, RuleKind, parse_size};
+use store::{Care, KeySpace, KeySpaces, Measure, Zone};
 
 use super::ban::BanConfig;
 use super::directives::Reading;
 use super::key::EmptyKey;
 use super::name::Name;
-use super::parameters::Parameters;
+use super::parameters::{Parameters, Word, whole_number};
 use super::setting::Setting;
 use super::tiers::Tiers;
-use super::{ConfigError, Link, Queue, Scope, Sharing, Stage};
+use super::{ConfigError, Link, Queue, Scope, Sharing, Stage, care};
 use crate::nginx::Value;
 
 /// The counts of a rule with a period this long outlive a restart.
@@ -32,6 +32,7 @@ pub struct Rule {
     pub index: usize,
     pub cost: Setting<u32>,
     pub final_cost: Option<Value>,
+    pub care: Care,
     pub sharing: Option<Sharing>,
     pub queue: Option<Queue>,
     /// The bytes of a response that are not paced.
@@ -51,70 +52,92 @@ impl Rule {
         name: &str,
         words: &[&str],
     ) -> Result<Self, ConfigError> {
-        let (name, limit_name) = (reading.name(name)?, kind.limit_name());
+        let (name, is_breaker) = (reading.name(name)?, kind == RuleKind::Breaker);
         let mut parameters = Parameters::new(words);
-        let (limit, default) =
-            (parameters.word(limit_name)?, parameters.word(&format!("default_{limit_name}"))?);
-        let burst = if kind.has_burst() { parameters.word("burst")? } else { None };
+        if is_breaker {
+            parameters.assume("key=all");
+        }
+        let limit_name = kind.limit_name();
+        let (limit, default) = match kind {
+            RuleKind::Breaker => (None, None),
+            _ => (parameters.word(limit_name)?, parameters.word(&format!("default_{limit_name}"))?),
+        };
+        let burst = parameters.word_if(kind.has_burst(), "burst")?;
+        let (care, care_word) = care::read(kind, &mut parameters)?;
         let queue = if kind.has_queue() { Queue::read(reading, &mut parameters)? } else { None };
-        let calendar = if kind == RuleKind::FixedWindow {
-            parameters.parsed("timezone", calendar)?
-        } else {
-            None
-        };
-        let mut scope = Scope::read(reading, name, &mut parameters, Some(429))?;
+        let timezone = parameters.word_if(kind == RuleKind::FixedWindow, "timezone")?;
+        let mut scope =
+            Scope::read(reading, name, &mut parameters, Some(if is_breaker { 503 } else { 429 }))?;
         scope.key.read_subnet(&mut parameters)?;
-        let (free, cost, ban) = match kind {
-            RuleKind::Bandwidth => (parameters.parsed("free", size)?, None, None),
-            _ => (None, parameters.word("cost")?, BanConfig::read(reading, &mut parameters)?),
-        };
-        let is_rate = !matches!(kind, RuleKind::Concurrency | RuleKind::Bandwidth);
-        let final_cost = if is_rate { parameters.word("final_cost")? } else { None };
-        let final_cost = final_cost.map(|word| match word.has_variable() {
-            true => reading.config.compile(reading.conf, word),
-            false => Err(word.invalid("expected a variable. A constant is written as cost=")),
-        });
-        let final_cost = final_cost.transpose()?;
-        let sharing = Sharing::read(reading, &mut parameters, true)?;
+        let counts_requests = !is_breaker && kind != RuleKind::Bandwidth;
+        let free = parameters.word_if(kind == RuleKind::Bandwidth, "free")?;
+        let cost = parameters.word_if(counts_requests, "cost")?;
+        let final_cost =
+            parameters.word_if(counts_requests && kind != RuleKind::Concurrency, "final_cost")?;
+        let ban = if counts_requests { BanConfig::read(reading, &mut parameters)? } else { None };
+        let sharing =
+            if is_breaker { None } else { Sharing::read(reading, &mut parameters, true)? };
         let zone = reading.name(parameters.word("zone")?.map_or("default", |word| word.value))?;
         parameters.finish()?;
 
-        let limit = limit.ok_or_else(|| {
-            reading.misuse(&format!("no {limit_name} for rule"), &scope.name.text)
-        })?;
+        let rate = match limit {
+            Some(limit) => {
+                Setting::read_with_default(reading, limit_name, (limit, default), |text| {
+                    kind.parse_limit(text.as_bytes())
+                })?
+            }
+            None if is_breaker => {
+                Setting { variable: None, default: Rate { count: 1, period: Period::SECOND } }
+            }
+            None => {
+                return Err(reading.misuse(&format!("no {limit_name} for rule"), &scope.name.text));
+            }
+        };
+        let or_variable = |advice: String| advice + ", or a variable";
         let rule = Self {
-            rate: Setting::read_with_default(reading, limit_name, (limit, default), |text| {
-                kind.parse_limit(text.as_bytes())
-            })?,
             burst: Setting::read(reading, burst, None, |text| {
-                kind.parse_set_burst(text).map(Some).map_err(|advice| advice + ", or a variable")
+                kind.parse_set_burst(text).map(Some).map_err(or_variable)
             })?,
             cost: Setting::read(reading, cost, 1, |text| {
-                parse_count(text.as_bytes()).ok_or_else(|| {
-                    format!("expected a whole number from 0 to {MAX_COUNT}, or a variable")
-                })
+                whole_number(0..=MAX_COUNT)(text).map_err(or_variable)
             })?,
-            calendar: calendar.unwrap_or_else(Calendar::utc).into(),
-            free: free.unwrap_or(0),
+            final_cost: final_cost.map(|word| read_final_cost(reading, word)).transpose()?,
+            calendar: timezone.map_or(Ok(Calendar::utc()), |word| word.parse(calendar))?.into(),
+            free: free.map_or(Ok(0), |word| word.parse(size))?,
             tiers: Tiers::default(),
             enforced: Cell::new(false),
             enforced_spaces: OnceCell::new(),
             index: reading.config.rules.len(),
-            final_cost,
-            sharing,
             scope,
             kind,
+            rate,
+            care,
+            sharing,
             queue,
             ban,
             zone,
         };
-        let quota = kind.quota(rule.rate.default, rule.burst.default, 0);
-        match cost.zip(rule.written().cost).filter(|(_, cost)| !quota.is_sensible_for(*cost)) {
-            Some((word, _)) => Err(word.invalid(format!(
-                "expected at most the limit, {}, or nothing could pass",
-                quota.capacity
-            ))),
-            None => Ok(rule),
+        rule.check(cost, care_word).map(|()| rule)
+    }
+
+    /// Refuses parameters that are each valid, and make no sense together.
+    fn check(&self, cost: Option<Word<'_>>, care: Option<Word<'_>>) -> Result<(), ConfigError> {
+        let quota = self.kind.quota(self.rate.default, self.burst.default, 0);
+        let (most, is_sensible) =
+            (quota.capacity, self.written().cost.is_none_or(|it| quota.is_sensible_for(it)));
+        match (cost, care, self.care) {
+            (Some(word), ..) if !is_sensible => {
+                Err(word
+                    .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
+            }
+            (_, Some(word), _) if self.sharing.is_some() => {
+                Err(word
+                    .invalid("expected no redis= with it: each node follows its backend by itself"))
+            }
+            (_, Some(word), Care::Adaptive(min)) if min > most && self.rate.variable.is_none() => {
+                Err(word.invalid(format!("expected at most max, {most}")))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -161,7 +184,8 @@ impl Rule {
 
     pub(super) fn spaces(&self, zone: &Zone, apart: bool) -> KeySpaces {
         KeySpaces::new(self.scope.key.subnet, |of| {
-            self.key_space(zone, apart, of, self.kind.stored_as()).lasting(self.is_lasting())
+            self.key_space(zone, apart, of, self.care.stored_as().or(self.kind.stored_as()))
+                .lasting(self.is_lasting())
         })
     }
 
@@ -180,6 +204,7 @@ impl Rule {
             || self.queue.is_some()
             || self.sharing.is_some()
             || self.final_cost.is_some()
+            || self.care.learns()
             || self.kind == RuleKind::Bandwidth
             || self.scope.stage == Stage::AfterAuth
             || matches!(self.scope.key.when_empty, EmptyKey::Reject)
@@ -204,7 +229,14 @@ impl Rule {
 
     #[inline]
     pub fn measure(&self, quota: Quota) -> Measure {
-        quota.limit(&self.calendar).map_or(Measure::Slots(quota.capacity), Measure::Rate)
+        Measure::new(quota, &self.care, &self.calendar)
+    }
+}
+
+fn read_final_cost(reading: &mut Reading<'_>, word: Word<'_>) -> Result<Value, ConfigError> {
+    match word.has_variable() {
+        true => reading.config.compile(reading.conf, word),
+        false => Err(word.invalid("expected a variable. A constant is written as cost=")),
     }
 }
 

@@ -23,10 +23,8 @@ impl Sharing {
         is_rule: bool,
     ) -> Result<Option<Self>, ConfigError> {
         let redis = parameters.word("redis")?;
-        let (lease, on_failure) = match is_rule {
-            true => (parameters.word("lease")?, parameters.word("on_failure")?),
-            false => (None, None),
-        };
+        let (lease, on_failure) =
+            (parameters.word_if(is_rule, "lease")?, parameters.word_if(is_rule, "on_failure")?);
         let Some(redis) = redis else {
             return lease
                 .or(on_failure)

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use limits::{Kind, Limit, SlidingWindow};
+use limits::{Kind, Limit, RuleKind, SlidingWindow};
 use store::{KeySpace, KeySpaces, Measure, Panel, Terms};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
@@ -67,7 +67,7 @@ impl Step {
                 rule: rule.clone(),
                 dry,
                 block_is_dry,
-                shown: shown && !dry,
+                shown: shown && !dry && rule.kind != RuleKind::Breaker,
                 counts,
                 bans_on,
                 strikes,

@@ -1,4 +1,4 @@
-//! A request's headers, and the filter that tidies ours after an `error_page`.
+//! A request's headers, and the filter that sees a response begin.
 
 use std::ptr::{self, NonNull};
 use std::{iter, mem};
@@ -8,7 +8,7 @@ use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::module::config_of;
 use super::{Conf, OutOfMemory, Request};
-use crate::request::tidy_retry_after;
+use crate::request::{learn, tidy_retry_after};
 
 /// # Safety
 /// `list` is a live list of headers, which nothing else changes meanwhile.
@@ -92,7 +92,10 @@ unsafe extern "C" fn filter(r: *mut ngx_http_request_t) -> ngx_int_t {
                 (*r).headers_out.status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t,
             );
         }
-        let next = config_of(Request::new(r)).next_header_filter;
-        next.map_or(NGX_ERROR as ngx_int_t, |next| next(r))
+        let main = config_of(Request::new(r));
+        if main.learns {
+            learn(Request::new(r));
+        }
+        main.next_header_filter.map_or(NGX_ERROR as ngx_int_t, |next| next(r))
     }
 }

@@ -15,6 +15,7 @@ mod parking;
 mod phases;
 mod request;
 mod returns;
+mod upstream;
 mod value;
 mod variables;
 

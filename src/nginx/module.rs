@@ -79,6 +79,7 @@ pub(super) struct Main {
     blocks: Vec<*mut Block>,
     /// Whether a refusal can lead to an `error_page`.
     has_error_pages: bool,
+    pub learns: bool,
     pub next_header_filter: ngx_http_output_header_filter_pt,
     pub next_body_filter: ngx_http_output_body_filter_pt,
     pub cycle: Option<*mut ngx_cycle_t>,
@@ -194,7 +195,8 @@ unsafe extern "C" fn merge_loc_conf(
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let finish = |conf: &Conf, main: &mut Main| {
         main.config.finish(conf)?;
-        if main.has_error_pages {
+        main.learns = main.config.learns();
+        if main.has_error_pages || main.learns {
             main.next_header_filter = conf.install_header_filter();
         }
         if main.config.paces() {

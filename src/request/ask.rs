@@ -6,13 +6,13 @@ use std::cell::Cell;
 use fleet::{Manner, Target};
 use keeper::Values;
 use limits::{Rate, RuleKind, parse_cost};
-use store::{Claim, Fingerprint, Key, Measure, Seniority, Shared, Terms, Verdict};
+use store::{Claim, Fingerprint, Key, Seniority, Shared, Terms, Verdict};
 
 use super::asking::Share;
 use super::record::{Judgement, Record};
 use super::{key, slot};
 use crate::config::{Counts, Queue, Stage, Step, Tier};
-use crate::nginx::{OutOfMemory, Request, Value, now};
+use crate::nginx::{OutOfMemory, Request, now};
 
 pub struct Ask<'r> {
     pub step: &'r Step,
@@ -163,11 +163,10 @@ impl<'r> Ask<'r> {
         self.terms.seniority.map_or(0, |seniority| seniority.priority)
     }
 
-    /// Set if what it was charged is still to be settled.
+    /// False where its rule surely has nothing to do later.
     #[inline(always)]
-    pub fn final_cost(&self) -> Option<&'r Value> {
-        let is_open = matches!(self.terms, Cow::Owned(_)) && self.verdict.get().charged;
-        is_open.then(|| self.step.rule.final_cost.as_ref())?
+    pub fn may_follow_up(&self) -> bool {
+        matches!(self.terms, Cow::Owned(_)) && self.verdict.get().charged
     }
 
     /// Whether it paces the response, and leaves the request alone.
@@ -180,8 +179,8 @@ impl<'r> Ask<'r> {
     /// Ties the slots that it was charged, if any, to the request.
     #[inline(always)]
     pub fn hold_slots(&self, request: Request<'r>) -> Result<(), OutOfMemory> {
-        match (&self.terms.measure, self.step.counts.get()) {
-            (Measure::Slots(_), Some(counts)) if self.verdict.get().charged => {
+        match self.step.counts.get() {
+            Some(counts) if self.terms.measure.holds_slots() && self.verdict.get().charged => {
                 slot::hold(request, counts, self.key, self.terms.cost)
             }
             _ => Ok(()),

@@ -49,8 +49,10 @@ pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
     let (mut policy, mut standing) = (List::new(), List::new());
     for Judgement { step, rate, verdict, .. } in shown.iter().rev() {
         let (name, window) = (&step.rule.scope.name.text, rate.period.millis().div_ceil(1000));
-        let (quota, remaining) =
-            ((";q=", Some(rate.count.into())), (";r=", Some(verdict.remaining.into())));
+        let (quota, remaining) = (
+            (";q=", Some(if verdict.adapted > 0 { verdict.adapted } else { rate.count }.into())),
+            (";r=", Some(verdict.remaining.into())),
+        );
         if step.rule.kind == RuleKind::Concurrency {
             add_item(&mut policy, name, &[quota, (";qu=\"concurrent-requests\"", None)]);
             add_item(&mut standing, name, &[remaining]);

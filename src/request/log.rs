@@ -89,6 +89,16 @@ fn paced(request: Request<'_>, plan: &Plan, pace: &LogPace, line: impl FnOnce() 
     }
 }
 
+/// It concerns the backend, not the request that happened to show it.
+pub fn breaker(request: Request<'_>, rule: &Scope, change: &str) {
+    let key =
+        rule.key.source.contains('$').then(|| format!(" for key {}", describe_key(request, rule)));
+    nginx::log(
+        Level::Warn,
+        format_args!("breaker \"{}\" {change}{}", rule.name.text, key.unwrap_or_default()),
+    );
+}
+
 pub fn full_list(rule: &Scope, list: &ListConfig) {
     if list.full_pace.due(BETWEEN_WARNINGS).is_some() {
         let (list, rule) = (&list.settings.name, &rule.name.text);

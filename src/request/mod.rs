@@ -15,12 +15,14 @@ mod respond;
 mod slot;
 mod ticket;
 mod totals;
+mod trial;
 mod variables;
 mod waiting;
 
 use std::slice;
 
 use arrayvec::ArrayVec;
+use limits::RuleKind;
 use store::{Claim, Figure, Measure, Verdict, decide, decide_alone};
 
 pub use bandwidth::{Flows, Pending};
@@ -36,6 +38,7 @@ use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use ask::Ask;
 use billing::Bill;
 use record::{Event, Record};
+use trial::Trial;
 
 /// Decides the lists and rules of one stage.
 #[inline(always)]
@@ -78,10 +81,18 @@ fn enforce<'r>(
     // Neither a `return` nor an error page comes by way of authentication.
     let unauthenticated = returning || request.is_showing_error();
     let decided = request.keeping_captures(|| {
-        match lists::screen(record, plan, &checks.lists, unauthenticated)? {
+        // A whitelist holds for the rest of a request, against all but a breaker.
+        let screened = match !record.is_empty() && record.whitelist().is_some() {
+            true => Some(Outcome::PASS),
+            false => lists::screen(record, plan, &checks.lists, unauthenticated)?,
+        };
+        match screened {
+            Some(Outcome::PASS) if checks.has_breaker => {
+                enforce_rules(record, plan, checks, unauthenticated, true)
+            }
             Some(outcome) => Ok(outcome),
             None if checks.steps.is_empty() => Ok(Outcome::PASS),
-            None => enforce_rules(record, plan, checks, unauthenticated),
+            None => enforce_rules(record, plan, checks, unauthenticated, false),
         }
     });
     let outcome = Outcome::from(decided);
@@ -92,20 +103,30 @@ fn enforce<'r>(
     outcome
 }
 
-/// Does what the rules have left for a request's end.
+/// The response begins.
+pub fn learn(request: Request<'_>) {
+    follow_up(request, false);
+}
+
 pub fn end(request: Request<'_>) {
+    follow_up(request, true);
+}
+
+/// Does what the rules have left for later.
+fn follow_up(request: Request<'_>, has_ended: bool) {
     for event in Record::of(request, request.plan()).events().filter(|_| !request.is_subrequest()) {
-        if let Event::Billed(bill) = event {
-            bill.settle(request);
+        match event {
+            Event::Tried(trial) => trial.conclude(request),
+            Event::Billed(bill) if has_ended => bill.settle(request),
+            _ => {}
         }
     }
 }
 
-/// A whitelist holds for the rest of a request. After a refusal, so that the error page is served
-/// and spends nothing, only a block that takes the request over applies its own.
+/// After a refusal, so that the error page is served and spends nothing, only a block that takes
+/// the request over applies its own.
 fn is_exempt(record: Record<'_>, returning: bool) -> bool {
-    record.whitelist().is_some()
-        || record.refusal().is_some() && (returning || record.request.is_showing_error())
+    record.refusal().is_some() && (returning || record.request.is_showing_error())
 }
 
 #[inline(never)]
@@ -114,10 +135,12 @@ fn enforce_rules<'r>(
     plan: &'r Plan,
     checks: &'r Checks,
     unauthenticated: bool,
+    only_breakers: bool,
 ) -> Result<Outcome, OutOfMemory> {
     let (first, mut asks, mut paced) =
         (record.is_empty(), ArrayVec::<_, MOST_RULES>::new(), Vec::new());
-    for step in &checks.steps {
+    for step in checks.steps.iter().filter(|it| !only_breakers || it.rule.kind == RuleKind::Breaker)
+    {
         if (first || !record.has_met(step, false))
             && let Some(ask) = Ask::of(record, step, unauthenticated)
             && (first || !record.has_met(ask.step, ask.provisional))
@@ -227,8 +250,12 @@ fn conclude<'r>(
         routine &= ask.judgement().is_routine();
         record.add(Event::Judged(ask.judgement()))?;
         totals::count(record, ask);
-        if let Some(final_cost) = ask.final_cost() {
-            Bill::open(record, ask, final_cost)?;
+        if ask.may_follow_up() {
+            let rule = &*ask.step.rule;
+            rule.final_cost
+                .iter()
+                .try_for_each(|final_cost| Bill::open(record, ask, final_cost))?;
+            rule.care.learns().then(|| Trial::open(record, ask)).transpose()?;
         }
     }
     if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, asks.len()) }

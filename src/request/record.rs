@@ -10,6 +10,7 @@ use store::{Placement, Verdict};
 use super::asking::Questions;
 use super::bandwidth::Flows;
 use super::billing::Bill;
+use super::trial::Trial;
 use super::waiting::Waiter;
 
 use crate::config::{ListConfig, Plan, Scope, Step};
@@ -88,6 +89,8 @@ pub enum Event<'r> {
     Asking(&'r Questions<'r>),
     /// Its cost is to be settled when it ends.
     Billed(&'r Bill<'r>),
+    /// A rule is to learn from how its backend answers.
+    Tried(&'r Trial<'r>),
     Paced(&'r Flows<'r>),
     /// The request is on that list.
     Listed(&'r ListConfig),

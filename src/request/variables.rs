@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use limits::RuleKind;
 use store::Subnet;
 
 use super::lists;
@@ -85,7 +86,9 @@ fn remaining(record: Record<'_>) -> Option<String> {
 fn tightest(record: Record<'_>) -> Option<Judgement<'_>> {
     let delaying = record.waiter().map(|waiter| waiter.rule.get());
     let counts = |it: &Judgement| {
-        !it.step.dry && delaying.is_none_or(|rule| ptr::eq(rule, &it.step.rule.scope))
+        !it.step.dry
+            && it.step.rule.kind != RuleKind::Breaker
+            && delaying.is_none_or(|rule| ptr::eq(rule, &it.step.rule.scope))
     };
     let enforced = record.judgements().filter(counts);
     enforced.max_by_key(|it| u32::MAX - it.verdict.remaining)

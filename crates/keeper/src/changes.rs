@@ -8,7 +8,8 @@ use store::{Entry, Label, List, ListSettings, Listing, News, Role, Source, Until
 
 use crate::{Setting, Written};
 
-pub const MOST_CHANGES: u32 = 10_000;
+/// Keys with a limit of their own. Changes to whole rules always have room.
+pub(crate) const MOST_KEYS: usize = 10_000;
 
 /// An entry's note. Values are as a directive would have them.
 #[derive(Default, Serialize, Deserialize)]
@@ -173,7 +174,7 @@ impl Changes {
             role: Role::Changes,
             is_shared: redis.is_some(),
             is_text: true,
-            max_entries: MOST_CHANGES,
+            max_entries: ListSettings::MOST_ENTRIES,
             ban_time: 0,
             ban_max: 0,
         }
@@ -194,6 +195,11 @@ impl Changes {
     /// Another copy, for another thread.
     pub fn handle(&self) -> Result<Self, store::ZoneError> {
         Ok(Self::new(self.list.handle()?, self.rules.iter().map(|it| it.written.clone())))
+    }
+
+    pub(crate) fn keys(&self, now: Now) -> usize {
+        let all = self.rules.iter().flat_map(|live| live.keys.values());
+        all.filter(|change| change.until.is_ahead(now)).count()
     }
 
     pub fn place_of(&self, rule: &str) -> Option<usize> {

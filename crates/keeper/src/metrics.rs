@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use limits::{Millis, RuleKind};
+use limits::{Millis, Phase, RuleKind};
 use store::{BOUNDS, Board, Figure, Figures};
 
 use crate::{Keeper, RuleView, ZoneView};
@@ -83,6 +83,7 @@ impl Keeper {
     pub(crate) fn metrics(&self) -> String {
         let (mut text, living) = (Text::default(), self.roll_call());
         self.write_rules(&mut text, &living);
+        self.write_backends(&mut text);
         self.write_lists(&mut text, &living);
         self.write_zones(&mut text);
         self.write_redis(&mut text, &living);
@@ -155,6 +156,22 @@ impl Keeper {
         simple(("breaker_trips_total", "Times that a breaker has opened."), Figure::Trips, |it| {
             it.written.kind == RuleKind::Breaker
         });
+    }
+
+    fn write_backends(&self, text: &mut Text) {
+        let inspect = |rule| Some((rule, self.inspect_backend(rule)?));
+        let rules: Vec<(&RuleView, _)> = self.rules.iter().filter_map(inspect).collect();
+        let named = || rules.iter().map(|(rule, it)| (rule.written.name.as_str(), it));
+        let open =
+            named().filter_map(|(name, it)| Some((name, (it.phase? != Phase::Closed).into())));
+        text.simple(("breaker_open", "1 while a breaker is open or probing."), "rule", open);
+        let limits =
+            named().filter(|(_, it)| it.phase.is_none()).map(|(name, it)| (name, it.limit.into()));
+        text.simple(
+            ("adaptive_limit", "The limit that an adaptive rule has found."),
+            "rule",
+            limits,
+        );
     }
 
     fn write_lists(&self, text: &mut Text, living: &[bool]) {

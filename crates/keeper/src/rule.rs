@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use limits::{Calendar, Quota, Rate, RuleKind};
-use store::{KeySpaces, Measure, Naming, Panel};
+use store::{Care, Inspection, Key, KeySpaces, Measure, Naming, Panel};
+
+use crate::Keeper;
 
 /// What the configuration file says of a rule, as far as the API shows or changes it.
 #[derive(Clone)]
@@ -62,6 +64,7 @@ pub struct RuleView {
     pub naming: Naming,
     pub spaces: KeySpaces,
     pub calendar: Calendar,
+    pub care: Care,
     /// Places among the keeper's zones and Redis clients.
     pub zone: usize,
     pub link: Option<usize>,
@@ -73,10 +76,24 @@ pub struct RuleView {
     pub panel: Panel,
 }
 
+impl Keeper {
+    /// How the one key of a breaker or an adaptive limit stands.
+    pub(crate) fn inspect_backend(&self, rule: &RuleView) -> Option<Inspection> {
+        let (key, now) = (rule.constant_key().filter(|_| rule.care.learns())?, (self.clock)());
+        let rate = self.live(rule).ok().and_then(|live| live.values(now).rate);
+        let measure =
+            rule.measure(rule.written.kind.quota(rate.unwrap_or(rule.written.rate), None, 0));
+        Some(self.zones.get(rule.zone)?.zone.inspect(
+            rule.spaces.fingerprint(Key::Text(key)),
+            &measure,
+            now,
+        ))
+    }
+}
+
 impl RuleView {
     pub(crate) fn measure(&self, quota: Quota) -> Measure {
-        let limit = quota.limit(&Rc::new(self.calendar.clone()));
-        limit.map_or(Measure::Slots(quota.capacity), Measure::Rate)
+        Measure::new(quota, &self.care, &Rc::new(self.calendar.clone()))
     }
 
     /// The key of a rule that has only one.

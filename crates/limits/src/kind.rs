@@ -1,6 +1,8 @@
 //! The kinds of thing that a zone keeps for a key.
 
-use crate::{Debt, Deficit, Lease, Now, Packed, Slices, Standing, Stored, Tally};
+use crate::{
+    Circuit, Debt, Deficit, Gauge, Lease, Now, Packed, Slices, Standing, Stored, Tally, Warmth,
+};
 
 /// A type that has a [`Kind`].
 pub trait Kept {
@@ -54,6 +56,9 @@ kinds! {
     TokenBucket = 1: Deficit,
     FixedWindow = 2: Tally,
     SlidingWindow = 3: Slices,
+    WarmBucket = 4: Warmth,
+    Breaker = 5: Circuit,
+    Adaptive = 6: Gauge,
     Debt = 11: Debt,
     Lease = 12: Lease,
 }

@@ -2,7 +2,9 @@
 //! there is no clock, I/O or shared memory here.
 #![forbid(unsafe_code)]
 
+mod adaptive;
 mod algorithm;
+mod breaker;
 mod calendar;
 mod debt;
 mod fixed_window;
@@ -17,8 +19,11 @@ mod rule_kind;
 mod share;
 mod sliding_window;
 mod token_bucket;
+mod warm_bucket;
 
+pub use adaptive::{Adaptive, Gauge, Sample};
 pub use algorithm::{Algorithm, Millis, Now, Packed, Standing, Stored, Usage};
+pub use breaker::{Breaker, Circuit, Outcome, Passage, Phase, Probe, Ratio, Shift};
 pub use calendar::Calendar;
 pub use debt::Debt;
 pub use fixed_window::{FixedWindow, Tally};
@@ -33,3 +38,4 @@ pub use rule_kind::{Quota, RuleKind};
 pub use share::{Progress, Share};
 pub use sliding_window::{Slices, SlidingWindow};
 pub use token_bucket::{Deficit, TokenBucket};
+pub use warm_bucket::{WarmBucket, Warmth};

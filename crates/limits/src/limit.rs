@@ -1,6 +1,6 @@
 //! The kinds of rule, as values.
 
-use crate::{FixedWindow, LeakyBucket, SlidingWindow, TokenBucket};
+use crate::{FixedWindow, LeakyBucket, SlidingWindow, TokenBucket, WarmBucket};
 
 /// A rule's settings for one request.
 #[derive(Clone, Debug)]
@@ -9,6 +9,7 @@ pub enum Limit {
     LeakyBucket(LeakyBucket),
     FixedWindow(FixedWindow),
     SlidingWindow(SlidingWindow),
+    WarmBucket(WarmBucket),
 }
 
 /// Evaluates an expression with the [`Algorithm`](crate::Algorithm) inside a [`Limit`].
@@ -20,6 +21,7 @@ macro_rules! with_algorithm {
             $crate::Limit::LeakyBucket($algorithm) => $body,
             $crate::Limit::FixedWindow($algorithm) => $body,
             $crate::Limit::SlidingWindow($algorithm) => $body,
+            $crate::Limit::WarmBucket($algorithm) => $body,
         }
     };
 }

@@ -102,7 +102,7 @@ impl RuleKind {
             Self::FixedWindow => Some(Kind::FixedWindow),
             Self::SlidingWindow => Some(Kind::SlidingWindow),
             Self::Concurrency => None,
-            Self::Breaker => None,
+            Self::Breaker => Some(Kind::Breaker),
         }
     }
 

@@ -3,18 +3,11 @@
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use limits::{Algorithm, Limit, Millis, Now, Standing, Stored, with_algorithm};
+use limits::{Algorithm, Limit, Millis, Now, with_algorithm};
 
 use crate::chain::Chain;
 use crate::region::prefetch;
-use crate::{Fingerprint, Placement, Seniority, Shared, Zone, rates};
-
-#[derive(Clone)]
-pub enum Measure {
-    Rate(Limit),
-    /// At most this many requests in flight. A claim that is charged must be released.
-    Slots(u32),
-}
+use crate::{Fingerprint, Measure, Placement, Seniority, Shared, Zone, rates};
 
 /// What a rule allows, and what a request costs.
 #[derive(Clone)]
@@ -61,8 +54,12 @@ pub struct Verdict {
     pub pending: bool,
     /// It does not fit, because Redis cannot say.
     pub unreachable: bool,
+    /// It is a breaker's one probe.
+    pub probe: bool,
     pub placement: Placement,
     pub remaining: u32,
+    /// The limit that an adaptive rule had, and otherwise zero.
+    pub adapted: u32,
     /// Milliseconds until a claim that does not fit would. `None` if it fits, or never will.
     pub retry_in: Option<NonZeroU64>,
     /// Until `remaining` rises. Zero if it cannot.
@@ -121,20 +118,16 @@ impl Claim<'_> {
     /// What [`Claim::apply`] would say of `fits` and `pending`.
     #[inline(always)]
     pub(crate) fn foresee(self, chain: Chain<'_>, now: Now) -> Verdict {
-        if self.terms.shared.is_some() {
-            return self.apply(chain, false, now);
-        }
-        let fits = self.ahead(chain, now) == 0
-            && match &self.terms.measure {
-                Measure::Rate(limit) => {
-                    let cell = chain.find(self.key);
-                    with_algorithm!(limit, |rule| rule
-                        .remaining_after(&rates::settle(rule, cell, now), self.terms.cost)
-                        .is_some())
-                }
-                Measure::Slots(max) => self.fits_slots(*max, chain, now),
-            };
-        Verdict { fits, ..Verdict::default() }
+        let fits = match (&self.terms.measure, &self.terms.shared) {
+            (Measure::Rate(limit), None) => {
+                let cell = chain.find(self.key);
+                with_algorithm!(limit, |rule| rule
+                    .remaining_after(&rates::settle(rule, cell, now), self.terms.cost)
+                    .is_some())
+            }
+            _ => return self.apply(chain, false, now),
+        };
+        Verdict { fits: fits && self.ahead(chain, now) == 0, ..Verdict::default() }
     }
 
     /// A short cut through [`Claim::apply`] for a key that has room, has not been refused, and
@@ -143,6 +136,9 @@ impl Claim<'_> {
     pub(crate) fn pass(self, chain: Chain<'_>, clock: impl Fn() -> Now) -> Option<u32> {
         match &self.terms.measure {
             _ if self.terms.detailed => None,
+            Measure::Rate(Limit::WarmBucket(_)) | Measure::Adaptive(_) | Measure::Breaker(_) => {
+                None
+            }
             Measure::Rate(limit) => {
                 let cell = chain.find_exactly(self.key)?;
                 with_algorithm!(limit, |rule| rates::pass(
@@ -167,6 +163,11 @@ impl Claim<'_> {
             }
             (Measure::Rate(limit), Some(shared)) => with_algorithm!(limit, |rule| self
                 .apply_shared_rate(rule, shared, chain, may_charge, ahead, now)),
+            (Measure::Breaker(breaker), _) => self.apply_breaker(breaker, chain, may_charge, now),
+            (Measure::Adaptive(adaptive), _) => {
+                let adapted = self.adapted(*adaptive, chain, now);
+                Verdict { adapted, ..self.apply_slots(adapted, chain, may_charge, behind, now) }
+            }
             (Measure::Slots(max), None) => self.apply_slots(*max, chain, may_charge, behind, now),
             (Measure::Slots(max), Some(shared)) => {
                 self.apply_shared_slots(*max, shared, chain, may_charge, behind, now)
@@ -175,19 +176,5 @@ impl Claim<'_> {
         let (fits, remaining) =
             (verdict.fits && !behind, if behind { 0 } else { verdict.remaining });
         Verdict { fits, charged: fits && others_fit, behind, remaining, ..verdict }
-    }
-}
-
-impl Zone {
-    /// What a key has in use, by that measure.
-    pub fn standing(&self, key: Fingerprint, measure: &Measure, now: Now) -> Standing {
-        let now = self.local(now);
-        let standing = self.with_key(key, |chain, cell| match measure {
-            Measure::Rate(limit) => {
-                with_algorithm!(limit, |rule| rates::settle(rule, cell, now).standing(now))
-            }
-            Measure::Slots(_) => Standing { used: chain.slots(key, || now).0, empty_in: 0 },
-        });
-        standing.unwrap_or_default()
     }
 }

@@ -7,6 +7,7 @@
 //! A process may be killed at any instruction. Every change is ordered so that what it
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
 
+mod backend;
 mod bell;
 mod board;
 mod bucket;
@@ -18,6 +19,7 @@ mod fingerprint;
 mod key;
 mod list;
 mod lock;
+mod measure;
 mod offenders;
 mod owners;
 mod placement;
@@ -33,8 +35,9 @@ mod table;
 mod turn;
 mod zone;
 
+pub use backend::Admission;
 pub use board::{Board, Panel};
-pub use claim::{Claim, Measure, Terms, Verdict};
+pub use claim::{Claim, Terms, Verdict};
 pub use decide::{decide, decide_alone};
 pub use figures::{BOUNDS, Figure, Figures};
 pub use fingerprint::{Fingerprint, KeySpace};
@@ -44,6 +47,7 @@ pub use list::{
     ListSettings, Listing, News, Progress, Pulse, REMOVALS_KEPT, Role, Source, Until, Version,
     decode_text,
 };
+pub use measure::{Care, Inspection, Measure};
 pub use offenders::Offender;
 pub use placement::Placement;
 pub use queue::{PRIORITIES, Seniority, Summons, Waiting};

@@ -58,6 +58,10 @@ impl<'a> Chain<'a> {
         self.find(key).map_or_else(T::default, |cell| T::unpack(cell.read(T::WIDE)))
     }
 
+    pub(crate) fn get_live<T: Stored + Default>(self, key: Fingerprint, now: Now) -> T {
+        Some(self.get::<T>(key)).filter(|value| !value.has_expired(now)).unwrap_or_default()
+    }
+
     /// Replaces or adds a key's value. One that is as good as none takes no new cell.
     #[inline(always)]
     pub(crate) fn put<T: Stored>(self, key: Fingerprint, value: T, now: Now) -> Placement {

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use limits::{Algorithm, Millis, Now, Stored, TokenBucket, Usage, with_algorithm};
+use limits::{Algorithm, Kind, Lease, Millis, Now, Stored, TokenBucket, Usage, with_algorithm};
 
 use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
@@ -116,6 +116,11 @@ impl Zone {
         let now = self.local(now);
         let wait = self.with_key(key, |chain, cell| {
             let mut deficit = settle(bucket, cell, now);
+            // A node that has lost Redis goes on from the fleet's debt.
+            let known = chain.get::<Lease>(key.companion(Kind::Lease)).known(now);
+            if known.used > deficit.used() && known.empty_in > deficit.wait(0, now) {
+                deficit = bucket.resume(known, now);
+            }
             deficit.charge(amount, now);
             let wait = deficit.wait(bucket.capacity().into(), now);
             let entry = Entry { fingerprint: key.with_refused(wait > 0), words: deficit.pack() };

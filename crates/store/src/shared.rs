@@ -195,8 +195,7 @@ impl<'a, U: Usage> Books<'a, U> {
         chain: Chain<'a>,
         now: Now,
     ) -> Self {
-        let debt = Some(chain.get::<Debt>(key.companion(Kind::Debt)));
-        let debt = debt.filter(|debt| !debt.has_expired(now)).unwrap_or_default();
+        let debt: Debt = chain.get_live(key.companion(Kind::Debt), now);
         let usage = match debt.counting {
             true => rates::settle(rule, chain.find(key), now),
             false => rule.resume(chain.get::<Lease>(key.companion(Kind::Lease)).known(now), now),

@@ -79,14 +79,7 @@ impl Claim<'_> {
         Some(remaining)
     }
 
-    /// See [`Claim::foresee`]. A slot that fits is sure of a cell.
-    pub(crate) fn fits_slots(self, max: u32, chain: Chain<'_>, now: Now) -> bool {
-        let (total, mine) = chain.slots(self.key, || now);
-        self.slots_left(max, total).is_some()
-            && (mine.is_some() || chain.could_place_slots(self.key, now))
-    }
-
-    /// See [`Claim::apply`].
+    /// See [`Claim::apply`]. A slot that fits is sure of a cell.
     pub(crate) fn apply_slots(
         self,
         max: u32,

@@ -31,6 +31,11 @@ fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// An object's members as they came. A map would hide one that is given twice.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Members(#[serde(with = "tuple_vec_map")] Vec<(String, Value)>);
+
 impl Call {
     /// A misspelt name is an error, not a different call.
     pub(super) fn query(&self, known: &[&str]) -> Result<Fields, Reply> {
@@ -54,7 +59,7 @@ impl Call {
     /// The fields of a JSON body, as texts. Those that may be `anywhere` can be in the query instead.
     pub(super) fn fields(&self, anywhere: &[&str], in_body: &[&str]) -> Result<Fields, Reply> {
         let mut fields = self.query(anywhere)?;
-        let body: serde_json::Map<_, _> = match self.json() {
+        let Members(body) = match self.json() {
             [] => return Ok(fields),
             body => serde_json::from_slice(body)
                 .map_err(|error| Reply::problem(400, format!("invalid JSON body: {error}")))?,
@@ -73,11 +78,7 @@ impl Call {
                     "expected a text, a number, true or false",
                 ));
             } else if fields.insert(name.clone(), text_of(&value)).is_some() {
-                return Err(invalid(
-                    "field",
-                    &name,
-                    "expected it in the query or in the body, not in both",
-                ));
+                return Err(invalid("field", &name, "expected it once"));
             }
         }
         Ok(fields)

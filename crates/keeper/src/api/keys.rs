@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use fleet::{Failure, Order, Step, Target};
-use limits::{RuleKind, Standing, Stored, with_algorithm};
+use limits::{RuleKind, with_algorithm};
 use serde_json::json;
-use store::{Entry, Fingerprint, Key, Label, Measure};
+use store::{Entry, Fingerprint, Inspection, Key, Label, Measure};
 
 use super::input::{expires, invalid};
 use super::settings::{Fields, until};
 use super::{Call, Reply};
-use crate::changes::Subject;
+use crate::changes::{MOST_KEYS, Subject};
 use crate::sharing::Scope;
 use crate::{Keeper, RuleView, Setting, Values};
 
@@ -20,7 +20,7 @@ const SELECTORS: [&str; 3] = ["key", "client", "id"];
 struct Chosen {
     name: u64,
     label: Label,
-    /// Unknown for the id of a key that has not been refused lately.
+    /// Unknown for the id of a masked key that has not been refused lately.
     key: Option<Fingerprint>,
 }
 
@@ -97,7 +97,9 @@ impl Keeper {
         let known = self.live(rule)?.change(Subject::Key(name), now).and_then(|it| it.key.clone());
         let (text, masked) =
             known.ok_or_else(|| Reply::problem(404, "the rule knows no key with that id"))?;
-        Ok(Chosen { name, label: Label { bytes: text.into(), masked }, key: None })
+        let readings = [Chosen::text(&text, rule), Chosen::client("id", &text, rule)];
+        let whole = readings.into_iter().flatten().find(|chosen| chosen.name == name);
+        Ok(whole.unwrap_or(Chosen { name, label: Label { bytes: text.into(), masked }, key: None }))
     }
 
     pub(super) fn read_key(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
@@ -120,16 +122,16 @@ impl Keeper {
             Some(link) => self.standing_in_redis(link, chosen.name, &measure)?,
             None => {
                 let (key, zone) = (chosen.fingerprint()?, self.zones.get(rule.zone));
-                zone.map(|view| view.zone.standing(key, &measure, now)).unwrap_or_default()
+                zone.map(|view| view.zone.inspect(key, &measure, now)).unwrap_or_default()
             }
         };
-        let limit = Some(u64::from(quota.capacity)).filter(|_| !values.unlimited);
+        let limit = Some(standing.limit).filter(|_| !values.unlimited);
         let own = own.map(|it| json!({ "settings": it.values.show(written, false), "expires": expires(it.until) }));
         Ok(Reply::json(
             200,
             &json!({
                 "limit": limit,
-                "remaining": limit.map(|limit| limit.saturating_sub(standing.used)),
+                "remaining": limit.map(|_| standing.remaining),
                 "reset": standing.empty_in.div_ceil(1000),
                 "override": own,
             }),
@@ -141,18 +143,25 @@ impl Keeper {
         link: usize,
         name: u64,
         measure: &Measure,
-    ) -> Result<Standing, Reply> {
+    ) -> Result<Inspection, Reply> {
         let mut client = self.client(link).ok_or_else(|| out_of_reach(None))?;
         let standing = match measure {
             Measure::Rate(limit) => {
                 let reply = client.count(&[Order { name, steps: Vec::new() }]).pop().transpose();
                 reply.map(|reply| {
-                    reply.map_or(Standing::default(), |reply| {
-                        with_algorithm!(limit, |rule| reply.usage_under(rule).standing(reply.now))
+                    reply.map_or(Inspection::default(), |reply| {
+                        with_algorithm!(limit, |rule| Inspection::of_rate(
+                            rule,
+                            &reply.usage_under(rule),
+                            reply.now
+                        ))
                     })
                 })
             }
-            _ => client.slots_held(name).map(|used| Standing { used: used.into(), empty_in: 0 }),
+            Measure::Slots(max) => {
+                client.slots_held(name).map(|held| Inspection::of_slots(*max, held.into()))
+            }
+            _ => Ok(Inspection::default()),
         };
         standing.map_err(|failure| out_of_reach(Some(failure)))
     }
@@ -201,6 +210,13 @@ impl Keeper {
         }
         values.or(self.live(rule)?.values(now)).or(Values::of(written)).check(written)?;
 
+        let is_new = self.live(rule)?.change(Subject::Key(chosen.name), now).is_none();
+        if is_new && self.changes_of(rule)?.borrow().keys(now) >= MOST_KEYS {
+            return Err(Reply::problem(
+                409,
+                format!("there are {MOST_KEYS} overrides already, which is the most"),
+            ));
+        }
         let listing = Subject::Key(chosen.name).listing(
             written,
             values,

@@ -2,17 +2,26 @@
 
 use std::cell::{Ref, RefCell};
 
+use limits::Phase;
 use serde_json::{Map, Value, json};
 use store::{ChangeError, Figure, List};
 
 use super::input::expires;
 use super::settings::until;
 use super::{Call, Reply};
-use crate::changes::{Change, MOST_CHANGES, Subject};
+use crate::changes::{Change, Subject};
 use crate::sharing::Scope;
 use crate::{Changes, Keeper, Live, Notice, RuleView, Setting, Values};
 
 const OFFENDERS_SHOWN: usize = 20;
+
+fn state(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Closed => "closed",
+        Phase::Open => "open",
+        Phase::Probing => "probing",
+    }
+}
 
 impl Keeper {
     pub(super) fn rule(&self, name: &str) -> Result<&RuleView, Reply> {
@@ -23,12 +32,12 @@ impl Keeper {
             .ok_or_else(|| Reply::problem(404, format!("unknown rule \"{shown}\"")))
     }
 
-    fn changes_of(&self, rule: &RuleView) -> Result<&RefCell<Changes>, Reply> {
+    pub(super) fn changes_of(&self, rule: &RuleView) -> Result<&RefCell<Changes>, Reply> {
         let changes = self.changes.get(rule.link.unwrap_or(self.clients.len()));
         changes.ok_or_else(|| Reply::problem(500, "the rule takes no changes"))
     }
 
-    pub(super) fn live(&self, rule: &RuleView) -> Result<Ref<'_, Live>, Reply> {
+    pub(crate) fn live(&self, rule: &RuleView) -> Result<Ref<'_, Live>, Reply> {
         let changes = self.changes_of(rule)?;
         changes.borrow_mut().refresh((self.clock)());
         let live = Ref::filter_map(changes.borrow(), |it| it.of(it.place_of(&rule.written.name)?));
@@ -43,13 +52,7 @@ impl Keeper {
     ) -> Result<(u64, Scope), Reply> {
         let list = &self.changes_of(rule)?.borrow().list;
         self.share(list, rule.link);
-        let count = edit(list).map_err(|error| match error {
-            ChangeError::Full { .. } => Reply::problem(
-                409,
-                format!("there are {MOST_CHANGES} overrides already, which is the most"),
-            ),
-            other => self.failure(other),
-        })?;
+        let count = edit(list).map_err(|error| self.failure(error))?;
         Ok((count, self.share(list, rule.link)))
     }
 
@@ -61,6 +64,7 @@ impl Keeper {
     }
 
     fn describe_rule(&self, rule: &RuleView, living: &[bool]) -> Result<Map<String, Value>, Reply> {
+        let backend = self.inspect_backend(rule);
         let (written, live, now) = (&rule.written, self.live(rule)?, (self.clock)());
         let overrides = written.settings().filter_map(|(setting, name)| {
             let change = live.change(Subject::Rule(setting), now)?;
@@ -92,8 +96,8 @@ impl Keeper {
             ("totals", totals.into_iter().collect()),
             ("in_flight", figures.get(Figure::InFlight).into()),
             ("waiting", figures.get(Figure::Waiting).into()),
-            ("state", Value::Null),
-            ("limit", Value::Null),
+            ("state", backend.and_then(|it| it.phase).map(state).into()),
+            ("limit", backend.filter(|it| it.phase.is_none()).map(|it| it.limit).into()),
         ];
         Ok(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }

@@ -1,0 +1,117 @@
+//! Claims that depend on how a backend has been answering: breakers and adaptive limits.
+
+use std::num::NonZeroU64;
+
+use limits::{
+    Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Outcome, Passage, Probe, Sample, Shift,
+};
+
+use crate::chain::Chain;
+use crate::{Claim, Fingerprint, Verdict, Zone};
+
+/// A request that a breaker has let through.
+#[derive(Clone, Copy)]
+pub struct Admission {
+    /// On the zone's clock.
+    at: Millis,
+    probe: Option<Probe>,
+}
+
+impl Chain<'_> {
+    /// A probe whose worker has died is given up.
+    pub(crate) fn circuit(self, key: Fingerprint, now: Now) -> Circuit {
+        let mut circuit: Circuit = self.get_live(key, now);
+        if let Some(probe) = circuit.probe().filter(|it| !self.zone.is_present(it.owner, now)) {
+            circuit.abandon_probe(probe);
+        }
+        circuit
+    }
+
+    pub(crate) fn gauge(self, key: Fingerprint, now: Now) -> Gauge {
+        self.get_live(key.companion(Kind::Adaptive), now)
+    }
+}
+
+impl Claim<'_> {
+    /// See [`Claim::apply`].
+    pub(crate) fn apply_breaker(
+        self,
+        breaker: &Breaker,
+        chain: Chain<'_>,
+        may_charge: bool,
+        now: Now,
+    ) -> Verdict {
+        let mut circuit = chain.circuit(self.key, now);
+        match breaker.admit(&mut circuit, chain.zone.ticket().get(), now) {
+            Passage::Refuse { wait } => {
+                Verdict { retry_in: NonZeroU64::new(wait), ..Verdict::default() }
+            }
+            Passage::Probe if may_charge => {
+                chain.put(self.key.with_refused(true), circuit, now);
+                Verdict { probe: true, ..Verdict::passed(0) }
+            }
+            Passage::Pass | Passage::Probe => Verdict::passed(0),
+        }
+    }
+
+    /// The limit in force, which leaves room for any one request that `max` does.
+    pub(crate) fn adapted(self, adaptive: Adaptive, chain: Chain<'_>, now: Now) -> u32 {
+        adaptive.limit(&chain.gauge(self.key, now), now).max(self.terms.cost).min(adaptive.max)
+    }
+}
+
+impl Zone {
+    /// Follows the verdict at once.
+    pub fn admission(&self, key: Fingerprint, verdict: Verdict, now: Now) -> Admission {
+        let now = self.local(now);
+        let probe =
+            verdict.probe.then(|| self.with_key(key, |chain, _| chain.circuit(key, now).probe()));
+        let probe = probe.flatten().flatten().filter(|probe| probe.owner == self.ticket().get());
+        Admission { at: probe.map_or(now.steady, |probe| probe.admitted), probe }
+    }
+
+    /// Tells a breaker whether the backend `failed`, and how long it took. With no answer,
+    /// a probe passes to the next request.
+    pub fn tell_breaker(
+        &self,
+        key: Fingerprint,
+        breaker: &Breaker,
+        Admission { at, probe }: Admission,
+        answer: Option<(bool, Millis)>,
+        now: Now,
+    ) -> Option<Shift> {
+        (answer.is_some() || probe.is_some()).then_some(())?;
+        let now = self.local(now);
+        let shift = self.with_key(key, |chain, _| {
+            let mut circuit = chain.circuit(key, now);
+            let outcome = answer.map(|(failed, millis)| Outcome {
+                failed,
+                millis,
+                probe: probe.is_some(),
+                admitted: at,
+            });
+            let shift = outcome.and_then(|outcome| breaker.record(&mut circuit, outcome, now));
+            probe.inspect(|probe| circuit.abandon_probe(*probe));
+            // A full zone must not forget an open circuit.
+            let is_open = breaker.judge(&circuit, now) != Passage::Pass;
+            chain.put(key.with_refused(is_open), circuit, now);
+            shift
+        });
+        self.grow();
+        shift?
+    }
+
+    /// Tells an adaptive limit of an answer, and calls a waiter if the limit has risen.
+    pub fn tell_gauge(&self, key: Fingerprint, adaptive: Adaptive, sample: Sample, now: Now) {
+        let now = self.local(now);
+        let next = self.with_key(key, |chain, _| {
+            let mut gauge = chain.gauge(key, now);
+            let before = adaptive.limit(&gauge, now);
+            adaptive.record(&mut gauge, sample, now);
+            chain.put(key.companion(Kind::Adaptive), gauge, now);
+            (adaptive.limit(&gauge, now) > before).then(|| chain.call_first(key, now))?
+        });
+        next.flatten().inspect(|worker| self.ring(*worker, key));
+        self.grow();
+    }
+}

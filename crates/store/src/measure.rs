@@ -1,0 +1,109 @@
+//! What a claim is judged by, and how a key stands by that.
+
+use std::rc::Rc;
+
+use limits::{
+    Adaptive, Algorithm, Breaker, Calendar, Kind, Limit, Millis, Now, Period, Phase, Quota, Usage,
+    WarmBucket, with_algorithm,
+};
+
+use crate::{Fingerprint, Zone, rates};
+
+#[derive(Clone)]
+pub enum Measure {
+    Rate(Limit),
+    /// At most this many requests in flight. A claim that is charged must be released.
+    Slots(u32),
+    /// Slots, up to a limit that the backend's answers set.
+    Adaptive(Adaptive),
+    Breaker(Rc<Breaker>),
+}
+
+/// How a rule heeds its backend, beyond a quota.
+#[derive(Clone, Copy, Default)]
+pub enum Care {
+    #[default]
+    None,
+    Warmup(Period),
+    /// With the least limit.
+    Adaptive(u32),
+    Breaker(Breaker),
+}
+
+/// How a key stands.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Inspection {
+    pub limit: u32,
+    pub remaining: u32,
+    pub empty_in: Millis,
+    /// Only a breaker has one.
+    pub phase: Option<Phase>,
+}
+
+impl Care {
+    /// The kind that it stores in place of the rule's own.
+    pub fn stored_as(self) -> Option<Kind> {
+        matches!(self, Self::Warmup(_)).then_some(Kind::WarmBucket)
+    }
+
+    /// Whether the backend's answers matter.
+    pub fn learns(self) -> bool {
+        matches!(self, Self::Adaptive(_) | Self::Breaker(_))
+    }
+}
+
+impl Measure {
+    #[inline]
+    pub fn new(quota: Quota, care: &Care, calendar: &Rc<Calendar>) -> Self {
+        match *care {
+            Care::None => quota.limit(calendar).map_or(Self::Slots(quota.capacity), Self::Rate),
+            Care::Warmup(time) => {
+                Self::Rate(Limit::WarmBucket(WarmBucket::new(quota.rate, quota.capacity, time)))
+            }
+            Care::Adaptive(min) => Self::Adaptive(Adaptive { min, max: quota.capacity }),
+            Care::Breaker(breaker) => Self::Breaker(breaker.into()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn holds_slots(&self) -> bool {
+        matches!(self, Self::Slots(_) | Self::Adaptive(_))
+    }
+}
+
+impl Inspection {
+    pub fn of_rate<A: Algorithm>(rule: &A, usage: &A::Usage, now: Now) -> Self {
+        let remaining = rule.remaining_after(usage, 0).unwrap_or(0);
+        Self { limit: rule.capacity(), remaining, empty_in: usage.wait(0, now), phase: None }
+    }
+
+    pub fn of_slots(limit: u32, held: u64) -> Self {
+        Self { limit, remaining: u64::from(limit).saturating_sub(held) as u32, ..Self::default() }
+    }
+}
+
+impl Zone {
+    pub fn inspect(&self, key: Fingerprint, measure: &Measure, now: Now) -> Inspection {
+        let now = self.local(now);
+        let inspection = self.with_key(key, |chain, cell| {
+            let slots = |limit| Inspection::of_slots(limit, chain.slots(key, || now).0);
+            match measure {
+                Measure::Rate(limit) => {
+                    with_algorithm!(limit, |rule| Inspection::of_rate(
+                        rule,
+                        &rates::settle(rule, cell, now),
+                        now
+                    ))
+                }
+                Measure::Slots(max) => slots(*max),
+                Measure::Adaptive(adaptive) => slots(adaptive.limit(&chain.gauge(key, now), now)),
+                Measure::Breaker(breaker) => {
+                    let phase = breaker.phase(&chain.circuit(key, now), now);
+                    let remaining = (phase == Phase::Closed).into();
+                    Inspection { limit: 1, remaining, empty_in: 0, phase: Some(phase) }
+                }
+            }
+        });
+        inspection.unwrap_or_default()
+    }
+}
