@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 PATIENCE_SECONDS = 30
+WORKERS = 2
 TEMP_PATHS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
@@ -89,7 +90,10 @@ class Gateway(Server):
 
     def reload(self, http: str, server: str) -> None:
         self._configure(http, server)
+        wait_until(lambda: len(self._workers()) == WORKERS, "the workers have started")
+        old = self._workers()
         self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: not old & self._workers(), "the old workers have exited")
 
     def get(self, path: str, client: str, headers: dict[str, str] | None = None) -> int:
         return self._send("GET", path, {"X-Real-IP": client, **(headers or {})})[0]
@@ -102,6 +106,10 @@ class Gateway(Server):
         status, answer = self._send(method, f"/throttle/{path}", headers, json.dumps(body) if body else None)
         assert status == 200, answer
         return dict(json.loads(answer))
+
+    def _workers(self) -> set[str]:
+        listing = subprocess.run(["pgrep", "--parent", str(self.process.pid)], capture_output=True, text=True)
+        return set(listing.stdout.split())
 
     def _send(
         self, method: str, path: str, headers: dict[str, str], body: str | None = None
@@ -119,7 +127,7 @@ class Gateway(Server):
         (self.folder / "nginx.conf").write_text(f"""
             load_module "{os.environ["TEST_NGINX_MODULE"]}";
             {"user root;" if os.geteuid() == 0 else ""}
-            daemon off; pid nginx.pid; error_log stderr crit; worker_processes 2;
+            daemon off; pid nginx.pid; error_log stderr crit; worker_processes {WORKERS};
             events {{}}
             http {{
                 access_log off;

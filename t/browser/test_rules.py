@@ -109,7 +109,7 @@ class Rules(DashboardCase):
             self.button("Edit limit").click()
             self.dialog.get_by_label(label).fill(value)
             self.confirm("Apply")
-            expect(self.figure(label).locator("strong")).to_have_text(value)
+            expect(self.figure(label).locator("strong")).to_contain_text(value)
             self.assertEqual(len(self.gateway.api("GET", f"rules/{name}")["overrides"]), 1)
             self.screenshot(name)
 

@@ -83,6 +83,16 @@ function clock(seconds) {
 }
 
 /**
+ * From the data itself, since uPlot takes a lone point to span a day.
+ * @param {uPlot} plot
+ * @returns {[number, number]}
+ */
+function timeRange({ data: [times] }) {
+  const last = times[times.length - 1] ?? Date.now() / 1000;
+  return [Math.min(times[0] ?? last, last - LEAST_SECONDS), last];
+}
+
+/**
  * The legend gives the values under the cursor, or else the latest.
  * @param {(value: number | null | undefined) => string} format
  * @returns {uPlot.Series.Value}
@@ -107,7 +117,7 @@ function options(lines) {
     padding: [8, 28, 0, 0],
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - LEAST_SECONDS), last] },
+      x: { range: timeRange },
       y: { range: (_, __, most) => [0, Math.max(4, most * 1.1)] },
     },
     axes: [

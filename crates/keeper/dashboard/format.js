@@ -64,8 +64,26 @@ export function ends(expires, now) {
   return expires ? `ends in ${duration((Date.parse(expires) - now) / 1000)}` : "no end";
 }
 
-/** @param {Limit} limit */
-export function limit({ rate, burst, max }) {
+/**
+ * One setting of a limit, with its unit. A bandwidth's rate is a bare size, such as 100k.
+ * @param {Limit} limit
+ * @param {keyof Limit} name
+ */
+export function setting(limit, name) {
+  const value = limit[name] ?? "default";
+  const inBytes = limit.rate !== undefined && !limit.rate.includes("/");
+  if (typeof value === "number") return inBytes ? bytes(value) : count(value);
+  return inBytes && name === "rate" ? `${value} bytes/s` : value;
+}
+
+/** @param {Limit} values */
+export function limit(values) {
+  const { rate, burst, max } = values;
   if (rate === "off" || max === "off") return "no limit";
-  return [rate, burst && `burst ${count(burst)}`, max !== undefined && `${max} at once`].filter(Boolean).join(", ");
+  const parts = [
+    rate && setting(values, "rate"),
+    burst && `burst ${setting(values, "burst")}`,
+    max !== undefined && `${setting(values, "max")} at once`,
+  ];
+  return parts.filter(Boolean).join(", ");
 }

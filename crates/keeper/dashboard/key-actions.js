@@ -19,7 +19,7 @@ import { rowButton } from "./widgets.js";
 export function keyButtons(rule, key, own, { lists }) {
   const counts = rule.kind !== "breaker";
   const blacklists = listsThatCanBan(rule, key, lists);
-  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by ${rule.name}` });
+  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by “${rule.name}”` });
   return el(
     "div",
     { class: "row" },
@@ -72,7 +72,7 @@ function listsThatCanBan(rule, { key, masked }, lists) {
 function forgive(rule, key) {
   ask({
     title: "Forgive this key?",
-    text: [el("code", {}, key.key), ` gets back its whole allowance in ${rule.name}. A ban on it stays.`],
+    text: [el("code", {}, key.key), ` gets back its whole allowance in “${rule.name}”. A ban on it stays.`],
     action: "Forgive",
     async perform() {
       const answer = await change("DELETE", ["rules", rule.name, "keys"], naming(rule, key));
@@ -89,8 +89,8 @@ function forgive(rule, key) {
 function setOwnLimit(rule, key, own) {
   ask({
     title: "Give this key its own limit",
-    text: [el("code", {}, key.key), ` gets this in place of the limit of ${rule.name}. Enter “off” for no limit.`],
-    fields: [...limitFields(rule, own ?? { ...rule.settings, burst: null }), ttlField("Until it is removed", "")],
+    text: [el("code", {}, key.key), ` gets this in place of the limit of “${rule.name}”. Enter “off” for no limit.`],
+    fields: [...limitFields(rule, own ?? rule.settings, true), ttlField("Until it is removed", "")],
     action: "Apply",
     async perform(values) {
       const answer = await change("PUT", ["rules", rule.name, "keys", "override"], { ...naming(rule, key), ...values });
@@ -106,7 +106,7 @@ function setOwnLimit(rule, key, own) {
 function removeOwnLimit(rule, key) {
   ask({
     title: "Remove this key’s own limit?",
-    text: [el("code", {}, key.key), ` goes back to the limit of ${rule.name}.`],
+    text: [el("code", {}, key.key), ` goes back to the limit of “${rule.name}”.`],
     action: "Remove",
     async perform() {
       const answer = await change("DELETE", ["rules", rule.name, "keys", "override"], naming(rule, key));

@@ -62,7 +62,11 @@ function refusedCard(rule, rows, snapshot) {
       },
     ],
   });
-  return card("Refused most", muted("last 10 minutes, on this node"), ranking);
+  return card(
+    "Refused most",
+    muted(`${rule.settings.dry_run ? "dry run, " : ""}last 10 minutes, on this node`),
+    ranking,
+  );
 }
 
 /**

@@ -7,8 +7,8 @@ import { el } from "./dom.js";
 import { field, input, select, ttlField } from "./form.js";
 
 export const WORDS = {
-  blacklist: { type: "Blacklist", add: "Ban", remove: "Unban", effect: "is refused" },
-  whitelist: { type: "Whitelist", add: "Add", remove: "Remove", effect: "passes uncounted" },
+  blacklist: { type: "Blacklist", add: "Ban", remove: "Unban", effect: "will be refused" },
+  whitelist: { type: "Whitelist", add: "Add", remove: "Remove", effect: "will pass uncounted" },
 };
 
 /**
@@ -35,7 +35,7 @@ export function addEntry(lists, given = {}) {
     title: given.entry ? `${add} this key?` : `${add} ${addresses ? "an address or range" : "a key"}`,
     text: [
       given.entry ? el("code", {}, given.entry) : "It",
-      ` ${effect} wherever the list ${lists.length > 1 ? "" : first.name} applies.`,
+      ` ${effect} wherever ${lists.length > 1 ? "the list" : `“${first.name}”`} applies.`,
     ],
     fields: [
       !given.entry && field("Entry", entry, addresses ? "Such as 203.0.113.7 or 2001:db8::/48." : "The exact text."),
@@ -49,7 +49,7 @@ export function addEntry(lists, given = {}) {
       const list = lists.find((each) => each.name === name) ?? first;
       const body = { entry: given.entry, ...values };
       const answer = await change("POST", ["lists", list.name], body);
-      return `${body.entry} is now on ${list.name}.${reach(list, answer)}`;
+      return `${body.entry} is now on the list “${list.name}”.${reach(list, answer)}`;
     },
   });
 }
@@ -62,12 +62,12 @@ export function removeEntry(list, entry) {
   const { remove } = WORDS[list.type];
   ask({
     title: `${remove} this entry?`,
-    text: [el("code", {}, entry), ` is taken off ${list.name}.`],
+    text: [el("code", {}, entry), ` will be taken off the list “${list.name}”.`],
     action: remove,
     async perform() {
       const answer = await change("DELETE", ["lists", list.name], { entry });
       const rest = answer.still_listed ? ", but the file or a wider range still covers it" : "";
-      return `${entry} is off ${list.name}${rest}.${reach(list, answer)}`;
+      return `${entry} is off the list “${list.name}”${rest}.${reach(list, answer)}`;
     },
   });
 }

@@ -6,7 +6,7 @@ import { change } from "./api.js";
 import { ask, reach } from "./dialog.js";
 import { el } from "./dom.js";
 import { field, input, ttlField } from "./form.js";
-import { count, ends, limit } from "./format.js";
+import { ends, limit, setting } from "./format.js";
 import { isChanged } from "./rule-summary.js";
 import { aside, button, card, facts } from "./widgets.js";
 
@@ -21,8 +21,8 @@ export function settingsCard(rule, { now, readOnly }) {
   /** @type {(name: keyof Settings, control?: Child) => Child[]} */
   const value = (name, control) => {
     const override = rule.overrides[name];
-    const note = override && `file has ${written(rule.configured[name])} · ${ends(override.expires, now)}`;
-    return [control || el("strong", {}, written(rule.settings[name])), note && aside(note, "warn")];
+    const note = override && `file has ${written(rule.configured, name)} · ${ends(override.expires, now)}`;
+    return [control || el("strong", {}, written(rule.settings, name)), note && aside(note, "warn")];
   };
   const names = limitNames(rule);
   const values = facts({
@@ -44,8 +44,9 @@ export function settingsCard(rule, { now, readOnly }) {
  * A field for each number that this kind of rule has.
  * @param {Rule} rule
  * @param {Limit} values
+ * @param {boolean} clearable Whether a burst that is set can be left empty.
  */
-export function limitFields(rule, values) {
+export function limitFields(rule, values, clearable) {
   const inBytes = rule.kind === "bandwidth";
   const hints = {
     rate: inBytes ? "Bytes a second, such as 500k or 2m." : "Such as 10r/s, 100r/m or 5r/10m.",
@@ -54,7 +55,8 @@ export function limitFields(rule, values) {
   };
   return limitNames(rule).map((name) => {
     const value = values[name] ?? "";
-    const control = input({ name, value, required: value !== "", placeholder: name === "burst" && "default" });
+    const required = name !== "burst" || (value !== "" && !clearable);
+    const control = input({ name, value, required, placeholder: name === "burst" && "default" });
     return field(LABELS[name], control, hints[name]);
   });
 }
@@ -64,10 +66,13 @@ function limitNames(rule) {
   return /** @type {(keyof Limit)[]} */ (Object.keys(LABELS)).filter((name) => name in rule.settings);
 }
 
-/** @param {Settings[keyof Settings]} value */
-function written(value) {
-  if (typeof value === "boolean") return value ? "on" : "off";
-  return typeof value === "number" ? count(value) : (value ?? "default");
+/**
+ * @param {Settings} settings
+ * @param {keyof Settings} name
+ */
+function written(settings, name) {
+  if (name !== "dry_run") return setting(settings, name);
+  return settings.dry_run ? "on" : "off";
 }
 
 /** @param {Rule} rule */
@@ -79,9 +84,9 @@ function dryRunSwitch(rule) {
 /** @param {Rule} rule */
 function editLimit(rule) {
   ask({
-    title: `Edit the limit of ${rule.name}`,
+    title: `Edit the limit of “${rule.name}”`,
     text: "It applies at once, with no reload. Keys keep what they have used.",
-    fields: [...limitFields(rule, rule.settings), ttlField("Until it is changed again", "")],
+    fields: [...limitFields(rule, rule.settings, false), ttlField("Until it is changed again", "")],
     action: "Apply",
     async perform(values) {
       // A setting that still has the file's value is not made a live change.
@@ -91,7 +96,7 @@ function editLimit(rule) {
       if (!names.length) throw new Error("That is the limit in force.");
       const settings = Object.fromEntries(names.map((name) => [name, values[name]]));
       const answer = await change("PATCH", ["rules", rule.name], { ...settings, ttl: values.ttl });
-      return `${rule.name} now allows ${limit(answer.settings)}.${reach(rule, answer)}`;
+      return `“${rule.name}” now allows ${limit(answer.settings)}.${reach(rule, answer)}`;
     },
   });
 }
@@ -100,13 +105,13 @@ function editLimit(rule) {
 function switchDryRun(rule) {
   const dry = !rule.settings.dry_run;
   ask({
-    title: dry ? `Put ${rule.name} in dry run?` : `Enforce ${rule.name}?`,
+    title: dry ? `Put “${rule.name}” in dry run?` : `Enforce “${rule.name}”?`,
     text: dry ? "It will go on counting, but refuse, delay and ban nobody." : "It will refuse what is over its limit.",
     fields: [ttlField("Until it is changed again", "")],
     action: dry ? "Start dry run" : "Enforce",
     async perform({ ttl }) {
       const answer = await change("PATCH", ["rules", rule.name], { dry_run: dry, ttl });
-      return `${rule.name} is ${dry ? "in dry run" : "enforced"}.${reach(rule, answer)}`;
+      return `“${rule.name}” is ${dry ? "in dry run" : "enforced"}.${reach(rule, answer)}`;
     },
   });
 }
@@ -117,11 +122,11 @@ function restore(rule) {
   const settings = [limit(configured), configured.dry_run ? "dry run" : "enforced"].filter(Boolean).join(", ");
   ask({
     title: "Go back to the file’s settings?",
-    text: `For ${rule.name} they are: ${settings}.`,
+    text: `For “${rule.name}” they are: ${settings}.`,
     action: "Go back",
     async perform() {
       const answer = await change("DELETE", ["rules", rule.name, "override"]);
-      return `${rule.name} has the file’s settings again.${reach(rule, answer)}`;
+      return `“${rule.name}” has the file’s settings again.${reach(rule, answer)}`;
     },
   });
 }

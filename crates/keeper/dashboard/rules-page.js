@@ -108,7 +108,7 @@ function overview(rules) {
     ...trafficTiles(rules, pointsOf()),
     {
       label: "Rules refusing",
-      figure: count(rules.filter(refused).length),
+      figure: rules.some((rule) => refused(rule) !== null) ? count(rules.filter(refused).length) : "–",
       note: `of ${counted(rules.length, "rule")}`,
     },
     { label: "Rules changed", figure: count(changed), note: "live, not in the file", tone: changed ? "warn" : "" },
