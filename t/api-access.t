@@ -26,17 +26,32 @@ location /limited/ { throttle_api token_file=api.token; throttle two; }
 location /deep/er  { throttle_api token_file=api.token; }
 SERVER
 $nginx->add(banned => '203.0.113.7');
+$nginx->reply(PUT => 'rules/two/keys/override?key=203.0.113.7', { rate => '5r/d' });
 
-my $NEW = { entry => '203.0.113.8' };
+my $NEW          = { entry => '203.0.113.8' };
+my $RULE         = $nginx->reply(GET => 'rules/two');
+my @RULE_CHANGES = (
+    [ PATCH  => '', { rate => '9r/d' } ],
+    [ DELETE => '/override' ],
+    [ DELETE => '/keys?key=203.0.113.7' ],
+    [ PUT    => '/keys/override?key=203.0.113.7', { rate => 'off' } ],
+    [ DELETE => '/keys/override?key=203.0.113.7' ],
+);
 
 sub is_unchanged {
     local $Test::Builder::Level = $Test::Builder::Level + 1;
-    return is_deeply [ map { $nginx->entries($_) } qw(banned office) ], [ ['203.0.113.7'], [] ], 'nothing has changed';
+    return is_deeply [ $nginx->reply(GET => 'rules/two'), map { $nginx->entries($_) } qw(banned office) ],
+        [ $RULE, ['203.0.113.7'], [] ], 'nothing has changed';
 }
 
 subtest 'without the token, every call gets the same answer' => sub {
     my @calls = (
-        [ GET    => '' ],
+        [ GET => 'status' ],
+        [ GET => 'openapi.json' ],
+        [ GET => 'rules' ],
+        [ GET => 'rules/unknown' ],
+        [ GET => 'dashboard/../rules/two' ],
+        (map { [ $_->[0], "rules/two$_->[1]", $_->[2] ] } @RULE_CHANGES),
         [ GET    => 'lists' ],
         [ GET    => 'lists/banned' ],
         [ GET    => 'lists/banned?entry=203.0.113.7' ],
@@ -76,11 +91,23 @@ subtest 'the token' => sub {
     is $nginx->get('/viewer/lists',         $AUTHORIZATION)->code, 401, 'a token opens only its own location';
 };
 
+subtest "the dashboard's files are all that needs none" => sub {
+    is $nginx->get("/throttle/$_")->code, 200, "\"$_\"" for '', 'dashboard/app.js';
+    is $nginx->call(POST => '/throttle/', $NEW)->code, 401, 'and only to be read';
+};
+
 subtest 'read_only' => sub {
     is json($nginx->get('/viewer/lists/banned', $OTHER))->{entries}[0]{entry}, '203.0.113.7', 'reads';
     is_problem $nginx->call($_ => '/viewer/lists/banned', { entry => '203.0.113.7', ttl => 1 }, $OTHER), 403,
         qr/read-only/, "refuses $_"
         for qw(POST DELETE);
+
+    is_deeply json($nginx->get('/viewer/rules/two', $OTHER)), $RULE, 'reads rules';
+    is json($nginx->get('/viewer/rules/two/keys?key=203.0.113.7', $OTHER))->{limit}, 5, 'and keys';
+    is_problem $nginx->call($_->[0], "/viewer/rules/two$_->[1]", $_->[2], $OTHER), 403, qr/read-only/,
+        "refuses @$_[0, 1]"
+        for @RULE_CHANGES;
+    ok json($nginx->get('/viewer/status', $OTHER))->{read_only}, 'its status says so';
     is_unchanged();
 };
 
@@ -91,6 +118,11 @@ subtest 'only=' => sub {
     is_problem $nginx->call(POST => '/narrow/lists/office', $NEW, $OTHER), 403, qr/only: banned, keys/, 'and no other';
     is $nginx->get('/narrow/lists/office', $OTHER)->content, $nginx->get('/narrow/lists/unknown', $OTHER)->content,
         'nor tells which others there are';
+    is_problem $nginx->get("/narrow/$_", $OTHER), 403, qr/only: banned, keys/, "reads no $_"
+        for qw(status rules rules/two rules/unknown rules/two/keys?key=203.0.113.7);
+    is_problem $nginx->call($_->[0], "/narrow/rules/two$_->[1]", $_->[2], $OTHER), 403, qr/only: banned, keys/,
+        "refuses @$_[0, 1]"
+        for @RULE_CHANGES;
     is_unchanged();
 };
 

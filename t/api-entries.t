@@ -108,7 +108,9 @@ subtest "a file's entries are shown, and are the file's to remove" => sub {
         holds        => 'addresses',
         entries      => 1,
         max_entries  => 50,
-        file_entries => 1
+        file_entries => 1,
+        redis        => undef,
+        matches      => 0,
         },
         'the summary counts them apart';
 

@@ -27,6 +27,26 @@ subtest 'every entry comes once, oldest first, and then the file' => sub {
     is $nginx->reply(GET => 'lists/short?limit=2')->{next}, undef, 'a last page that is full names no next one';
 };
 
+subtest 'search' => sub {
+    my $found = sub {
+        my ($query, $cursor, @entries) = (@_, '');
+        while (defined $cursor) {
+            my $page = $nginx->reply(GET => "lists/banned?search=$query&cursor=$cursor");
+            push @entries, map { $_->{entry} } @{ $page->{entries} };
+            $cursor = $page->{next};
+        }
+        return \@entries;
+    };
+    is_deeply $found->("0.25&limit=$_"), [ grep {/0\.25/} @added, @filed ], "part of an entry, in pages of $_"
+        for 1, 100;
+    is_deeply $found->(''), [ @added, @filed ], 'an empty search finds all';
+    is_deeply $found->($_), [],                 "\"$_\" finds none" for qw(absent .* %00);
+
+    $nginx->add(banned => { entry => '192.0.2.1', note => "Caf\x{e9} Crawler" }, '2001:db8::abc');
+    is_deeply $found->($_),      ['192.0.2.1'],     "part of a note, in any letter case: $_" for qw(cRAWL CAF%C3%89);
+    is_deeply $found->('::ABC'), ['2001:db8::abc'], 'or of an IPv6 address';
+};
+
 subtest 'an entry that stays is on exactly one page, whatever else changes' => sub {
     my @leaving = addresses(4, 1000);
     my @staying = addresses(5, 1000);
