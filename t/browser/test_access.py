@@ -1,7 +1,5 @@
 """Signing in, narrower tokens, and losing the gateway."""
 
-import re
-
 from playwright.sync_api import expect
 
 from case import DashboardCase
@@ -87,7 +85,7 @@ class Access(DashboardCase):
         self.gateway.start()
         expect(self.page.locator("#alerts")).to_be_empty()
         # The totals have started again from nothing, which is no negative rate.
-        expect(self.page.locator(".tiles")).to_contain_text(re.compile("Refused(0/s|.)0 in all"))
+        self.assertRegex(self.page.locator(".tiles").text_content() or "", "Refused(0/s|.)0 in all")
 
     def test_a_rule_that_a_reload_drops(self) -> None:
         sign_in(self.page, self.gateway, "/throttle/#/rules/perip")

@@ -52,6 +52,7 @@ class Rules(DashboardCase):
         switch.click()
         self.confirm("Enforce")
         expect(switch).not_to_be_checked()
+        self.assertEqual(self.gateway.api("GET", "rules/api")["overrides"], {})
         self.assertEqual(self.gateway.admitted("/", OTHER, 9), 2)
 
     def test_a_masked_key_is_forgiven_and_given_a_limit(self) -> None:

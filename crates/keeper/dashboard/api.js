@@ -70,10 +70,10 @@ async function call(url, request) {
   const headers = new Headers(request.body ? { "Content-Type": "application/json" } : {});
   if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
   const response = await fetch(url, { ...request, headers, cache: "no-store" }).catch(() => {
-    throw new ApiError(0, "nginx does not answer");
+    throw new ApiError(0, "The gateway does not answer");
   });
   // nginx's own error pages, and a proxy's, are not JSON.
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
-  throw new ApiError(response.status, answer?.detail ?? `nginx answered ${response.status}, but not from the API`);
+  throw new ApiError(response.status, answer?.detail ?? `The answer, ${response.status}, is not the API’s`);
 }

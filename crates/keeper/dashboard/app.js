@@ -36,7 +36,7 @@ function route({ rules, lists, status }) {
   if (!name || section !== wanted) return section === "rules" ? to("Rules", rulesPage) : to("Lists", listsPage);
   const named = (/** @type {{name: string}} */ each) => encodeURIComponent(each.name) === name;
   const rule = section === "rules" && rules.find(named);
-  if (rule) return to(rule.name, () => rulePage(rule), rule.kind);
+  if (rule) return to(rule.name, () => rulePage(rule), `${rule.kind} ${rule.key}`);
   const list = section === "lists" && lists.find(named);
   if (list) return to(list.name, () => listPage(list), `${list.type} ${list.holds}`);
   return to("Not found", () => missingPage(section));

@@ -54,7 +54,7 @@ function redisCard({ name, up, nodes, calls, errors, call_seconds }, baseline) {
     number > 0 ? `${short((seconds * 1000) / number)} ms` : "–";
   const lately = calls - baseline.calls;
   const values = facts({
-    "Nodes alive": count(nodes),
+    [up ? "Nodes alive" : "Nodes last seen"]: count(nodes),
     Calls: count(calls),
     Errors: count(errors),
     "Mean call time": [

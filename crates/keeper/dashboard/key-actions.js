@@ -19,7 +19,7 @@ import { rowButton } from "./widgets.js";
 export function keyButtons(rule, key, own, { lists }) {
   const counts = rule.kind !== "breaker";
   const blacklists = listsThatCanBan(rule, key, lists);
-  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by “${rule.name}”` });
+  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by ${rule.name}` });
   return el(
     "div",
     { class: "row" },

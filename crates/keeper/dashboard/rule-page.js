@@ -1,7 +1,7 @@
 // One rule: its traffic, its settings and its keys.
 
 /** @import { Line } from "./chart.js" */
-/** @import { Page, Rule, RuleDetail } from "./types.js" */
+/** @import { Page, Rule } from "./types.js" */
 import { read } from "./api.js";
 import { Chart, OUTCOME_LINES } from "./chart.js";
 import { el, patch } from "./dom.js";
@@ -24,7 +24,7 @@ export function rulePage(first) {
   const details = el("div");
   const traffic = new Chart(OUTCOME_LINES);
   const slots = first.kind === "concurrency" ? new Chart(slotLines(first)) : null;
-  const keys = keyTables();
+  const keys = hasManyKeys(first) ? keyTables() : null;
   const lookup = first.kind === "breaker" ? null : keyLookup(first);
 
   const charts = [
@@ -34,7 +34,7 @@ export function rulePage(first) {
   const columns = [
     el("div", { class: "stack" }, charts),
     el("div", { class: "stack side" }, settings, lookup?.node, details),
-    keys.node,
+    keys?.node,
   ];
   return {
     node: el("div", { class: "stack" }, top, el("div", { class: "split" }, columns)),
@@ -46,10 +46,8 @@ export function rulePage(first) {
       traffic.show(pointsOf(name));
       slots?.show(pointsOf(name));
 
-      /** @type {RuleDetail} */
-      const detail = await read(["rules", name]);
-      keys.show(detail, snapshot);
-      await lookup?.show(detail, snapshot);
+      keys?.show(await read(["rules", name]), snapshot);
+      await lookup?.show(rule, snapshot);
     },
     close() {
       traffic.close();

@@ -110,7 +110,11 @@ function switchDryRun(rule) {
     fields: [ttlField("Until it is changed again", "")],
     action: dry ? "Start dry run" : "Enforce",
     async perform({ ttl }) {
-      const answer = await change("PATCH", ["rules", rule.name], { dry_run: dry, ttl });
+      // Switching back leaves no live change behind, unless there are others to keep.
+      const undoes = !ttl && dry === rule.configured.dry_run && Object.keys(rule.overrides).join() === "dry_run";
+      const answer = await (undoes
+        ? change("DELETE", ["rules", rule.name, "override"])
+        : change("PATCH", ["rules", rule.name], { dry_run: dry, ttl }));
       return `“${rule.name}” is ${dry ? "in dry run" : "enforced"}.${reach(rule, answer)}`;
     },
   });
