@@ -9,7 +9,7 @@ use lib 't/lib';
 use Test::More;
 use List::Util              qw(uniq);
 use Test::Throttle::Cluster qw(start_cluster);
-use Test::Throttle::Fleet   qw(holds_within_a_second in_turn is_used_up);
+use Test::Throttle::Fleet   qw(holds_within_a_second in_turn is_used_up seconds_for);
 use Test::Throttle::Flood   qw(flood);
 use Test::Throttle::Load;
 use Test::Throttle::Node    qw($ON_ITS_OWN start_nodes);
@@ -94,6 +94,24 @@ subtest 'a list whose slot moves' => sub {
 
     $nodes[1]->remove(banned => '192.0.2.1');
     holds_within_a_second \@nodes, sub { $_->statuses('192.0.2.1') == 200 }, 'an unban holds';
+};
+
+subtest 'a primary that hangs' => sub {
+    $_->reload(timeout => '1s') for @nodes;
+    for my $number (0 .. 2) {
+        my $server  = ($cluster->servers)[$number];
+        my @clients = map { $_->clients } @nodes;
+        $server->freeze;
+        my $statuses;
+        my $seconds = seconds_for(sub { $statuses = flood(\@clients, 200, "/five?hung$number-%d") });
+        is_deeply $statuses, { 200 => 200 }, "without primary $number, requests pass";
+        cmp_ok $seconds, '<', 1.8, 'after one timeout at most';
+        is $_->redis_metric('up'), 0, 'the node is on its own' for @nodes;
+
+        $server->thaw;
+        $_->await_redis for @nodes;
+        is in_turn(\@nodes, 6, "/five?thawed$number"), 5, 'and then shares counts again';
+    }
 };
 
 $_->stop for @nodes;

@@ -8,7 +8,7 @@ use warnings;
 use lib 't/lib';
 use Test::More;
 use Test::Throttle::Clock;
-use Test::Throttle::Fleet   qw(in_turn seconds_for);
+use Test::Throttle::Fleet   qw(holds_within_a_second in_turn seconds_for);
 use Test::Throttle::Flood   qw(flood);
 use Test::Throttle::Node    qw(start_nodes);
 use Test::Throttle::Process qw(wait_until);
@@ -27,6 +27,8 @@ $rules
 throttle_concurrency  slots  key=\$arg_key max=1 redis=fleet;
 throttle_bandwidth    bytes  key=\$arg_key rate=1 burst=1k redis=fleet;
 throttle_token_bucket client rate=5r/year redis=fleet;
+throttle_blacklist    banned redis=fleet;
+throttle banned;
 HTTP
 $places
 location /slots  { throttle slots;  proxy_pass http://$backend; }
@@ -52,7 +54,9 @@ subtest 'what Redis holds' => sub {
     wait_until('each rule has a counter', sub { $redis->counters == 7 });
 
     like $_, qr/\Athrottle:1:c:[0-9a-f]{16}\z/, 'a counter is named by a hash' for $redis->counters;
-    is_deeply [ grep { $redis->call(PTTL => $_) == -1 } $redis->names ], [], 'every key has an expiry';
+    is_deeply [ grep { $redis->call(PTTL => $_) == -1 } grep { !/\{(?:changes|banned\.blacklist)\}/ } $redis->names ],
+        [],
+        'all has an expiry but lists and live changes';
     my @texts = ($redis->names, map { $redis->call(DUMP => $_) // () } $redis->names);
     is_deeply [ grep {/tell-tale|203\.0\.113\.7|\xcb\x00\x71\x07/} @texts ], [], 'and none holds the text of a key';
     $held->answer;
@@ -78,8 +82,9 @@ subtest 'prefix= and secret_file= keep fleets apart' => sub {
     $_->stop for @apart;
 };
 
+my ($behind, $ahead) = map { start_nodes(1, %setting, skewed_by($_)) } '-10', '+10';
+
 subtest 'nodes whose clocks differ by 10 s admit no extra' => sub {
-    my ($behind, $ahead) = map { start_nodes(1, %setting, skewed_by($_)) } '-10', '+10';
     my ($early, $late) = map { $_->get('/worker')->date } $behind, $ahead;
     cmp_ok $late - $early, '>=', 19, 'the clocks do differ';
 
@@ -94,10 +99,21 @@ subtest 'nodes whose clocks differ by 10 s admit no extra' => sub {
         my $most = $least + int($seconds * 2 / 5) + ($kind eq 'fixed_window' ? 2 : 0);
         ok $passed >= $least && $passed <= $most, "$kind admits $passed, of $least to $most";
     }
-    $_->await_fleet_of(3) for $behind, $ahead;
-    $_->stop              for $behind, $ahead;
 };
 
-$node->stop;
+subtest 'nor do their clocks decide the order or the length of bans' => sub {
+    $ahead->add(banned => '192.0.2.1');
+    holds_within_a_second [$behind], sub { $_->statuses('192.0.2.1') == 403 },
+        'a ban from the node that is ahead holds';
+    $behind->remove(banned => '192.0.2.1');
+    holds_within_a_second [$ahead], sub { $_->statuses('192.0.2.1') == 200 }, 'the one behind lifts it';
+
+    $behind->add(banned => { entry => '192.0.2.2', ttl => '5s' });
+    holds_within_a_second [$ahead], sub { $_->statuses('192.0.2.2') == 403 },
+        'its own short ban is not over for the other';
+    cmp_ok $ahead->get_as('192.0.2.2')->header('Retry-After'), '<=', 6, 'nor any longer';
+};
+
+$_->stop for $node, $behind, $ahead;
 
 done_testing;

@@ -12,12 +12,13 @@ use Test::Throttle::Process qw(is_alive run);
 use Test::Throttle::Sandbox qw(nginx_binary read_file);
 
 local @ENV{qw(PORT no_proxy)} = (0, '*');
-my $demo = Test::Throttle::Child->new('ci/demo-fleet', nginx_binary(), $ENV{TEST_NGINX_MODULE})->ends_by('TERM');
+my $demo = Test::Throttle::Child->new(qw(sh -c), 'exec ci/demo-fleet "$@" 2>&1', 'sh', nginx_binary(),
+    $ENV{TEST_NGINX_MODULE})->ends_by('TERM');
 
 my $expected = () = read_file('nginx-conf/fleet.conf') =~ /^#.* curl /mg;
 my ($first, $second, @commands);
 while (@commands < $expected) {
-    my $line = $demo->line;
+    note my $line = $demo->line;
     ($first, $second) = ($1, $2) if $line =~ /on ports (\d+) and (\d+)/;
     push @commands, $line if $line =~ / curl /;
 }

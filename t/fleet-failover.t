@@ -8,6 +8,7 @@ use warnings;
 use lib 't/lib';
 use Test::More;
 use List::Util            qw(all);
+use Time::HiRes           qw(time);
 use Test::Throttle::Fleet qw(in_turn is_used_up outlast_leases);
 use Test::Throttle::Load;
 use Test::Throttle::Node     qw($ON_ITS_OWN start_nodes);
@@ -60,7 +61,7 @@ sub fail_over {
     $load->around(sub { $sentinel->fail_over });
     $load->keep_until('the Sentinel names the replica', sub { $sentinel->primary != $old });
 
-    my ($new, $probe) = ($sentinel->primary, 0);
+    my ($new, $probe) = ($sentinel->primary->reconnect, 0);
     my $counts_in_new = sub {
         my ($node) = @_;
         my $counters = $new->counters;
@@ -88,12 +89,30 @@ sub fail_over {
 
 subtest 'a failover from a primary that hangs, with its sockets open' => sub {
     my ($excess) = fail_over(sub { $_[0]->freeze });
-    cmp_ok $excess, '<=', 0, 'the limit holds, since what the nodes admitted alone is charged';
+
+    # Whether a call in flight was charged cannot be known, and it must not be charged twice.
+    cmp_ok $excess, '<=', 20, 'what the nodes admitted alone is charged, but for the round that was in flight';
 };
 
 subtest 'a failover from a primary that goes on answering' => sub {
     my ($excess, $meanwhile) = fail_over(sub { });
     cmp_ok $excess, '<=', $meanwhile + 0.02 * $LIMIT, 'the excess is at most what the old primary granted meanwhile';
+};
+
+subtest 'a Sentinel that fails does not stop the counting' => sub {
+    for my $fault (qw(freeze halt)) {
+        my $sentinel = start_sentinel();
+        my @nodes    = start_nodes(2, %setting, redis => $sentinel->url . ' sentinel=main', timeout => '1s');
+        my $load     = Test::Throttle::Load->new(\@nodes, '/exact');
+        $load->rounds(1);
+        $sentinel->watcher->$fault;
+        my $began = time;
+        $load->keep_until('a call to the Sentinel has failed', sub { time > $began + 1.5 });
+        $load->finish(500);
+        is $load->passed('/exact'), 500, "$fault: the count is exact";
+        is scalar $_->error_log->lines($ON_ITS_OWN), 0, 'and no node is on its own' for @nodes;
+        $_->stop for @nodes;
+    }
 };
 
 done_testing;

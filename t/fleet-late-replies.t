@@ -54,7 +54,7 @@ subtest 'replies that are slow, but in time' => sub {
     $node->stop;
 };
 
-my ($node) = start_nodes(1, %setting, redis => $link->url, timeout => '500ms');
+my ($node) = start_nodes(1, %setting, redis => $link->url, timeout => '1s');
 
 # Returns the response to a request that meets the fault, once the node has recovered from it.
 sub through {

@@ -8,12 +8,14 @@ use warnings;
 use lib 't/lib';
 use Test::More;
 use Test::Throttle::Authority;
+use Test::Throttle::Cluster  qw(start_cluster);
 use Test::Throttle::Fleet    qw(in_turn);
 use Test::Throttle::Node     qw($ON_ITS_OWN start_node start_nodes);
 use Test::Throttle::Process  qw(wait_until);
-use Test::Throttle::Redis    qw(start_redis start_valkey);
+use Test::Throttle::Redis    qw(start_redis valkey);
 use Test::Throttle::Sandbox  qw(read_file reserve_port);
 use Test::Throttle::Sentinel qw(start_sentinel);
+use Test::Throttle::Server   qw(start_nginx);
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
 
@@ -98,15 +100,16 @@ subtest 'a database' => sub {
     ok scalar $redis->counters, 'the counters are in that one';
 };
 
+my ($ours, $theirs) = map { Test::Throttle::Authority->new } 1, 2;
+my ($trusted, $mistaken) = map { 'password_file=default.password ca_file=' . $_->certificate } $ours, $theirs;
+my %secured = (password => 'hush-default', authority => $ours);
+
 subtest 'TLS' => sub {
-    my ($ours, $theirs) = map { Test::Throttle::Authority->new } 1, 2;
-    my $port    = reserve_port();
-    my $redis   = start_redis(password => 'hush-default', config => $ours->redis_config($port, 'DNS:localhost'));
-    my $url     = "rediss://:hush-default\@localhost:$port";
-    my $trusted = 'ca_file=' . $ours->certificate;
-    fails 'another authority',              "$url ca_file=" . $theirs->certificate,             'certificate';
-    fails 'the system\'s authorities',      $url,                                               'certificate';
-    fails 'a certificate for another name', "rediss://:hush-default\@127.0.0.1:$port $trusted", 'certificate';
+    my $redis = start_redis(%secured);
+    my $url   = $redis->url;
+    fails 'another authority',              "$url $mistaken",                                   'certificate';
+    fails 'the system\'s authorities',      "$url password_file=default.password",              'certificate';
+    fails 'a certificate for another name', 'rediss://localhost:' . $redis->port . " $trusted", 'certificate';
     is $redis->script_calls, 0, 'none of them was told anything';
     works 'a verified server', "$url $trusted";
 
@@ -126,8 +129,30 @@ subtest 'Sentinel' => sub {
     fails 'an unknown name',  $sentinel->url . " sentinel=other $login",                        'other';
 };
 
-my $valkey = start_valkey();
-like $valkey->info('valkey_version'), qr/^\d/, 'Valkey runs';
-works 'Valkey', $valkey->url;
+subtest 'a server that cannot count' => sub {
+    my $replica = start_redis(config => 'replicaof 127.0.0.1 ' . reserve_port());
+    fails 'a replica', $replica->url, 'read.?only';
+    my $web = start_nginx();
+    fails 'no Redis at all', 'redis://127.0.0.1:' . $web->port, '\w';
+    $web->stop;
+};
+
+subtest 'Valkey' => sub {
+    my $valkey = start_redis(program => valkey());
+    like $valkey->info('valkey_version'), qr/^\d/, 'it runs';
+    works 'a single server', $valkey->url;
+};
+
+for my $case ([ Redis => 'redis-server' ], [ Valkey => valkey() ]) {
+    my ($name, $program) = @$case;
+    subtest "$name, with TLS and a password" => sub {
+        my $sentinel = start_sentinel(%secured, program => $program)->url . ' sentinel=main';
+        works 'Sentinel', "$sentinel $trusted";
+        fails 'Sentinel by another authority', "$sentinel $mistaken", 'certificate';
+        my $cluster = start_cluster(%secured, program => $program)->url . ' cluster';
+        works 'Cluster', "$cluster $trusted";
+        fails 'Cluster by another authority', "$cluster $mistaken", 'certificate';
+    };
+}
 
 done_testing;

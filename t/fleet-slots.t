@@ -92,8 +92,9 @@ subtest 'a crowd gets exactly the slots that there are' => sub {
 };
 
 subtest 'a slot comes back however its request ends' => sub {
-    ok hold($one, 'key=gone')->disconnect_client->is_abandoned, 'a client hangs up';
-    ok await_free_slot($two, 'key=gone'),                       'its slot is free';
+    my $held = hold($one, 'key=gone');
+    ok $held->disconnect_client->is_abandoned, 'a client hangs up';
+    ok await_free_slot($two, 'key=gone'),      'its slot is free';
 
     is $one->admitted(3, '/shut?key=shut'), 0, 'another rule refuses';
     ok await_free_slot($two, 'key=shut'), 'no slot is kept';

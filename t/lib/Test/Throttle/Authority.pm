@@ -33,16 +33,18 @@ sub issue {
     );
 }
 
-# Lines for redis.conf, by which it also serves TLS on $port.
+# Lines for redis.conf, by which it serves TLS on $port and speaks it to other servers.
 sub redis_config {
-    my ($self, $port, $subject) = @_;
-    my ($certificate, $key) = $self->issue($subject);
+    my ($self,        $port) = @_;
+    my ($certificate, $key)  = @{ $self->{for_redis} //= [ $self->issue('IP:127.0.0.1') ] };
     return <<"CONF";
 tls-port $port
 tls-cert-file $certificate
 tls-key-file $key
 tls-ca-cert-file $self->{certificate}
 tls-auth-clients no
+tls-cluster yes
+tls-replication yes
 CONF
 }
 

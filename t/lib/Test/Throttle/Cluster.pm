@@ -16,9 +16,11 @@ our @EXPORT_OK = qw(start_cluster);
 
 my ($PRIMARIES, $SLOTS) = (3, 16_384);
 
+# Takes the settings of Test::Throttle::Redis but "config".
 sub start_cluster {
-    my @buses   = map { reserve_port() } 1 .. $PRIMARIES;
-    my @servers = map { start_redis(config => "cluster-enabled yes\ncluster-port $_") } @buses;
+    my (%setting) = @_;
+    my @buses     = map { reserve_port() } 1 .. $PRIMARIES;
+    my @servers   = map { start_redis(%setting, config => "cluster-enabled yes\ncluster-port $_") } @buses;
     for my $number (keys @servers) {
         my ($first, $end) = map { int($_ * $SLOTS / $PRIMARIES) } $number, $number + 1;
         $servers[$number]->call(CLUSTER => 'ADDSLOTSRANGE',    $first, $end - 1);

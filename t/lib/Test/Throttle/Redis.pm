@@ -13,31 +13,36 @@ use Test::Throttle::Process qw(is_alive wait_until);
 use Test::Throttle::Resp;
 use Test::Throttle::Sandbox qw(new_folder read_file reserve_port write_file);
 
-our @EXPORT_OK = qw(start_redis start_valkey);
+our @EXPORT_OK = qw(start_redis valkey);
 
 # Settings, all optional:
 #
 #   config      more lines for redis.conf
 #   password    of the default user
+#   authority   a Test::Throttle::Authority, by whose certificate for 127.0.0.1 it serves TLS
+#   program     by default redis-server; see "valkey"
 #   arguments   [more words for the command line]
 sub start_redis {
     my (%setting) = @_;
     return __PACKAGE__->new(%setting)->start;
 }
 
-sub start_valkey {
-    my (%setting) = @_;
+sub valkey {
     open my $fetcher, '-|', 'ci/valkey' or die "ci/valkey: $!";
     chomp(my $program = <$fetcher> // '');
     close $fetcher or die 'ci/valkey found no Valkey';
-    return start_redis(%setting, program => $program);
+    return $program;
 }
 
 # Has its port, but does not listen on it before "start".
 sub new {
     my ($class, %setting) = @_;
     my %default = (program => 'redis-server', config => '', arguments => []);
-    return bless { %default, %setting, folder => new_folder(), port => reserve_port() }, $class;
+    my $self    = bless { %default, %setting, folder => new_folder(), plain_port => reserve_port() }, $class;
+
+    # The test's own connection is never encrypted.
+    $self->{port} = $self->{authority} ? reserve_port() : $self->{plain_port};
+    return $self;
 }
 
 # It starts empty, also after "halt".
@@ -46,12 +51,18 @@ sub start {
     my $file = "$self->{folder}/redis.conf";
     unlink "$self->{folder}/dump.rdb";
     write_file($file, $self->_text);
-    $self->{child}      = Test::Throttle::Child->new($self->{program}, $file, @{ $self->{arguments} });
+    $self->{child} = Test::Throttle::Child->new($self->{program}, $file, @{ $self->{arguments} });
+    return $self->reconnect;
+}
+
+# A Sentinel drops the clients of a server whose role it changes.
+sub reconnect {
+    my ($self) = @_;
     $self->{connection} = wait_until(
         'Redis listens',
         sub {
             is_alive($self->{child}->pid) or die "Redis did not start:\n", read_file("$self->{folder}/redis.log");
-            Test::Throttle::Resp->new($self->{port});
+            Test::Throttle::Resp->new($self->{plain_port});
         }
     );
     $self->call(defined $self->{password} ? (AUTH => $self->{password}) : 'PING');
@@ -86,7 +97,7 @@ sub port {
 
 sub url {
     my ($self) = @_;
-    return "redis://127.0.0.1:$self->{port}";
+    return ($self->{authority} ? 'rediss' : 'redis') . "://127.0.0.1:$self->{port}";
 }
 
 sub socket_path {
@@ -123,11 +134,12 @@ sub script_calls {
 }
 
 sub _text {
-    my ($self) = @_;
-    my $password = defined $self->{password} ? "requirepass $self->{password}" : '';
+    my ($self)   = @_;
+    my $password = defined $self->{password} ? "requirepass $self->{password}"                 : '';
+    my $tls      = $self->{authority}        ? $self->{authority}->redis_config($self->{port}) : '';
     return <<"CONF";
 bind 127.0.0.1
-port $self->{port}
+port $self->{plain_port}
 dir $self->{folder}
 logfile redis.log
 unixsocket $self->{folder}/redis.sock
@@ -135,6 +147,7 @@ unixsocketperm 777
 save ""
 repl-diskless-sync-delay 0
 $password
+$tls
 $self->{config}
 CONF
 }

@@ -13,20 +13,21 @@ use Test::Throttle::Redis   qw(start_redis);
 
 our @EXPORT_OK = qw(start_sentinel);
 
-# Settings, both optional: the servers' "password", and the "sentinel_password".
+# Takes the settings of Test::Throttle::Redis but "config", and the "sentinel_password".
 sub start_sentinel {
     my (%setting) = @_;
     my $password  = $setting{password};
     my $login     = defined $password ? "masterauth $password" : '';
-    my $primary   = start_redis(password => $password, config => $login);
+    my $primary   = start_redis(%setting, config => $login);
     my $port      = $primary->port;
-    my $replica   = start_redis(password => $password, config => "$login\nreplicaof 127.0.0.1 $port");
+    my $replica   = start_redis(%setting, config => "$login\nreplicaof 127.0.0.1 $port");
 
     # A Sentinel looks for replicas at its start, and then only every ten seconds.
     wait_until('the replica has its copy', sub { $replica->info('master_link_status') eq 'up' });
 
     # Failovers are ordered by the test, so that a busy machine causes none.
     my $watcher = start_redis(
+        %setting,
         password  => $setting{sentinel_password},
         arguments => ['--sentinel'],
         config    => join "\n",
@@ -37,9 +38,10 @@ sub start_sentinel {
     return bless { servers => [ $primary, $replica ], watcher => $watcher }, __PACKAGE__;
 }
 
-sub port {
+# The Sentinel itself, as a Test::Throttle::Redis.
+sub watcher {
     my ($self) = @_;
-    return $self->{watcher}->port;
+    return $self->{watcher};
 }
 
 sub url {
