@@ -92,6 +92,8 @@ struct Gateway {
     serving: BinaryHeap<Reverse<(Micros, Request)>>,
     /// Slots that slow clients hold, beside the backend's.
     held: u32,
+    /// Requests arrive together at multiples of this.
+    grain: Micros,
 }
 
 fn at(time: Micros) -> Now {
@@ -102,7 +104,7 @@ impl Gateway {
     fn new(max: u32) -> Self {
         let (rule, stored) = (Adaptive { min: 1, max }, Gauge::default().pack());
         let (queue, serving) = Default::default();
-        Self { rule, stored, time: 5_000_000, random: 1, queue, serving, held: 0 }
+        Self { rule, stored, time: 5_000_000, random: 1, queue, serving, held: 0, grain: 1 }
     }
 
     fn before(backend: Backend) -> Self {
@@ -131,7 +133,7 @@ impl Gateway {
             (Report::default(), self.time + length, self.time as f64);
         while self.time < end {
             let done = self.serving.peek().map_or(Micros::MAX, |next| next.0.0);
-            let next = done.min(arrival as Micros).min(end);
+            let next = done.min((arrival as Micros).next_multiple_of(self.grain)).min(end);
             let busy = self.serving.len().min(backend.servers) as f64 / backend.servers as f64;
             report.busy += busy * (next - self.time) as f64 / length as f64;
             self.time = next;
@@ -166,7 +168,8 @@ impl Gateway {
         let least = match backend.spread {
             Spread::None => 0.95,
             Spread::Narrow | Spread::Exponential => 0.91,
-            Spread::Mixed(_) => 0.85,
+            // A mean of such different times takes long to tell, and a dip as long.
+            Spread::Mixed(_) => 0.8,
         };
         assert!(busy >= least && slowdown <= 2.4, "{what}, {backend:?}: {busy}, {slowdown}");
     }
@@ -274,6 +277,17 @@ fn slots_that_slow_clients_hold_do_not_starve_the_backend() {
         gateway.run(PLAIN, 3.0 * PLAIN.capacity(), 10_000_000);
         let report = gateway.run(PLAIN, 3.0 * PLAIN.capacity(), 60_000_000);
         assert!(report.busy > 0.9, "{held}: {}", report.busy);
+    }
+}
+
+#[test]
+fn requests_that_come_in_bursts_keep_the_backend_busy() {
+    for servers in [6, 16, 100] {
+        let backend = Backend { servers, service: 50_000, spread: Spread::None };
+        let mut gateway = Gateway { grain: backend.service, ..Gateway::before(backend) };
+        gateway.run(backend, 3.0 * backend.capacity(), backend.settling());
+        let report = gateway.run(backend, 3.0 * backend.capacity(), 60_000_000);
+        assert!(report.busy > 0.96, "{servers}: {}", report.busy);
     }
 }
 

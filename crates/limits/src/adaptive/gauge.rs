@@ -107,9 +107,9 @@ impl Gauge {
         let aim = self.headroom() * self.baseline;
         let far_off = holding && (least > 1.5 * aim || most < aim);
         let enough = far_off || self.round.is_precise(self.variance);
-        // Over one horizon, answers that come in batches can look like lingering slots.
+        // Over one horizon, answers that come in batches give no sure rate.
         let watching = matches!(self.mode, Mode::Watching(_));
-        let horizons = if !watching && self.round.flow().lingering > 0.0 { 3.0 } else { 1.0 };
+        let horizons = if watching || self.round.adds_up() { 1.0 } else { 3.0 };
         (enough && self.round.outlasts(horizons, self.horizon)).then(|| {
             self.horizon = self.round.horizon().max(self.horizon / 2.0);
             // A queue evens latencies out.

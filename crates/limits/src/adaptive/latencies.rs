@@ -1,5 +1,7 @@
 //! A round of a backend's answers, which lasts until its mean latency can be trusted.
 
+use std::ops::Range;
+
 const FEWEST: u32 = 16;
 
 /// The standard error of the mean that ends a round, as a share of the mean...
@@ -11,8 +13,8 @@ const PLENTY: f32 = 200.0;
 /// More terms than this would be lost in rounding a sum.
 const MOST: u32 = 1 << 18;
 
-/// If the backend accounts for more than this share of what is in flight, the rest is noise.
-const LINGERING: f32 = 0.7;
+/// If the answers account for such a share of what is in flight, the difference is noise.
+const AGREEMENT: Range<f32> = 0.7..1.15;
 
 /// Where the slots go.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +26,12 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    /// By Little's law, the backend holds `latency` times the rate of `answers`. The rest of `load` lingers.
+    /// By Little's law, the backend holds `latency` times the rate of `answers`. If that is less than
+    /// `load`, the rest lingers. It is more when requests come in bursts, whose first find it empty.
     pub fn new(load: f32, latency: f32, answers: f32) -> Self {
-        let at_backend =
-            Some(answers * latency).filter(|it| *it < LINGERING * load).unwrap_or(load);
-        Self { throughput: at_backend / latency, lingering: load - at_backend }
+        let measured = (answers * latency).min(2.0 * load);
+        let at_backend = if AGREEMENT.contains(&(measured / load)) { load } else { measured };
+        Self { throughput: at_backend / latency, lingering: (load - at_backend).max(0.0) }
     }
 
     /// The limit under which a request spends `latency` at the backend.
@@ -120,6 +123,11 @@ impl Latencies {
     /// The mean number in flight.
     pub fn load(&self) -> f32 {
         self.loads / self.count as f32
+    }
+
+    /// Whether the rate of answers fits what was in flight.
+    pub fn adds_up(&self) -> bool {
+        AGREEMENT.contains(&(self.sum / self.age / self.load()))
     }
 
     pub fn flow(&self) -> Flow {
