@@ -1,18 +1,70 @@
 //! Calls to the API, one a line: `METHOD PATH[?QUERY] [BODY]`.
 #![no_main]
 
+use std::iter::zip;
 use std::sync::Arc;
 
-use keeper::Keeper;
-use keeper::api::{Access, Call};
+use keeper::api::Call;
+use keeper::{Changes, Keeper, ListView, RuleView, Written, ZoneView};
 use libfuzzer_sys::fuzz_target;
-use throttle_fuzz::{NOW, checked_listings, empty_list};
+use limits::{Calendar, RuleKind};
+use store::{Board, Care, KeySpaces, List, Naming, Panel, Subnet, Zone};
+use throttle_fuzz::{NOW, checked_listings, empty_list, small_region};
+
+/// Each is named for its kind, and they are in the order of their names.
+const RULES: [(RuleKind, &str, &str); 6] = [
+    (RuleKind::Bandwidth, "100k", "$account"),
+    (RuleKind::Concurrency, "5", "all"),
+    (RuleKind::FixedWindow, "10r/d", "$account"),
+    (RuleKind::LeakyBucket, "10r/s", "all"),
+    (RuleKind::SlidingWindow, "5r/10m", "$throttle_client"),
+    (RuleKind::TokenBucket, "10r/s", "$throttle_client"),
+];
+
+fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -> RuleView {
+    let identity = |space: &str| format!("{} {space}", kind.name());
+    let key_space = |space: &str| zone.key_space(identity(space).as_bytes(), kind.stored_as());
+    RuleView {
+        written: Written {
+            name: kind.name().into(),
+            kind,
+            rate: kind.parse_limit(limit.as_bytes()).unwrap(),
+            burst: None,
+            dry_run: false,
+            tiered: key == "$account",
+            cost: None,
+            key: key.into(),
+        },
+        naming: Naming::new(b"secret", identity, Subnet::default()),
+        spaces: KeySpaces::new(Subnet::default(), key_space),
+        calendar: Calendar::utc(),
+        care: Care::None,
+        zone: 0,
+        link: None,
+        ban: None,
+        by_client: key == "$throttle_client",
+        falls_back: key == "$account",
+        has_queue: false,
+        panel,
+    }
+}
 
 fn keeper() -> Keeper {
+    let (zone, board) = (Zone::create(small_region(), NOW).unwrap(), Board::create().unwrap());
+    let panels = board.panels(&RULES.map(|(kind, ..)| kind.name().into()));
+    let rules: Vec<_> = zip(RULES, panels).map(|(it, panel)| rule(it, &zone, panel)).collect();
+    let changes = List::create(Changes::settings(None), NOW).unwrap();
+    let changes = Changes::new(changes, rules.iter().map(|rule| rule.written.clone()));
+    let (name, size) = ("default".into(), zone.size() as u64);
+    let lists = [empty_list("ranges", false), empty_list("texts", true)];
     Keeper {
         folder: None,
-        zones: Vec::new(),
-        lists: vec![empty_list("ranges", false), empty_list("texts", true)],
+        zones: vec![ZoneView { name, zone, size, has_lasting_counts: false, panel: None }],
+        lists: lists.map(|list| ListView { list, link: None, panel: None }).into(),
+        board: Some(board),
+        rules,
+        clients: Vec::new(),
+        changes: vec![changes.into()],
         strikes: Vec::new(),
         clock: || NOW,
         notify: Arc::new(drop),
@@ -25,7 +77,7 @@ fn call(line: &[u8]) -> Option<Call> {
     let method = words.next()?;
     let mut target = words.next()?.splitn(2, |byte| *byte == b'?');
     Some(Call {
-        access: Arc::new(Access { token: None, read_only: false, only: Vec::new() }),
+        access: Arc::default(),
         method: String::from_utf8_lossy(method).into(),
         path: String::from_utf8_lossy(target.next()?).into(),
         query: target.next().unwrap_or_default().into(),
@@ -35,7 +87,10 @@ fn call(line: &[u8]) -> Option<Call> {
 
 fuzz_target!(|bytes: &[u8]| {
     let keeper = keeper();
-    let listings = || keeper.lists.iter().map(checked_listings).collect::<Vec<_>>();
+    let listings = || {
+        let changes = keeper.changes[0].borrow();
+        [&keeper.lists[0].list, &keeper.lists[1].list, &changes.list].map(checked_listings)
+    };
     for call in bytes.split(|byte| *byte == b'\n').filter_map(call) {
         let before = listings();
         let reply = keeper.answer(&call);

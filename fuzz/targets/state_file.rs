@@ -5,11 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use libfuzzer_sys::fuzz_target;
-use store::{Folder, Region, Report, Zone, memory_file};
+use store::{Folder, Report, Zone};
 use tempfile::TempDir;
-use throttle_fuzz::{NOW, empty_list};
-
-const ZONE_SIZE: usize = 1 << 16;
+use throttle_fuzz::{NOW, empty_list, small_region};
 
 /// With the length and checksums made right, or no changed record would get past them.
 fn mended(file: &[u8]) -> Option<Vec<u8>> {
@@ -34,14 +32,12 @@ fuzz_target!(|bytes: &[u8]| {
     let folder = Folder::prepare(directory.path(), 0).unwrap();
     for bytes in [Some(bytes), mended(bytes).as_deref()].into_iter().flatten() {
         check(&directory.path().join("zone.counts"), bytes, |report| {
-            let memory = memory_file("zone", ZONE_SIZE as u64).unwrap();
-            let region = Region::new(memory, ZONE_SIZE).unwrap();
-            Zone::load(region, "zone", &folder, NOW, report).unwrap();
+            Zone::load(small_region(), "zone", &folder, NOW, report).unwrap();
         });
         check(&directory.path().join("list.blacklist"), bytes, |report| {
             let list = empty_list("list", true);
             list.load(&folder, NOW, report).unwrap();
-            list.page(None, 100, NOW).unwrap();
+            list.page(None, 100, &|_| true, NOW).unwrap();
         });
     }
 });

@@ -1,8 +1,9 @@
-//! Rates, periods, sizes, counts and costs, which requests can bring in variables.
+//! Rates, periods, sizes, counts, costs, ratios and subnets. Requests can bring most of them.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use limits::{MAX_COUNT, Period, Rate, parse_cost, parse_count, parse_size};
+use limits::{MAX_COUNT, Period, Rate, Ratio, parse_cost, parse_count, parse_size};
+use store::Subnet;
 
 fn check_period(period: Period) {
     assert!((1..=366 * 86_400_000).contains(&period.millis()));
@@ -17,9 +18,13 @@ fuzz_target!(|bytes: &[u8]| {
     for rate in rates.into_iter().flatten() {
         assert!(rate.count <= MAX_COUNT);
         check_period(rate.period);
+        assert_eq!(Rate::parse(rate.to_string().as_bytes()), Ok(rate));
     }
     let periods = [Period::parse(bytes), Period::parse_duration(&text)];
     periods.into_iter().flatten().for_each(check_period);
+    if let Ok(subnet) = Subnet::parse(&text).map(|subnet| subnet.to_string()) {
+        assert_eq!(Subnet::parse(&subnet).map(|again| again.to_string()), Ok(subnet));
+    }
 
     // The standard library is the judge of numbers, but it also takes a sign.
     let number = text.parse::<u32>().ok().filter(|_| !text.starts_with('+'));
@@ -30,6 +35,10 @@ fuzz_target!(|bytes: &[u8]| {
     if let Some(cost) = parse_cost(bytes) {
         let asked = text.parse::<f64>().unwrap().min(u32::MAX.into());
         assert!((asked..=asked + 1.0).contains(&cost.into()));
+    }
+    if Ratio::parse(bytes).is_some() {
+        let (number, all) = text.strip_suffix('%').map_or((&*text, 1.0), |it| (it, 100.0));
+        assert!((f64::MIN_POSITIVE..=all).contains(&number.parse().unwrap()));
     }
     if let (Some(size), Some(rate)) = (parse_size(bytes), Rate::parse_bytes(bytes)) {
         assert!(size.abs_diff(rate.per_second()) <= size / 1_000_000);
