@@ -10,6 +10,7 @@ use Test::More;
 use File::Basename          qw(basename);
 use Test::Throttle::Gateway qw(start_gateway);
 use Test::Throttle::Process qw(wait_until);
+use Test::Throttle::Server  qw(start_nginx);
 use Test::Throttle::Sandbox qw(new_folder read_file);
 
 my $RULES = 'throttle_blacklist banned; throttle_whitelist office; throttle_sliding_window daily rate=5r/d;'
@@ -64,9 +65,11 @@ subtest 'there is none with "off", or with nothing to keep' => sub {
     is $nginx->statuses('192.0.2.1'), 200, 'lists work';
     $nginx->restart('QUIT');
     is_deeply [ $nginx->entries('banned'), $nginx->admitted(9) ], [ [], 5 ], 'a restart forgets';
-    $nginx->restart('QUIT', http => 'throttle_token_bucket perip rate=10r/m; throttle perip;')->admitted(1);
     $nginx->stop;
-    is_deeply [ grep {-e} map { $nginx->path($_) } qw(throttle off) ], [], 'no folder is made';
+    my $plain = start_nginx(http => 'throttle_token_bucket perip rate=10r/m; throttle perip;');
+    $plain->admitted(1);
+    $plain->stop;
+    is_deeply [ grep {-e} map { ($_->path('throttle'), $_->path('off')) } $nginx, $plain ], [], 'no folder is made';
 };
 
 subtest 'a folder that cannot be written fails the start, and the message names "off"' => sub {

@@ -124,7 +124,7 @@ impl Config {
         let bans = self.steps.values().any(|step| step.rule.ban.is_some());
         let changes =
             |list: &ListSettings| bans || list.is_shared || path.join(list.identity()).exists();
-        self.has_api
+        self.has_api && !(self.rules.is_empty() && self.lists.is_empty())
             || self.zones.iter().any(|zone| self.has_lasting_rule(zone))
             || self.lists.iter().any(|list| changes(&list.settings))
     }

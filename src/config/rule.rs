@@ -122,20 +122,17 @@ impl Rule {
 
     /// Refuses parameters that are each valid, and make no sense together.
     fn check(&self, cost: Option<Word<'_>>, care: Option<Word<'_>>) -> Result<(), ConfigError> {
-        let quota = self.kind.quota(self.rate.default, self.burst.default, 0);
-        let (most, is_sensible) =
-            (quota.capacity, self.written().cost.is_none_or(|it| quota.is_sensible_for(it)));
-        match (cost, care, self.care) {
-            (Some(word), ..) if !is_sensible => {
+        match (self.written().clash(self.rate.default, self.burst.default), cost, care) {
+            (Some(("cost", _, most)), Some(word), _) => {
                 Err(word
                     .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
             }
-            (_, Some(word), _) if self.sharing.is_some() => {
+            (Some((.., most)), _, Some(word)) => {
+                Err(word.invalid(format!("expected at most max, {most}")))
+            }
+            (_, _, Some(word)) if self.sharing.is_some() => {
                 Err(word
                     .invalid("expected no redis= with it: each node follows its backend by itself"))
-            }
-            (_, Some(word), Care::Adaptive(min)) if min > most && self.rate.variable.is_none() => {
-                Err(word.invalid(format!("expected at most max, {most}")))
             }
             _ => Ok(()),
         }
@@ -150,6 +147,7 @@ impl Rule {
             dry_run: self.scope.dry_run,
             tiered: self.rate.variable.is_some(),
             cost: self.terms_variables().next().is_none().then_some(self.cost.default),
+            care: self.care,
             key: self.scope.key.source.clone(),
         }
     }

@@ -126,7 +126,6 @@ impl Config {
             naming: scope.naming.get()?.clone(),
             spaces: *rule.enforced_spaces.get()?,
             calendar: Calendar::clone(&rule.calendar),
-            care: rule.care,
             zone: zone.index.into(),
             link: rule.sharing.as_ref().and_then(Sharing::index),
             ban: rule.ban.as_ref().map(|ban| ban.list.text.clone()),

@@ -9,7 +9,8 @@ use store::{Verdict, Zone};
 
 use crate::{Answer, Ask, Client, Failure, Grant, Script, Target};
 
-static SLOTS: LazyLock<Script> = LazyLock::new(|| Script::timed(include_str!("scripts/slots.lua")));
+pub static SLOTS: LazyLock<Script> =
+    LazyLock::new(|| Script::timed(include_str!("scripts/slots.lua")));
 
 /// Under a third of the time for which the script keeps them.
 const BETWEEN_RENEWALS: Millis = 3000;

@@ -25,7 +25,7 @@ pub use connection::Failure;
 pub use counters::{COUNTERS, Order, Reply, Step, Take};
 pub use errand::{Answer, Ask, Errand, Grant, Manner, Target};
 pub use health::Health;
-pub use holdings::BETWEEN_LOOKS;
+pub use holdings::{BETWEEN_LOOKS, SLOTS};
 pub use leasing::Question;
 pub use script::Script;
 pub use server::{Server, ServerError, Topology, Trust};

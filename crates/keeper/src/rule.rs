@@ -19,6 +19,7 @@ pub struct Written {
     pub tiered: bool,
     /// What every request costs, unless that or the limit can vary.
     pub cost: Option<u32>,
+    pub care: Care,
     pub key: String,
 }
 
@@ -47,6 +48,18 @@ impl Written {
         })
     }
 
+    /// A parameter that makes no sense with that limit: its name, its value, and the most that it may be.
+    pub fn clash(&self, rate: Rate, burst: Option<u32>) -> Option<(&'static str, u32, u32)> {
+        let quota = self.kind.quota(rate, burst, 0);
+        match (self.cost, self.care) {
+            (Some(cost), _) if !quota.is_sensible_for(cost) => Some(("cost", cost, quota.capacity)),
+            (_, Care::Adaptive(min)) if min > quota.capacity && !self.tiered => {
+                Some(("min", min, quota.capacity))
+            }
+            _ => None,
+        }
+    }
+
     /// A live change holds for as long as this stays the same. With no setting, it is for one key's.
     pub fn basis(&self, setting: Option<Setting>) -> String {
         let value = match setting {
@@ -64,7 +77,6 @@ pub struct RuleView {
     pub naming: Naming,
     pub spaces: KeySpaces,
     pub calendar: Calendar,
-    pub care: Care,
     /// Places among the keeper's zones and Redis clients.
     pub zone: usize,
     pub link: Option<usize>,
@@ -79,7 +91,8 @@ pub struct RuleView {
 impl Keeper {
     /// How the one key of a breaker or an adaptive limit stands.
     pub(crate) fn inspect_backend(&self, rule: &RuleView) -> Option<Inspection> {
-        let (key, now) = (rule.constant_key().filter(|_| rule.care.learns())?, (self.clock)());
+        let (key, now) =
+            (rule.constant_key().filter(|_| rule.written.care.learns())?, (self.clock)());
         let rate = self.live(rule).ok().and_then(|live| live.values(now).rate);
         let measure =
             rule.measure(rule.written.kind.quota(rate.unwrap_or(rule.written.rate), None, 0));
@@ -93,7 +106,7 @@ impl Keeper {
 
 impl RuleView {
     pub(crate) fn measure(&self, quota: Quota) -> Measure {
-        Measure::new(quota, &self.care, &Rc::new(self.calendar.clone()))
+        Measure::new(quota, &self.written.care, &Rc::new(self.calendar.clone()))
     }
 
     /// The key of a rule that has only one.

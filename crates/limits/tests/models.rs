@@ -172,7 +172,7 @@ proptest! {
             && exercise(fixed(rate), words, cost, now)
             && exercise(SlidingWindow { rate }, words, cost, now);
         prop_assert!(sound);
-        for kind in Kind::ALL {
+        for kind in (0..16).filter_map(Kind::from_number) {
             prop_assert_eq!(kind.has_expired(words, now), kind.standing(words, now).used == 0);
         }
     }

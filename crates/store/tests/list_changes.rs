@@ -33,7 +33,8 @@ impl Node {
     fn new(max_entries: u32) -> Self {
         let settings = ListSettings {
             name: "banned".into(),
-            is_whitelist: false,
+            role: Role::Blacklist,
+            is_shared: false,
             is_text: false,
             max_entries,
             ban_time: BAN_TIME,
@@ -57,7 +58,7 @@ impl Node {
     /// Gives the ban's length.
     fn ban(&self, key: u32) -> Result<Millis, BanError> {
         let ban = self.list.ban(entry(key), "rule".into(), at(self.time))?;
-        self.list.record_bans(vec![ban.clone()]).unwrap();
+        self.list.record_bans(vec![ban.clone()], at(0)).unwrap();
         Ok(ban.length)
     }
 
@@ -85,7 +86,7 @@ impl Node {
     fn pages(&self, mut from: Option<Cursor>, size: usize) -> Vec<Listing> {
         let mut all = Vec::new();
         loop {
-            let (page, next) = self.list.page(from, size, at(self.time)).unwrap();
+            let (page, next) = self.list.page(from, size, &|_| true, at(self.time)).unwrap();
             assert!(page.len() == size || page.len() < size && next.is_none());
             all.extend(page);
             let Some(next) = next else { return all };
@@ -159,7 +160,7 @@ fn a_ban_recorded_late_undoes_nothing_that_came_after_it() {
     node.add([forever(2)]).unwrap();
     node.time = BAN_TIME;
     node.ban(3).unwrap();
-    node.list.record_bans(late.into()).unwrap();
+    node.list.record_bans(late.into(), at(0)).unwrap();
 
     node.time = 0;
     let expected = [None, Some(Until::FOREVER), Some(Until(at(3 * BAN_TIME).wall))];
@@ -214,7 +215,7 @@ fn paging_goes_on_across_compactions() {
     for compactions in 1..4 {
         let mut node = Node::new(1000);
         node.add((0..100).map(forever)).unwrap();
-        let (first, cursor) = node.list.page(None, 40, at(0)).unwrap();
+        let (first, cursor) = node.list.page(None, 40, &|_| true, at(0)).unwrap();
         assert!(first.into_iter().eq((0..40).map(forever)));
         node.remove(&[0, 39, 40]);
         for _ in 0..compactions {

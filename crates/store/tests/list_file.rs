@@ -18,14 +18,14 @@ use throttle_store::*;
 fn open(contents: impl AsRef<[u8]>, is_text: bool) -> Result<(List, NamedTempFile), FileError> {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, contents).unwrap();
-    let (name, is_whitelist) = ("office".into(), true);
+    let (name, role, is_shared) = ("office".into(), Role::Whitelist, false);
     let settings =
-        ListSettings { name, is_whitelist, is_text, max_entries: 1, ban_time: 1, ban_max: 1 };
+        ListSettings { name, role, is_shared, is_text, max_entries: 1, ban_time: 1, ban_max: 1 };
     Ok((List::create(settings, at(0)).unwrap().with_file(file.path(), None)?.0, file))
 }
 
 fn read(contents: impl AsRef<[u8]>, is_text: bool) -> Vec<(String, Until, String)> {
-    let (page, _) = open(contents, is_text).unwrap().0.page(None, 1000, at(0)).unwrap();
+    let (page, _) = open(contents, is_text).unwrap().0.page(None, 1000, &|_| true, at(0)).unwrap();
     page.into_iter().map(|it| (it.entry.to_string(), it.until, it.note)).collect()
 }
 
@@ -124,10 +124,10 @@ fn numbered(count: u32) -> String {
 fn pages_cover_one_version_of_a_long_file() {
     let text = numbered(20_000);
     let (list, file) = open(&text, false).unwrap();
-    let (mut seen, second) = list.page(None, 7000, at(0)).unwrap();
+    let (mut seen, second) = list.page(None, 7000, &|_| true, at(0)).unwrap();
     let mut cursor = second;
     while cursor.is_some() {
-        let (page, next) = list.page(cursor, 7000, at(0)).unwrap();
+        let (page, next) = list.page(cursor, 7000, &|_| true, at(0)).unwrap();
         seen.extend(page);
         cursor = next;
     }
@@ -135,7 +135,7 @@ fn pages_cover_one_version_of_a_long_file() {
 
     fs::write(&file, numbered(19_999)).unwrap();
     assert_eq!(reread(&list, 0).unwrap(), Some(19_999));
-    assert!(matches!(list.page(second, 7000, at(0)), Err(CursorError::Outdated)));
+    assert!(matches!(list.page(second, 7000, &|_| true, at(0)), Err(CursorError::Outdated)));
 }
 
 #[test]
@@ -259,7 +259,7 @@ proptest! {
         for pieces in files {
             match open(pieces.concat(), is_text) {
                 Ok((list, _file)) => {
-                    for Listing { entry, until, .. } in list.page(None, 10, at(0)).unwrap().0 {
+                    for Listing { entry, until, .. } in list.page(None, 10, &|_| true, at(0)).unwrap().0 {
                         prop_assert!(list.find(&entry) >= Some(until));
                     }
                 }

@@ -10,7 +10,7 @@ use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
-use limits::Kind;
+use limits::RuleKind;
 use support::*;
 use throttle_store::*;
 
@@ -50,7 +50,7 @@ impl Worker {
 #[test]
 fn a_lock_waits_for_its_live_owner_and_passes_on_from_a_dead_one() {
     let zone = zone(1 << 20);
-    let rule = Rule::new(&zone, "a", Kind::TokenBucket, "5r/h");
+    let rule = Rule::new(&zone, "a", RuleKind::TokenBucket, "5r/h");
     rule.ask(1, 2, 0);
     let (mut locked, mut tell) = pipe().unwrap();
     let owner = Worker::fork(&zone, || {
@@ -81,7 +81,7 @@ fn a_lock_waits_for_its_live_owner_and_passes_on_from_a_dead_one() {
 #[test]
 fn counts_are_exact_while_workers_grow_the_table_in_opposite_orders() {
     let zone = zone(32 << 20);
-    let rules = Kind::ALL.map(|kind| Rule::new(&zone, "a", kind, "100r/h"));
+    let rules = KINDS.map(|kind| Rule::new(&zone, "a", kind, "100r/h"));
     let workers = [[0, 1, 2], [2, 1, 0], [1, 2, 0], [0, 2, 1]].map(|order| {
         Worker::fork(&zone, || {
             for key in (0..3).flat_map(|_| 0..30_000) {
@@ -96,8 +96,8 @@ fn counts_are_exact_while_workers_grow_the_table_in_opposite_orders() {
 #[test]
 fn workers_killed_at_any_moment_harm_no_other_key() {
     let zone = zone(256 << 20);
-    let rules = Kind::ALL.map(|kind| Rule::new(&zone, "kept", kind, "100r/h"));
-    let churn = Kind::ALL.map(|kind| Rule::new(&zone, "churn", kind, "1r/s"));
+    let rules = KINDS.map(|kind| Rule::new(&zone, "kept", kind, "100r/h"));
+    let churn = KINDS.map(|kind| Rule::new(&zone, "churn", kind, "1r/s"));
     for round in 0..200 {
         let time = u64::from(round / 20) * 1000;
         for key in round * 20..(round + 1) * 20 {

@@ -34,7 +34,7 @@ fn a_zone_full_of_slots_drops_none_and_says_so() {
     let held: Vec<_> = (0..5000).filter(|number| verdicts[*number as usize].fits).collect();
     assert!((1500..2000).contains(&held.len()));
 
-    let rule = Rule::new(&zone, "flood", limits::Kind::TokenBucket, "1r/h");
+    let rule = Rule::new(&zone, "flood", limits::RuleKind::TokenBucket, "1r/h");
     assert!((0..5000).any(|number| rule.ask(number, 1, 0).placement == Placement::NoRoom));
     assert!(held.iter().all(|number| !ask(&zone, *number, 1, None).fits));
     held.iter().for_each(|number| zone.release(key(&zone, *number), 1, || at(0)));

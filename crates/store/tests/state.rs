@@ -42,7 +42,8 @@ impl Disk {
     fn list(&mut self, now: Now) -> List {
         let settings = ListSettings {
             name: "banned".into(),
-            is_whitelist: false,
+            role: Role::Blacklist,
+            is_shared: false,
             is_text: true,
             max_entries: 100,
             ban_time: 10 * MINUTE,
@@ -88,7 +89,7 @@ fn range(text: &str) -> Entry {
 }
 
 fn listings(list: &List, now: Now) -> Vec<Listing> {
-    list.page(None, 100, now).unwrap().0
+    list.page(None, 100, &|_| true, now).unwrap().0
 }
 
 /// The machine has just been started again, and its steady clock with it.
@@ -97,20 +98,21 @@ fn rebooted(time: Millis) -> Now {
 }
 
 /// Charges a key of a lasting rule of 10r/h, and gives what it has used.
-fn spend(zone: &Rc<Zone>, kind: Kind, key: u32, cost: u32, now: Now) -> u32 {
+fn spend(zone: &Rc<Zone>, kind: RuleKind, key: u32, cost: u32, now: Now) -> u32 {
     let terms = Rule::new(zone, "quota", kind, "10r/h").costing(cost).terms;
-    let key = zone.key_space(b"quota", Some(kind)).lasting(true).fingerprint(&key.to_le_bytes());
+    let key =
+        zone.key_space(b"quota", kind.stored_as()).lasting(true).fingerprint(&key.to_le_bytes());
     10 - decide_alone(Claim { terms: &terms, key }, || now).unwrap_or_else(|it| it.remaining)
 }
 
 /// Of each kind of rule.
 fn used(zone: &Rc<Zone>, key: u32, now: Now) -> [u32; 3] {
-    [Kind::TokenBucket, Kind::FixedWindow, Kind::SlidingWindow]
+    [RuleKind::TokenBucket, RuleKind::FixedWindow, RuleKind::SlidingWindow]
         .map(|it| spend(zone, it, key, 0, now))
 }
 
 fn spend_each(zone: &Rc<Zone>, key: u32, cost: u32, now: Now) {
-    Kind::ALL.into_iter().for_each(|kind| _ = spend(zone, kind, key, cost, now));
+    KINDS.into_iter().for_each(|kind| _ = spend(zone, kind, key, cost, now));
 }
 
 #[test]
@@ -222,7 +224,7 @@ fn a_wall_clock_that_is_far_off_at_the_start_does_no_harm() {
     for (wall, expected) in [(1000, 10), (at(0).wall * 2, 0)] {
         let now = Now { steady: 5, wall };
         let zone = Disk::new(&[COUNTS]).zone(now);
-        assert_eq!(spend(&zone, Kind::TokenBucket, 2, 0, now), expected);
+        assert_eq!(spend(&zone, RuleKind::TokenBucket, 2, 0, now), expected);
         spend_each(&zone, 3, 4, now);
         assert_eq!(used(&zone, 3, now), [4; 3]);
     }
@@ -253,7 +255,7 @@ fn counts_add_up_over_restarts_and_only_lasting_ones_do() {
     let mut disk = Disk::new(&[]);
     for starts in 0..4 {
         let zone = disk.zone(at(0));
-        let brief = Rule::new(&zone, "brief", Kind::FixedWindow, "5r/m");
+        let brief = Rule::new(&zone, "brief", RuleKind::FixedWindow, "5r/m");
         assert_eq!((used(&zone, 1, at(0)), brief.used(1, 0)), ([starts; 3], 0));
         spend_each(&zone, 1, 1, at(0));
         assert!(brief.ask(1, 1, 0).fits);

@@ -14,7 +14,7 @@ use throttle_store::*;
 
 #[test]
 fn ten_megabytes_hold_their_keys() {
-    for (kind, keys) in Kind::ALL.into_iter().zip([250_000, 250_000, 100_000]) {
+    for (kind, keys) in KINDS.into_iter().zip([250_000, 250_000, 100_000]) {
         let zone = zone(10 << 20);
         let rule = Rule::new(&zone, "a", kind, "5r/h");
         assert!((0..keys).all(|key| rule.ask(key, 1, 0).fits));
@@ -24,7 +24,7 @@ fn ten_megabytes_hold_their_keys() {
 }
 
 /// Every one of the flood must be let in, and counted.
-fn flood(zone: &Rc<Zone>, kind: Kind) {
+fn flood(zone: &Rc<Zone>, kind: RuleKind) {
     let rule = Rule::new(zone, "flood", kind, "5r/h");
     for key in 0..100_000 {
         assert!(rule.ask(key, 1, 1).fits);
@@ -35,7 +35,7 @@ fn flood(zone: &Rc<Zone>, kind: Kind) {
 
 #[test]
 fn a_flood_frees_no_offender_and_locks_out_nobody() {
-    for (kept, flooding) in Kind::ALL.into_iter().flat_map(|a| Kind::ALL.map(|b| (a, b))) {
+    for (kept, flooding) in KINDS.into_iter().flat_map(|a| KINDS.map(|b| (a, b))) {
         let zone = zone(1 << 20);
         let rule = Rule::new(&zone, "kept", kept, "5r/h");
         for key in 0..1000 {
@@ -48,7 +48,7 @@ fn a_flood_frees_no_offender_and_locks_out_nobody() {
 
 #[test]
 fn the_least_used_are_forgotten_first() {
-    for kind in Kind::ALL {
+    for kind in KINDS {
         let zone = zone(1 << 20);
         let rule = Rule::new(&zone, "kept", kind, "5r/h");
         rule.ask(0, 2, 0);
@@ -60,7 +60,7 @@ fn the_least_used_are_forgotten_first() {
 #[test]
 fn expired_keys_make_room_before_any_live_key_is_forgotten() {
     let zone = zone(256 << 10);
-    for (round, kind) in (0..60).zip(Kind::ALL.into_iter().cycle()) {
+    for (round, kind) in (0..60).zip(KINDS.into_iter().cycle()) {
         let rule = Rule::new(&zone, "a", kind, "1r/s");
         let mut keys = round * 1000..(round + 1) * 1000;
         assert!(keys.all(|key| rule.ask(key, 1, u64::from(round) * 1000).fits));
@@ -70,7 +70,7 @@ fn expired_keys_make_room_before_any_live_key_is_forgotten() {
 
 #[test]
 fn a_successor_keeps_the_counts_that_fit() {
-    for kind in Kind::ALL {
+    for kind in KINDS {
         let old = zone(4 << 20);
         let rule = Rule::new(&old, "a", kind, "5r/h");
         assert!((0..30_000).all(|key| rule.ask(key, 1, 0).fits));
@@ -136,7 +136,7 @@ proptest! {
         requests in prop::collection::vec((0..3u64, [0..300u32, 0..300, 0..300], 1..4u32, 1..64u8), 5000),
     ) {
         let (zone, mut map, mut time) = (zone(1 << 20), HashMap::new(), 0);
-        let rules = Kind::ALL.map(|kind| Rule::new(&zone, "a", kind, "4r/2s"));
+        let rules = KINDS.map(|kind| Rule::new(&zone, "a", kind, "4r/2s"));
         for (gap, keys, cost, choice) in requests {
             time += gap;
             let mut rules = rules.each_ref().map(|rule| rule.costing(cost));

@@ -73,6 +73,9 @@ impl Keeper {
     ) -> Result<Reply, Reply> {
         let (query, now) = (call.query(&["limit", "cursor", "entry", "search"])?, (self.clock)());
         if let Some(text) = query.get("entry") {
+            if query.len() > 1 {
+                return Err(Reply::problem(400, "expected \"entry\" with no other parameter"));
+            }
             let until = readings(text, list)?
                 .iter()
                 .filter_map(|it| list.find(it))

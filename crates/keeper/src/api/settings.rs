@@ -56,14 +56,10 @@ impl Values {
 
     /// As `nginx -t` would.
     pub(super) fn check(self, rule: &Written) -> Result<(), Reply> {
-        let quota = rule.kind.quota(self.rate.unwrap_or(rule.rate), self.burst, 0);
-        match rule.cost.filter(|cost| !self.unlimited && !quota.is_sensible_for(*cost)) {
-            Some(cost) => Err(Reply::problem(
+        match rule.clash(self.rate.unwrap_or(rule.rate), self.burst).filter(|_| !self.unlimited) {
+            Some((name, least, limit)) => Err(Reply::problem(
                 400,
-                format!(
-                    "invalid limit {}, expected at least the rule's cost, {cost}, or nothing could pass",
-                    quota.capacity
-                ),
+                format!("invalid limit {limit}, expected at least the rule's {name}, {least}"),
             )),
             None => Ok(()),
         }

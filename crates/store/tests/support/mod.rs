@@ -6,6 +6,9 @@ use std::rc::Rc;
 use limits::*;
 use throttle_store::*;
 
+pub const KINDS: [RuleKind; 3] =
+    [RuleKind::TokenBucket, RuleKind::FixedWindow, RuleKind::SlidingWindow];
+
 pub fn at(time: Millis) -> Now {
     Now { steady: time, wall: 1_798_761_600_000 + time }
 }
@@ -20,15 +23,7 @@ pub fn zone(size: usize) -> Rc<Zone> {
 }
 
 pub fn terms(zone: &Rc<Zone>, measure: Measure) -> Terms {
-    Terms {
-        zone: zone.clone(),
-        measure,
-        cost: 1,
-        usual_cost: 1,
-        seniority: None,
-        dry: false,
-        detailed: false,
-    }
+    Terms::plain(zone.clone(), measure, 1)
 }
 
 #[derive(Clone)]
@@ -39,11 +34,11 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn new(zone: &Rc<Zone>, name: &str, kind: Kind, rate: &str) -> Self {
+    pub fn new(zone: &Rc<Zone>, name: &str, kind: RuleKind, rate: &str) -> Self {
         let rate = Rate::parse(rate.as_bytes()).unwrap();
-        let limit = Limit::new(kind, rate, rate.count, &Calendar::utc().into());
+        let limit = kind.quota(rate, None, 0).limit(&Calendar::utc().into()).unwrap();
         let terms = terms(zone, Measure::Rate(limit));
-        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), Some(kind)) }
+        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), kind.stored_as()) }
     }
 
     pub fn costing(&self, cost: u32) -> Self {

@@ -1,0 +1,153 @@
+//! Copies of a list, through a real Redis that may lose everything, against a plain map.
+#![cfg(test)]
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use limits::Now;
+use proptest::prelude::*;
+use store::*;
+use support::server::{Redis, runner};
+use throttle_fleet::{Client, Health, Server, Topology, Trust};
+
+const NODES: usize = 3;
+
+fn clock<const AHEAD: u64>() -> Now {
+    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + AHEAD;
+    Now { steady: wall, wall }
+}
+
+struct Node {
+    list: List,
+    client: Client,
+    clock: fn() -> Now,
+    /// Added to its clock for a change.
+    elapsed: u64,
+}
+
+impl Node {
+    fn new(redis: &Redis, board: &Board, clock: fn() -> Now) -> Self {
+        let mut server =
+            Server::new("test".into(), &[&redis.url], Topology::Single, &Trust::default()).unwrap();
+        server.timeout = Duration::from_secs(30);
+        let health = Health { panel: board.panels(&["test".into()]).remove(0) };
+        let settings = ListSettings {
+            name: "banned".into(),
+            role: Role::Blacklist,
+            is_shared: true,
+            is_text: true,
+            max_entries: 10_000,
+            ban_time: 60_000,
+            ban_max: 60_000,
+        };
+        let mut node = Self {
+            list: List::create(settings, clock()).unwrap(),
+            client: Client::new(server.into(), health),
+            clock,
+            elapsed: 0,
+        };
+        node.exchange();
+        node
+    }
+
+    fn now(&self) -> Now {
+        Now { wall: (self.clock)().wall + self.elapsed, ..(self.clock)() }
+    }
+
+    fn exchange(&mut self) {
+        while self.client.exchange(&self.list, self.clock).unwrap() {}
+    }
+
+    fn add(&self, entries: impl Iterator<Item = String>, note: &str) {
+        let listing = |text| Listing {
+            entry: Entry::Text(text),
+            until: Until::FOREVER,
+            source: Source::Api,
+            note: note.into(),
+        };
+        self.list.add(entries.map(listing).collect(), None, self.now(), &mut drop).unwrap();
+    }
+
+    fn entries(&self) -> BTreeMap<String, String> {
+        let (page, _) = self.list.page(None, usize::MAX, &|_| true, (self.clock)()).unwrap();
+        page.into_iter().map(|it| (it.entry.to_string(), it.note)).collect()
+    }
+}
+
+fn fleet(redis: &Redis, board: &Board) -> [Node; NODES] {
+    flush(redis);
+    [clock::<0>, clock::<10_000>, clock::<400>].map(|clock| Node::new(redis, board, clock))
+}
+
+fn flush(redis: &Redis) {
+    redis::cmd("FLUSHALL").exec(&mut *redis.link.borrow_mut()).unwrap();
+}
+
+fn converge(nodes: &mut [Node]) {
+    (0..2).for_each(|_| nodes.iter_mut().for_each(Node::exchange));
+}
+
+#[test]
+fn the_last_change_to_each_entry_holds_everywhere() {
+    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let actions = prop::collection::vec((0..10, 0..NODES, 0..3u8), 1..25);
+    let outcome = runner(150).run(&actions, |actions| {
+        let (mut nodes, mut expected) = (fleet(&redis, &board), BTreeMap::new());
+        for (step, (action, node, entry)) in actions.into_iter().enumerate() {
+            let (node, text) = (&mut nodes[node], format!("{{{entry}}} \r\n"));
+            // Changes are further apart than a busy machine can put the clocks out.
+            node.elapsed = step as u64 * 3000;
+            match action {
+                0..3 => {
+                    node.add([text.clone()].into_iter(), &step.to_string());
+                    expected.insert(text, step.to_string());
+                }
+                3..5 if node.entries().contains_key(&text) => {
+                    node.list
+                        .remove(&[Entry::Text(text.clone())], None, node.now(), &mut drop)
+                        .unwrap();
+                    expected.remove(&text);
+                }
+                5 => flush(&redis),
+                _ => node.exchange(),
+            }
+        }
+        converge(&mut nodes);
+        let late = Node::new(&redis, &board, clock::<0>);
+        for node in nodes.iter().chain([&late]) {
+            prop_assert_eq!(&node.entries(), &expected);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn a_list_of_many_pages_arrives_whole() {
+    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let mut nodes = fleet(&redis, &board);
+    nodes[0].add((0..3000).map(|it| it.to_string()), "first");
+    nodes[1].add((3000..5000).map(|it| it.to_string()), "second");
+    converge(&mut nodes);
+    flush(&redis);
+    nodes[2].exchange();
+    assert_eq!(Node::new(&redis, &board, clock::<0>).entries().len(), 5000);
+}
+
+#[test]
+fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of() {
+    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    for first in [0, 1] {
+        let mut nodes = fleet(&redis, &board);
+        nodes[0].add(["key".to_owned()].into_iter(), "for good");
+        let (list, now) = (&nodes[1].list, (nodes[1].clock)());
+        let later = Now { wall: now.wall + 1000, ..now };
+        list.record_bans(vec![list.ban(Entry::text(b"key"), "rule".into(), later).unwrap()], later)
+            .unwrap();
+        nodes[first].exchange();
+        converge(&mut nodes);
+        nodes.iter().for_each(|node| assert_eq!(node.list.find_text(b"key"), Some(Until::FOREVER)));
+    }
+}

@@ -1,0 +1,269 @@
+//! Holds the scripts, in a real Redis on virtual time, to the algorithms of `limits`.
+#![cfg(test)]
+
+mod support;
+
+use std::collections::HashMap;
+
+use limits::*;
+use proptest::prelude::*;
+use support::counter::Counter;
+use support::server::{Redis, runner};
+use throttle_fleet::*;
+
+/// In 2035, so that nothing expires by the server's own clock.
+const START: Millis = 3700 * 86_400_000;
+
+trait Scripts {
+    fn run(&self, script: &Script, key: u32, time: Millis, arguments: &[&[u8]]) -> Vec<u8>;
+    fn follow(&self, key: u32, steps: &[Step], time: Millis) -> Reply;
+    /// How long after `time` a key expires, rounded up by at most a second.
+    fn expiry(&self, key: u32, time: Millis) -> i64;
+}
+
+impl Scripts for Redis {
+    fn run(&self, script: &Script, key: u32, time: Millis, arguments: &[&[u8]]) -> Vec<u8> {
+        let clock = "redis.call('TIME')";
+        assert!(script.source.contains(clock));
+        let source = script
+            .source
+            .replace(clock, "{ (ARGV[1] + EPOCH) / 1000 + 1e-4, 0 }")
+            .replace("time[1] * 1000", "math.floor(time[1] * 1000)");
+        redis::Script::new(&source)
+            .key(key)
+            .arg(time)
+            .arg(arguments)
+            .invoke(&mut *self.link.borrow_mut())
+            .unwrap()
+    }
+
+    fn follow(&self, key: u32, steps: &[Step], time: Millis) -> Reply {
+        // The node's idea of Redis's clock lags a little.
+        let order = Order { name: 0, steps: steps.to_vec() }.encode(time - time % 3);
+        let reply = Reply::decode(&self.run(&COUNTERS, key, time, &[&order])).unwrap()[0];
+        assert_eq!(reply.now.steady, time);
+        reply
+    }
+
+    fn expiry(&self, key: u32, time: Millis) -> i64 {
+        let mut link = self.link.borrow_mut();
+        let (left, (seconds, _)): (i64, (i64, i64)) =
+            redis::pipe().cmd("PTTL").arg(key).cmd("TIME").query(&mut *link).unwrap();
+        seconds * 1000 + 1000 + left - support::counter::on_redis_clock(time).wall as i64
+    }
+}
+
+const RATES: [&str; 12] = [
+    "1000r/d",
+    "5r/m",
+    "7r/13s",
+    "100r/s",
+    "3r/10ms",
+    "1r/ms",
+    "1000000r/s",
+    "1000000000r/ms",
+    "100000r/month",
+    "999999937r/49d",
+    "1000000000r/year",
+    "1r/year",
+];
+
+fn take(kind: RuleKind, rate: &str, cost: u32, times: u32) -> Take {
+    let quota = kind.quota(Rate::parse(rate.as_bytes()).unwrap(), None, 0);
+    let limit = quota.limit(&Calendar::named("Europe/Berlin").unwrap().into()).unwrap();
+    let Quota { rate, capacity, .. } = quota;
+    Take { limit, rate, capacity, cost, times, manner: Manner::Plain, lease: 0, life: 0, nodes: 3 }
+}
+
+#[derive(Clone, Debug)]
+enum Action {
+    /// In parts of the period, and of the count.
+    Wait(f64),
+    Take {
+        cost: f64,
+        times: u32,
+        forced: bool,
+        lease: f64,
+    },
+    Refund(prop::sample::Index),
+    Change(&'static str),
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let part = || prop_oneof![Just(0.0), Just(1e-12), 0.0..0.02, 0.0..0.4, 0.0..1.2];
+    prop_oneof![
+        6 => part().prop_map(Action::Wait),
+        10 => (part(), 1..5u32, prop::bool::weighted(0.05), part())
+            .prop_map(|(cost, times, forced, lease)| Action::Take { cost, times, forced, lease }),
+        3 => any::<prop::sample::Index>().prop_map(Action::Refund),
+        1 => prop::sample::select(&RATES[..]).prop_map(Action::Change),
+    ]
+}
+
+/// All that can be seen of a counter.
+fn outlook(reply: &Reply, take: &Take) -> impl PartialEq + std::fmt::Debug {
+    let waits = with_algorithm!(&take.limit, |rule| {
+        let usage = reply.usage_under(rule);
+        let used = usage.used();
+        (used, [0, used / 3, used.saturating_sub(1)].map(|target| usage.wait(target, reply.now)))
+    });
+    (reply.granted, reply.leased, (reply.leased > 0).then_some(reply.life), waits)
+}
+
+fn holds_to_limits(kind: RuleKind) {
+    let redis = Redis::start();
+    let cases = (
+        prop::sample::select(&RATES[..]),
+        0..86_400_000u64,
+        prop::collection::vec(action(), 1..60),
+    );
+    let outcome = runner(400).run(&cases, |(mut rate, offset, actions)| {
+        let (key, mut counter, mut time, mut paid) =
+            (redis.new_key(), Counter::default(), START + offset, Vec::new());
+        for action in actions {
+            let mut take = take(kind, rate, 0, 1);
+            let of_count =
+                |part: f64| (part * f64::from(take.rate.count)).ceil().min(MAX_COUNT.into()) as u32;
+            let mut steps = match action {
+                Action::Wait(part) => {
+                    time += ((part * take.rate.period.millis() as f64).ceil() as Millis)
+                        .min(100 * 86_400_000);
+                    continue;
+                }
+                Action::Change(new) => {
+                    rate = new;
+                    paid.clear();
+                    continue;
+                }
+                Action::Refund(_) if paid.is_empty() => continue,
+                Action::Refund(index) => {
+                    vec![Step::Refund(paid.swap_remove(index.index(paid.len())))]
+                }
+                Action::Take { cost, times, forced, lease } => {
+                    let (cost, lease) = (of_count(cost), of_count(lease));
+                    (take.cost, take.times) = (cost, times);
+                    // More debt than this is cut off, by each in its own way.
+                    if forced
+                        && counter.follow(&[], time).standing().used < 1 << 28
+                        && cost < 1 << 26
+                    {
+                        take.manner = Manner::Forced;
+                    } else if kind != RuleKind::LeakyBucket {
+                        (take.lease, take.life) = (lease, LEASE_LIFE);
+                    }
+                    Vec::new()
+                }
+            };
+            steps.push(Step::Take(take.clone()));
+            let (real, expected) = (redis.follow(key, &steps, time), counter.follow(&steps, time));
+            prop_assert_eq!(outlook(&real, &take), outlook(&expected, &take));
+            if let Standing { used: 1.., empty_in: empty_in @ ..100_000_000_000 } = real.standing()
+            {
+                prop_assert!(redis.expiry(key, time) >= empty_in as i64, "it expires while in use");
+            }
+            let units = real.granted.unwrap() * take.cost + real.leased;
+            paid.extend((units > 0).then_some(Unspent { units: units.div_ceil(2), paid_at: time }));
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn token_bucket() {
+    holds_to_limits(RuleKind::TokenBucket);
+}
+
+#[test]
+fn leaky_bucket() {
+    holds_to_limits(RuleKind::LeakyBucket);
+}
+
+#[test]
+fn fixed_window() {
+    holds_to_limits(RuleKind::FixedWindow);
+}
+
+#[test]
+fn sliding_window() {
+    holds_to_limits(RuleKind::SlidingWindow);
+}
+
+#[test]
+fn a_lost_counter_resumes_from_the_greatest_report() {
+    let redis = Redis::start();
+    let kinds = prop::sample::select(vec![
+        RuleKind::TokenBucket,
+        RuleKind::FixedWindow,
+        RuleKind::SlidingWindow,
+    ]);
+    let cases = (kinds, prop::sample::select(&RATES[..]), 0.01..1.0f64, 0.0..1.1f64);
+    let outcome = runner(300).run(&cases, |(kind, rate, spent, waited)| {
+        let (old, new, look) = (redis.new_key(), redis.new_key(), take(kind, rate, 0, 0));
+        let cost = (spent * f64::from(look.capacity)).ceil() as u32;
+        let standing =
+            redis.follow(old, &[Step::Take(take(kind, rate, cost, 1))], START).standing();
+        let report = Report { used: cost, at: START, ends: START + standing.empty_in };
+        let time = START + 1 + (waited * standing.empty_in as f64) as Millis;
+
+        let reports = [Report { used: cost / 2, ..report }, report, report].map(Step::Restore);
+        let untouched = redis.follow(old, &[], time).standing();
+        let steps = [reports.as_slice(), &[Step::Take(look.clone())]].concat();
+        let (kept, restored) = (redis.follow(old, &steps, time), redis.follow(new, &steps, time));
+        let empty_in = report.ends.saturating_sub(time);
+        let known = Standing { used: if empty_in > 0 { cost.into() } else { 0 }, empty_in };
+        let resumed =
+            with_algorithm!(&look.limit, |rule| rule.resume(known, kept.now).standing(kept.now));
+        prop_assert_eq!(restored.standing(), resumed);
+        prop_assert_eq!(
+            kept.standing(),
+            untouched,
+            "a counter that was not lost takes nothing more"
+        );
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn what_is_in_doubt_is_charged_only_if_no_call_has_been() {
+    let redis = Redis::start();
+    for (since, used) in [(START, 1 + 3), (START + 1, 1 + 5)] {
+        let key = redis.new_key();
+        redis.follow(key, &[Step::Take(take(RuleKind::SlidingWindow, "100r/h", 1, 1))], START);
+        let owe = Step::Owe { units: 5, doubt: 2, since, empty_in: 1000 };
+        assert_eq!(redis.follow(key, &[owe], START + 9).standing().used, used);
+    }
+}
+
+#[test]
+fn slots_are_the_sum_of_what_live_workers_hold() {
+    let redis = Redis::start();
+    let order = (0..4usize, 0..4000u64, 0..3u32, 0..4u32, 0..4u32);
+    let outcome =
+        runner(200).run(&(1..12u32, prop::collection::vec(order, 1..40)), |(max, orders)| {
+            let (key, mut time, mut held) =
+                (redis.new_key(), START, HashMap::<usize, (u32, Millis)>::new());
+            for (worker, pause, released, cost, times) in orders {
+                // Whole seconds, so that every order finds a sweep due or nothing to sweep.
+                time += pause / 1000 * 1000;
+                let own =
+                    held.remove(&worker).map_or(0, |(count, _)| count.saturating_sub(released));
+                let others: u32 =
+                    held.values().filter(|(_, ends)| *ends > time).map(|(count, _)| count).sum();
+                let granted = (1..=times)
+                    .take_while(|count| others + own + count * cost <= max)
+                    .count() as u32;
+                held.insert(worker, (own + granted * cost, time + 10_000));
+
+                let order = [own, cost, times, max].map(u32::to_le_bytes).concat();
+                let reply = redis.run(&SLOTS, key, time, &[&[b'a' + worker as u8], &order]);
+                prop_assert_eq!(
+                    reply,
+                    [granted, others + own + granted * cost].map(u32::to_le_bytes).concat()
+                );
+            }
+            Ok(())
+        });
+    outcome.unwrap();
+}

@@ -1,0 +1,60 @@
+//! A real Redis, on a Unix socket of its own.
+
+use std::cell::{Cell, RefCell};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+pub struct Redis {
+    server: Child,
+    pub url: String,
+    pub link: RefCell<redis::Connection>,
+    keys: Cell<u32>,
+    _folder: tempfile::TempDir,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("redis");
+        let mut command = Command::new("redis-server");
+        command
+            .args(["--port", "0", "--save", "", "--unixsocket"])
+            .arg(&socket)
+            .stdout(Stdio::null());
+        let (server, url) = (
+            command.spawn().expect("redis-server is installed"),
+            format!("unix://{}", socket.display()),
+        );
+        let client = redis::Client::open(url.as_str()).unwrap();
+        let connect = |_| {
+            client
+                .get_connection()
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
+                .ok()
+        };
+        let link = (0..2000).find_map(connect).expect("redis-server starts").into();
+        Self { server, url, link, keys: Cell::new(0), _folder: folder }
+    }
+
+    pub fn new_key(&self) -> u32 {
+        self.keys.replace(self.keys.get() + 1)
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.server.kill().unwrap();
+        self.server.wait().unwrap();
+    }
+}
+
+pub fn runner(cases: u32) -> TestRunner {
+    TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })
+}
