@@ -45,12 +45,16 @@ for my $key (qw(127.0.0.1 192.0.2.1 2001:db8::1)) {
     $nginx->limit_key(slots => "key=$key", max  => 1);
 }
 
+# The tester does not resolve a server's URL that is relative to the description.
+my $api = 'http://127.0.0.1:' . $nginx->port . '/throttle';
+
 # It leaves files in its working folder, and must not take a proxy from the environment.
 local @ENV{qw(no_proxy PYTHONDONTWRITEBYTECODE SCHEMATHESIS_HOOKS)} = ('*', 1, abs_path('t/openapi/hooks.py'));
 my @tester = (
     qw(timeout 300 env --chdir),               $nginx->path(''),
     qw(schemathesis --no-color --config-file), abs_path('t/openapi/schemathesis.toml'),
-    run => 'http://127.0.0.1:' . $nginx->port . '/throttle/openapi.json',
+    run => "$api/openapi.json",
+    '--url',    $api,
     '--header', $AUTHORIZATION, '--seed', $ENV{SEED} // 1, qw(--checks all),
 );
 open my $report, '-|', @tester or die "cannot run schemathesis: $!";
