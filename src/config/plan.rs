@@ -47,14 +47,19 @@ impl Checks {
     }
 }
 
+/// An early stage's one rule, on its usual terms, with a copy of how it counts. Each pointer
+/// that a request follows is a cache miss, since the kernel ran just before it.
+pub struct Lone {
+    pub step: Rc<Step>,
+    pub counts: Counts,
+}
+
 #[derive(Default)]
 pub struct Plan {
     pub all: Checks,
     early: Checks,
     after_auth: Checks,
-    /// Where the early stage has one rule, on its usual terms, a copy of how it counts. Each
-    /// pointer that a request follows is a cache miss, since the kernel ran just before it.
-    pub lone: Option<(Rc<Step>, Counts)>,
+    pub lone: Option<Lone>,
     pub slot: Slot,
     pub logging: Logging,
 }
@@ -103,7 +108,7 @@ impl Plan {
     pub fn attach(&mut self) {
         if let [step] = &*self.early.steps {
             let counts = step.counts.get().filter(|counts| !counts.varies);
-            self.lone = counts.map(|counts| (step.clone(), counts.clone()));
+            self.lone = counts.map(|counts| Lone { step: step.clone(), counts: counts.clone() });
         }
     }
 

@@ -1,14 +1,14 @@
 //! What a request asks of one rule.
 
-use std::borrow::Cow;
 use std::cell::Cell;
+use std::rc::Rc;
 
 use fleet::{Manner, Target};
 use keeper::Values;
 use limits::{Rate, RuleKind, parse_cost};
 use store::{Claim, Fingerprint, Key, Seniority, Shared, Terms, Verdict};
 
-use super::asking::Share;
+use super::asking::Sharer;
 use super::record::{Judgement, Record};
 use super::{key, slot};
 use crate::config::{Counts, Queue, Stage, Step, Tier};
@@ -16,14 +16,28 @@ use crate::nginx::{OutOfMemory, Request, now};
 
 pub struct Ask<'r> {
     pub step: &'r Step,
+    pub counts: &'r Counts,
     key: Fingerprint,
-    terms: Cow<'r, Terms>,
-    pub shared: Option<Share<'r>>,
+    /// Set unless it is on the rule's usual terms.
+    pub own: Option<Rc<Own<'r>>>,
+    pub key_was_empty: bool,
+    pub verdict: Cell<Verdict>,
+}
+
+/// Terms that were worked out for one request. Whatever follows it up keeps them.
+pub struct Own<'r> {
+    pub terms: Terms,
+    pub key: Fingerprint,
+    pub shared: Option<Sharer<'r>>,
     pub rate: Rate,
     pub provisional: bool,
-    pub key_was_empty: bool,
     pub tier_was_missing: bool,
-    pub verdict: Cell<Verdict>,
+}
+
+impl Own<'_> {
+    pub fn claim(&self) -> Claim<'_> {
+        Claim { terms: &self.terms, key: self.key }
+    }
 }
 
 impl<'r> Ask<'r> {
@@ -47,17 +61,7 @@ impl<'r> Ask<'r> {
         counts: &'r Counts,
         (key, key_was_empty): (Fingerprint, bool),
     ) -> Self {
-        Self {
-            step,
-            key,
-            terms: Cow::Borrowed(&counts.terms),
-            shared: None,
-            rate: step.rule.rate.default,
-            provisional: false,
-            key_was_empty,
-            tier_was_missing: false,
-            verdict: Cell::default(),
-        }
+        Self { step, counts, key, own: None, key_was_empty, verdict: Cell::default() }
     }
 
     #[inline(never)]
@@ -122,7 +126,7 @@ impl<'r> Ask<'r> {
             let target = Target { zone: counts.zone_config.index, key, name };
             let manner = if tier_was_missing { Manner::Humble } else { Manner::Plain };
             let (calendar, leases) = (rule.index as u16, sharing.leases);
-            Share::new(
+            Sharer::new(
                 sharing,
                 fleet::Ask { target, quota, calendar, cost, leases, manner },
                 step.dry,
@@ -146,59 +150,61 @@ impl<'r> Ask<'r> {
         {
             key = key.beside();
         }
-        Some(Self {
-            step,
-            key,
-            terms: Cow::Owned(terms),
-            shared,
-            rate,
-            provisional: key_was_empty && scope.stage == Stage::AfterAuth,
-            key_was_empty,
-            tier_was_missing,
-            verdict: Cell::default(),
-        })
+        let provisional = key_was_empty && scope.stage == Stage::AfterAuth;
+        let own = Own { terms, key, shared, rate, provisional, tier_was_missing };
+        Some(Self { own: Some(own.into()), ..Self::usual(step, counts, (key, key_was_empty)) })
     }
 
     pub fn priority(&self) -> u8 {
-        self.terms.seniority.map_or(0, |seniority| seniority.priority)
+        self.claim().terms.seniority.map_or(0, |seniority| seniority.priority)
     }
 
-    /// False where its rule surely has nothing to do later.
+    pub fn shared(&self) -> Option<Sharer<'r>> {
+        self.own.as_ref()?.shared
+    }
+
     #[inline(always)]
-    pub fn may_follow_up(&self) -> bool {
-        matches!(self.terms, Cow::Owned(_)) && self.verdict.get().charged
+    pub fn is_provisional(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.provisional)
     }
 
     /// Whether it paces the response, and leaves the request alone.
+    #[inline(always)]
     pub fn only_paces(&self) -> bool {
-        self.step.rule.kind == RuleKind::Bandwidth
-            && self.rate.count > 0
-            && !matches!(self.terms.shared, Some(Shared::Answer(Verdict { unreachable: true, .. })))
+        self.own.as_ref().is_some_and(|own| {
+            self.step.rule.kind == RuleKind::Bandwidth
+                && own.rate.count > 0
+                && !matches!(
+                    own.terms.shared,
+                    Some(Shared::Answer(Verdict { unreachable: true, .. }))
+                )
+        })
     }
 
     /// Ties the slots that it was charged, if any, to the request.
     #[inline(always)]
     pub fn hold_slots(&self, request: Request<'r>) -> Result<(), OutOfMemory> {
-        match self.step.counts.get() {
-            Some(counts) if self.terms.measure.holds_slots() && self.verdict.get().charged => {
-                slot::hold(request, counts, self.key, self.terms.cost)
-            }
-            _ => Ok(()),
+        match self.counts.terms.measure.holds_slots() && self.verdict.get().charged {
+            true => slot::hold(request, self.counts, self.key, self.claim().terms.cost),
+            false => Ok(()),
         }
     }
 
     #[inline(always)]
     pub fn claim(&self) -> Claim<'_> {
-        Claim { terms: &self.terms, key: self.key }
+        Claim {
+            terms: self.own.as_ref().map_or(&self.counts.terms, |own| &own.terms),
+            key: self.key,
+        }
     }
 
     #[inline(always)]
     pub fn judgement(&self) -> Judgement<'r> {
-        Judgement {
-            step: self.step,
-            rate: self.rate,
-            verdict: self.verdict.get(),
-            provisional: self.provisional,
-        }
+        let usual = Judgement::usual(self.step, self.verdict.get());
+        self.own.as_ref().map_or(usual, |own| Judgement {
+            rate: own.rate,
+            provisional: own.provisional,
+            ..usual
+        })
     }
 }

@@ -26,7 +26,7 @@ pub struct Questions<'r>(RefCell<Vec<(&'r Rule, Ticket<'r>)>>);
 
 /// A shared rule's part in one request.
 #[derive(Clone, Copy)]
-pub struct Share<'r> {
+pub struct Sharer<'r> {
     pub link: &'r Link,
     pub ask: fleet::Ask,
     pub on_failure: OnFailure,
@@ -51,7 +51,7 @@ impl<'r> Questions<'r> {
     }
 }
 
-impl<'r> Share<'r> {
+impl<'r> Sharer<'r> {
     /// A dry run refuses nobody, whatever becomes of Redis.
     pub fn new(sharing: &'r Sharing, ask: fleet::Ask, dry: bool) -> Option<Self> {
         let on_failure = Some(sharing.on_failure()).filter(|it| !dry || *it != OnFailure::Deny);
@@ -118,7 +118,7 @@ pub fn try_ask<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcom
         }
     };
     let mut longest = Millis::MAX;
-    for (rule, share) in pending().filter_map(|ask| Some((&*ask.step.rule, ask.shared?))) {
+    for (rule, share) in pending().filter_map(|ask| Some((&*ask.step.rule, ask.shared()?))) {
         let left = match questions.progress(rule) {
             Some(Progress::Waiting(left)) => left,
             Some(_) => 0,
@@ -138,7 +138,7 @@ pub fn try_ask<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcom
 /// The request has been decided, or goes to a queue. It keeps what it was charged.
 pub fn close<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<(), OutOfMemory> {
     let questions = record.questions();
-    let keep = |(ask, share): (&Ask<'r>, Share<'r>)| {
+    let keep = |(ask, share): (&Ask<'r>, Sharer<'r>)| {
         let (target, cost) = (share.ask.target, share.ask.cost);
         let is_slots = share.ask.quota.kind == RuleKind::Concurrency;
         let grant = match ask.claim().terms.shared {
@@ -161,7 +161,7 @@ pub fn close<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<(), OutOfMemory
     let charged = asks
         .iter()
         .filter(|ask| ask.verdict.get().charged)
-        .filter_map(|ask| Some((ask, ask.shared?)));
+        .filter_map(|ask| Some((ask, ask.shared()?)));
     let kept = charged.map(keep).fold(Ok(()), Result::and);
     questions.inspect(|questions| questions.0.borrow_mut().clear());
     kept

@@ -1,12 +1,13 @@
 //! A response's share of each of its keys' bandwidth.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use fleet::{Errand, Manner};
 use limits::{Algorithm, Limit, Millis, Now, Progress, Share, TokenBucket, Unspent};
-use store::{Claim, Fingerprint, Measure, Terms, Verdict};
+use store::{Measure, Verdict};
 
-use super::ask::Ask;
+use super::ask::{Ask, Own};
 use super::record::{Event, Record};
 use super::ticket::{self, Ticket};
 use super::{asking, totals};
@@ -36,12 +37,9 @@ pub struct Flows<'r> {
 
 struct Flow<'r> {
     rule: &'r Rule,
-    provisional: bool,
-    terms: Terms,
-    key: Fingerprint,
+    own: Rc<Own<'r>>,
     bucket: TokenBucket,
     share: Share,
-    shared: Option<asking::Share<'r>>,
     /// A draw that Redis has yet to answer.
     asked: Option<(Ticket<'r>, u64)>,
     /// Whether Redis made the last draw, and so takes back what is left of it.
@@ -63,9 +61,9 @@ impl<'r> Flow<'r> {
                 }
                 ticket::Progress::Failed => (amount, self.draw_here(amount)),
             },
-            None => match (self.share.due(progress), self.shared) {
+            None => match (self.share.due(progress), self.own.shared) {
                 (None, _) => return Ok(0),
-                (Some(amount), Some(asking::Share { link, ask, .. })) if !link.is_alone() => {
+                (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
                     let ask = fleet::Ask { cost: units(amount), manner: Manner::Forced, ..ask };
                     self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
                     return Err(link.server.timeout.as_millis() as Millis);
@@ -79,7 +77,8 @@ impl<'r> Flow<'r> {
 
     /// What a byte counts for in the zone: on its own, a node keeps to its part of the rate.
     fn weight(&self) -> u64 {
-        self.shared
+        self.own
+            .shared
             .map(|share| share.alone())
             .map_or(1, |it| u64::from(it.nodes) * u64::from(it.enforced))
     }
@@ -88,19 +87,19 @@ impl<'r> Flow<'r> {
         self.drew_from_redis = false;
         match units(amount.saturating_mul(self.weight())) {
             0 => 0,
-            units => self.terms.zone.draw(self.key, &self.bucket, units, now()),
+            units => self.own.terms.zone.draw(self.own.key, &self.bucket, units, now()),
         }
     }
 
     fn give_back(&self, unused: u64, now: Now) {
-        match self.shared.filter(|_| self.drew_from_redis) {
+        match self.own.shared.filter(|_| self.drew_from_redis) {
             Some(share) => share.send(Errand::Refund(
                 share.ask.target,
                 Unspent { units: units(unused), paid_at: 0 },
             )),
             None => {
                 let change = -i64::from(units(unused.saturating_mul(self.weight())));
-                Claim { terms: &self.terms, key: self.key }.amend(change, now, now);
+                self.own.claim().amend(change, now, now);
             }
         }
     }
@@ -118,8 +117,8 @@ impl<'r> Flows<'r> {
 
     /// Paces the request by one more rule, unless it has that one.
     pub(super) fn add(record: Record<'r>, ask: &Ask<'r>) -> Result<(), OutOfMemory> {
-        let (rule, claim) = (&*ask.step.rule, ask.claim());
-        let Measure::Rate(Limit::TokenBucket(bucket)) = claim.terms.measure.clone() else {
+        let (rule, measure) = (&*ask.step.rule, ask.claim().terms.measure.clone());
+        let (Some(own), Measure::Rate(Limit::TokenBucket(bucket))) = (&ask.own, measure) else {
             return Ok(());
         };
         let all = match record.flows() {
@@ -139,17 +138,14 @@ impl<'r> Flows<'r> {
         };
 
         let mut flows = all.flows.borrow_mut();
-        flows.retain(|flow| !(std::ptr::eq(flow.rule, rule) && flow.provisional));
+        flows.retain(|flow| !(std::ptr::eq(flow.rule, rule) && flow.own.provisional));
         if !flows.iter().any(|flow| std::ptr::eq(flow.rule, rule)) {
             let strict = rule.burst.variable.is_some() || rule.burst.default.is_some();
             flows.push(Flow {
                 rule,
-                provisional: ask.provisional,
-                terms: claim.terms.clone(),
-                key: claim.key,
-                share: Share::new(ask.rate, bucket.capacity(), strict, rule.free),
+                own: own.clone(),
+                share: Share::new(own.rate, bucket.capacity(), strict, rule.free),
                 bucket,
-                shared: ask.shared,
                 asked: None,
                 drew_from_redis: false,
             });

@@ -2,10 +2,10 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::{io, iter};
 
 use ahash::AHashMap;
 use limits::Millis;
@@ -47,6 +47,9 @@ thread_local! {
     static LINES: RefCell<AHashMap<LineId, Line>> = RefCell::default();
     /// Never dropped: nginx has freed its other timers before a thread-local would be.
     static ROUNDS: ManuallyDrop<OnceCell<Rc<Timer>>> = const { ManuallyDrop::new(OnceCell::new()) };
+    /// The lines that this worker has called itself about, and the timer that looks at them.
+    static NUDGED: RefCell<Vec<LineId>> = RefCell::default();
+    static NUDGE: ManuallyDrop<OnceCell<Rc<Timer>>> = const { ManuallyDrop::new(OnceCell::new()) };
 }
 
 fn summary(waiters: &BTreeMap<u64, Handle>) -> Waiting {
@@ -156,18 +159,23 @@ fn keep_rounds() {
     });
 }
 
+fn look_at(id: LineId) {
+    LINES.with_borrow_mut(|lines| lines.get_mut(&id).map(|line| line.obey(id.1)));
+}
+
+/// It comes in the middle of a change to the lines, so the look is posted.
+fn nudge(zone: &Zone, key: Fingerprint) {
+    NUDGED.with_borrow_mut(|lines| lines.push(LineId(zone, key)));
+    let look = || iter::from_fn(|| NUDGED.with_borrow_mut(Vec::pop)).for_each(look_at);
+    NUDGE.with(|timer| timer.get_or_init(|| Timer::new(look)).post());
+}
+
 /// Lets other workers call this one about a zone's queues.
 pub fn listen_for_turns(zone: &Rc<Zone>) -> io::Result<()> {
-    let (bell, zone) = (zone.hang_bell()?.as_raw_fd(), zone.clone());
+    let (bell, zone) = (zone.hang_bell(nudge)?.as_raw_fd(), zone.clone());
     on_readable(bell, move || {
-        let mut rings = 0;
-        while let Some(key) = zone.next_ring() {
-            LINES.with_borrow_mut(|lines| {
-                lines.get_mut(&LineId(Rc::as_ptr(&zone), key)).map(|line| line.obey(key))
-            });
-            rings += 1;
-        }
-        if rings >= FULL_BELL {
+        let rings = iter::from_fn(|| zone.next_ring());
+        if rings.map(|key| look_at(LineId(Rc::as_ptr(&zone), key))).count() >= FULL_BELL {
             look_at_all();
         }
     })

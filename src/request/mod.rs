@@ -33,7 +33,7 @@ pub use record::Newest;
 pub use ticket::deliver_answers;
 pub use variables::{VARIABLES, is_in_list};
 
-use crate::config::{Checks, MOST_RULES, Plan, Stage};
+use crate::config::{Checks, Lone, MOST_RULES, Plan, Stage};
 use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use ask::Ask;
 use billing::Bill;
@@ -44,11 +44,11 @@ use trial::Trial;
 #[inline(always)]
 pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
     let plan = request.plan();
-    if stage == Stage::Early && plan.lone.is_some() {
-        return if request.has_captures() {
-            enforce_lone_keeping_captures(request, plan)
-        } else {
-            enforce_lone(request, plan)
+    if let (Stage::Early, Some(lone)) = (stage, &plan.lone) {
+        return match (request.has_captures(), &lone.counts.panel) {
+            (true, _) => enforce_lone_keeping_captures(request, plan, lone),
+            (false, None) => enforce_lone::<false>(request, plan, lone),
+            (false, Some(_)) => enforce_lone::<true>(request, plan, lone),
         };
     }
     match plan.checks_at(stage) {
@@ -61,10 +61,10 @@ pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
 pub fn enforce_before_return(request: Request<'_>) -> Outcome {
     let plan = request.plan();
     let is_all_early = plan.checks_at(Stage::AfterAuth).is_empty();
-    if plan.lone.is_some() && is_all_early && Record::of(request, plan).is_empty() {
-        return enforce_lone_keeping_captures(request, plan);
+    match plan.lone.as_ref().filter(|_| is_all_early && Record::of(request, plan).is_empty()) {
+        Some(lone) => enforce_lone_keeping_captures(request, plan, lone),
+        None => enforce(request, plan, &plan.all, true),
     }
-    enforce(request, plan, &plan.all, true)
 }
 
 #[inline(never)]
@@ -75,14 +75,15 @@ fn enforce<'r>(
     returning: bool,
 ) -> Outcome {
     let record = Record::of(request, plan);
-    if request.is_subrequest() || !record.is_empty() && is_exempt(record, returning) {
+    let has_past = !record.is_empty();
+    if request.is_subrequest() || has_past && is_exempt(record, returning) {
         return Outcome::PASS;
     }
     // Neither a `return` nor an error page comes by way of authentication.
     let unauthenticated = returning || request.is_showing_error();
     let decided = request.keeping_captures(|| {
         // A whitelist holds for the rest of a request, against all but a breaker.
-        let screened = match !record.is_empty() && record.whitelist().is_some() {
+        let screened = match has_past && record.whitelist().is_some() {
             true => Some(Outcome::PASS),
             false => lists::screen(record, plan, &checks.lists, unauthenticated)?,
         };
@@ -96,7 +97,7 @@ fn enforce<'r>(
         }
     });
     let outcome = Outcome::from(decided);
-    if outcome != Outcome::WAIT && !record.is_empty() {
+    if has_past && outcome != Outcome::WAIT {
         record.waiter().inspect(|waiter| waiter.stop());
         record.parked().inspect(|parking| parking.stop());
     }
@@ -143,10 +144,11 @@ fn enforce_rules<'r>(
     {
         if (first || !record.has_met(step, false))
             && let Some(ask) = Ask::of(record, step, unauthenticated)
-            && (first || !record.has_met(ask.step, ask.provisional))
+            && (first || !record.has_met(ask.step, ask.is_provisional()))
         {
             // The plan has no list for a rule that only a live change enforces.
-            if let Some(list) = ask.step.bans_on.as_ref().filter(|_| step.bans_on.is_none())
+            if let Some(list) =
+                ask.step.bans_on.as_ref().filter(|_| ask.own.is_some() && step.bans_on.is_none())
                 && let Some(outcome) =
                     lists::screen(record, plan, slice::from_ref(list), unauthenticated)?
             {
@@ -186,22 +188,26 @@ fn enforce_rules<'r>(
 }
 
 #[inline(never)]
-fn enforce_lone_keeping_captures<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
-    request.keeping_captures(|| enforce_lone(request, plan))
+fn enforce_lone_keeping_captures<'r>(
+    request: Request<'r>,
+    plan: &'r Plan,
+    lone: &'r Lone,
+) -> Outcome {
+    request.keeping_captures(|| enforce_lone::<true>(request, plan, lone))
 }
 
 /// What [`enforce`] comes to where a request's first rule is alone and on its usual terms.
-/// It takes half the instructions.
+/// It takes half the instructions. Unless it is `WATCHED`, it has no totals and no live changes.
 #[inline(never)]
-fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
+fn enforce_lone<'r, const WATCHED: bool>(
+    request: Request<'r>,
+    plan: &'r Plan,
+    Lone { step, counts }: &'r Lone,
+) -> Outcome {
     let (record, checks) = (Record::of(request, plan), plan.checks_at(Stage::Early));
-    let Some((step, counts)) = plan
-        .lone
-        .as_ref()
-        .filter(|(_, counts)| record.is_empty() && !request.is_subrequest() && counts.is_calm())
-    else {
+    if !record.is_empty() || request.is_subrequest() || WATCHED && !counts.is_calm() {
         return enforce(request, plan, checks, false);
-    };
+    }
     if !checks.lists.is_empty()
         && let Some(outcome) = lists::screen(record, plan, &checks.lists, false).transpose()
     {
@@ -220,7 +226,7 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
     match decided {
         Ok(remaining) if record.is_empty() => {
             record.begin(Newest::Passed(remaining, step));
-            if let Some(panel) = &counts.panel {
+            if let Some(panel) = counts.panel.as_ref().filter(|_| WATCHED) {
                 panel.count(Figure::Passed);
                 was_empty.then(|| panel.count(Figure::EmptyKey));
             }
@@ -232,7 +238,7 @@ fn enforce_lone<'r>(request: Request<'r>, plan: &'r Plan) -> Outcome {
             }
         }
         verdict => {
-            let ask = Ask::usual(step, counts, (key, was_empty));
+            let ask = Ask::usual(step, counts, (key, WATCHED && was_empty));
             ask.verdict.set(verdict.map_or_else(|verdict| verdict, Verdict::passed));
             ask.hold_slots(request).and_then(|()| conclude(record, plan, &[ask])).into()
         }
@@ -250,12 +256,12 @@ fn conclude<'r>(
         routine &= ask.judgement().is_routine();
         record.add(Event::Judged(ask.judgement()))?;
         totals::count(record, ask);
-        if ask.may_follow_up() {
+        if let Some(own) = ask.own.as_ref().filter(|_| ask.verdict.get().charged) {
             let rule = &*ask.step.rule;
             rule.final_cost
                 .iter()
-                .try_for_each(|final_cost| Bill::open(record, ask, final_cost))?;
-            rule.care.learns().then(|| Trial::open(record, ask)).transpose()?;
+                .try_for_each(|final_cost| Bill::open(record, own, final_cost))?;
+            rule.care.learns().then(|| Trial::open(record, ask, own)).transpose()?;
         }
     }
     if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, asks.len()) }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use ahash::AHashMap;
-use fleet::{Answer, Ask, Errand, Grant};
+use fleet::{Answer, Ask, Errand, Grant, Health};
 use limits::Millis;
 
 use crate::config::Link;
@@ -22,6 +22,7 @@ pub struct Ticket<'r> {
     id: u64,
     link: &'r Link,
     deadline: Millis,
+    generation: u64,
 }
 
 enum Pigeonhole {
@@ -44,7 +45,13 @@ impl<'r> Ticket<'r> {
         let id = LAST_ID.replace(LAST_ID.get() + 1) << 8 | u64::from(link.server.link);
         HOLES.with_borrow_mut(|holes| holes.insert(id, Pigeonhole::Empty(alarm)));
         send_errand(link.server.link, Errand::Ask(Some(id), ask));
-        Self { id, link, deadline: now().steady + link.server.timeout.as_millis() as Millis }
+        let generation = link.health.get().map_or(0, Health::generation);
+        Self {
+            id,
+            link,
+            deadline: now().steady + link.server.timeout.as_millis() as Millis,
+            generation,
+        }
     }
 
     /// An answer that is overdue puts the node on its own, so that no other request waits.
@@ -56,11 +63,9 @@ impl<'r> Ticket<'r> {
             }
             Some(Pigeonhole::Empty(_)) => {
                 holes.remove(&self.id);
-                let line = self
-                    .link
-                    .health
-                    .get()
-                    .and_then(|it| it.fail(&self.link.server.name, "no answer in time"));
+                let line = self.link.health.get().and_then(|it| {
+                    it.fail(&self.link.server.name, "no answer in time", self.generation)
+                });
                 line.inspect(|line| log(Level::Error, format_args!("{line}")));
                 Progress::Failed
             }

@@ -10,7 +10,7 @@ use crate::nginx::now;
 /// A request that only another rule refused counts for nothing.
 #[inline(always)]
 pub fn count<'r>(record: Record<'r>, ask: &Ask<'r>) {
-    if let Some(panel) = ask.step.counts.get().and_then(|counts| counts.panel.as_ref()) {
+    if let Some(panel) = &ask.counts.panel {
         count_on(panel, record, ask);
     }
 }
@@ -33,7 +33,7 @@ fn count_on<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) {
     let is_alone =
         verdict.unreachable || matches!(ask.claim().terms.shared, Some(Shared::Alone(_)));
     for (happened, figure) in [
-        (ask.tier_was_missing, Figure::DefaultTier),
+        (ask.own.as_ref().is_some_and(|own| own.tier_was_missing), Figure::DefaultTier),
         (ask.key_was_empty, Figure::EmptyKey),
         (is_alone, Figure::WithoutRedis),
     ] {

@@ -1,11 +1,12 @@
 //! What a breaker or an adaptive limit learns from a request that it has admitted.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use limits::{Sample, Shift};
-use store::{Admission, Claim, Figure, Fingerprint, Measure, Terms};
+use store::{Admission, Figure, Measure};
 
-use super::ask::Ask;
+use super::ask::{Ask, Own};
 use super::log;
 use super::record::{Event, Record};
 use crate::config::Scope;
@@ -14,8 +15,7 @@ use crate::nginx::{OutOfMemory, Request, now};
 /// It is dropped with the request.
 pub struct Trial<'r> {
     rule: &'r Scope,
-    terms: Terms,
-    key: Fingerprint,
+    own: Rc<Own<'r>>,
     in_flight: u32,
     /// Upstreams before this mark are not the rule's.
     mark: usize,
@@ -25,15 +25,14 @@ pub struct Trial<'r> {
 
 impl<'r> Trial<'r> {
     /// For an ask that has been charged.
-    pub fn open(record: Record<'r>, ask: &Ask<'r>) -> Result<(), OutOfMemory> {
-        let (Claim { terms, key }, verdict) = (ask.claim(), ask.verdict.get());
+    pub fn open(record: Record<'r>, ask: &Ask<'r>, own: &Rc<Own<'r>>) -> Result<(), OutOfMemory> {
+        let verdict = ask.verdict.get();
         let trial = record.request.own(Self {
             rule: &ask.step.rule.scope,
-            terms: terms.clone(),
-            key,
+            own: own.clone(),
             in_flight: verdict.adapted.saturating_sub(verdict.remaining),
             mark: record.request.upstream_tries(),
-            admission: Some(terms.zone.admission(key, verdict, now())).into(),
+            admission: Some(own.terms.zone.admission(own.key, verdict, now())).into(),
         })?;
         record.add(Event::Tried(trial))
     }
@@ -41,14 +40,14 @@ impl<'r> Trial<'r> {
     /// The response begins, or the request ends without one.
     pub fn conclude(&self, request: Request<'r>) {
         let Some(admission) = self.admission.take() else { return };
-        let (answer, zone) = (request.upstream_answer(self.mark), &self.terms.zone);
-        match &self.terms.measure {
+        let (answer, zone) = (request.upstream_answer(self.mark), &self.own.terms.zone);
+        match &self.own.terms.measure {
             Measure::Breaker(breaker) => {
                 // A client that gave up tells only that the backend was at least so slow.
                 let is_slow = |millis| breaker.slow.is_some_and(|(_, slow)| millis > slow);
                 let answer = answer.filter(|it| it.status != 0 || is_slow(it.millis));
                 let answer = answer.map(|it| (it.status >= 500, it.millis));
-                match zone.tell_breaker(self.key, breaker, admission, answer, now()) {
+                match zone.tell_breaker(self.own.key, breaker, admission, answer, now()) {
                     Some(Shift::Tripped) => {
                         self.rule.count(Figure::Trips);
                         log::breaker(request, self.rule, "opened");
@@ -63,7 +62,7 @@ impl<'r> Trial<'r> {
                 let (micros, failed) =
                     ((answer.millis + 1) * 1000, !(1..500).contains(&answer.status));
                 zone.tell_gauge(
-                    self.key,
+                    self.own.key,
                     *adaptive,
                     Sample { micros, failed, in_flight: self.in_flight },
                     now(),
@@ -78,9 +77,9 @@ impl<'r> Trial<'r> {
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
         if let (Some(admission), Measure::Breaker(breaker)) =
-            (self.admission.take(), &self.terms.measure)
+            (self.admission.take(), &self.own.terms.measure)
         {
-            self.terms.zone.tell_breaker(self.key, breaker, admission, None, now());
+            self.own.terms.zone.tell_breaker(self.own.key, breaker, admission, None, now());
         }
     }
 }

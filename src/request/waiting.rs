@@ -130,7 +130,7 @@ pub fn try_wait<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outco
     }
     // The first in a bucket's queue knows its time. The others are called.
     // A slot on another node is free with no call.
-    let looking = ask.shared.as_ref().map(|_| BETWEEN_LOOKS.min(time_left));
+    let looking = ask.shared().map(|_| BETWEEN_LOOKS.min(time_left));
     let known = expected_wait(ask).or(looking).filter(|_| !ask.verdict.get().behind);
     Ok(Some(waiter.parking.park(record.request, known.unwrap_or(time_left))))
 }

@@ -221,11 +221,10 @@ impl Work {
     }
 
     fn fail(&self, failure: &Failure) {
-        let Asker { client, notify, .. } = &self.asker;
-        client
-            .health
-            .fail(&client.server.name, &failure.cause)
+        self.asker
+            .client
+            .fail(failure)
             .into_iter()
-            .for_each(|it| notify(Event::Error(it)));
+            .for_each(|line| (self.asker.notify)(Event::Error(line)));
     }
 }

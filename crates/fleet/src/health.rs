@@ -34,12 +34,13 @@ impl Health {
         self.word(Word::Alone).load(Relaxed) != 0
     }
 
-    /// Notes a failure. If it is the one that puts the node on its own, gives the line to log.
-    pub fn fail(&self, name: &str, cause: &str) -> Option<String> {
+    /// Notes the failure of a call that began in that `generation`. If it is the one that puts
+    /// the node on its own, gives the line to log.
+    pub fn fail(&self, name: &str, cause: &str, generation: u64) -> Option<String> {
         self.panel.count(Figure::Errors);
-        (self.word(Word::Alone).swap(1, Relaxed) == 0).then(|| {
-            format!("redis \"{name}\" is out of reach, so this node is on its own: {cause}")
-        })
+        (generation == self.generation() && self.word(Word::Alone).swap(1, Relaxed) == 0).then(
+            || format!("redis \"{name}\" is out of reach, so this node is on its own: {cause}"),
+        )
     }
 
     /// True if the node was on its own until now.
@@ -48,7 +49,7 @@ impl Health {
     }
 
     /// Connections of an earlier generation may be dead, or lead to the wrong server.
-    pub(crate) fn generation(&self) -> u64 {
+    pub fn generation(&self) -> u64 {
         self.word(Word::Generation).load(Relaxed)
     }
 

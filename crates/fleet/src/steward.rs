@@ -44,8 +44,8 @@ impl Steward {
             let Client { server, health, .. } = &self.client;
             match &tended {
                 Err(failure) => {
-                    health
-                        .fail(&server.name, &failure.cause)
+                    self.client
+                        .fail(failure)
                         .into_iter()
                         .for_each(|it| (self.notify)(Event::Error(it)));
                     trouble = began;

@@ -4,6 +4,7 @@ use crate::{FixedWindow, LeakyBucket, SlidingWindow, TokenBucket, WarmBucket};
 
 /// A rule's settings for one request.
 #[derive(Clone, Debug)]
+#[repr(u8)] // A tag of its own is quicker to match than one folded into a field.
 pub enum Limit {
     TokenBucket(TokenBucket),
     LeakyBucket(LeakyBucket),

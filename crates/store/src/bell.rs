@@ -11,6 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{Fingerprint, KeySpace, Zone};
 
+pub(crate) struct Bell {
+    socket: UnixDatagram,
+    nudge: fn(&Zone, Fingerprint),
+}
+
 impl Zone {
     /// The name cannot be foreseen, so no other program can take it first.
     fn bell_of(&self, worker: u32) -> io::Result<SocketAddr> {
@@ -22,15 +27,19 @@ impl Zone {
         ))
     }
 
-    /// Makes this worker's bell, for an event loop to watch.
-    pub fn hang_bell(&self) -> io::Result<&UnixDatagram> {
+    /// Makes this worker's bell, for an event loop to watch. When it would ring its own,
+    /// `nudge` is called instead, with no lock held.
+    pub fn hang_bell(&self, nudge: fn(&Self, Fingerprint)) -> io::Result<&UnixDatagram> {
         let socket = UnixDatagram::bind_addr(&self.bell_of(self.ticket().get())?)?;
         socket.set_nonblocking(true)?;
-        Ok(self.bell.get_or_init(|| socket))
+        Ok(&self.bell.get_or_init(|| Bell { socket, nudge }).socket)
     }
 
     pub(crate) fn ring(&self, worker: u32, key: Fingerprint) {
-        if let (Some(socket), Ok(address)) = (self.bell.get(), self.bell_of(worker)) {
+        let Some(Bell { socket, nudge }) = self.bell.get() else { return };
+        if worker == self.ticket().get() {
+            nudge(self, key);
+        } else if let Ok(address) = self.bell_of(worker) {
             let _ = socket.send_to_addr(&key.0.to_le_bytes(), &address);
         }
     }
@@ -38,7 +47,7 @@ impl Zone {
     /// The next key for which this worker's bell has rung.
     pub fn next_ring(&self) -> Option<Fingerprint> {
         let mut key = [0; 8];
-        self.bell.get()?.recv(&mut key).ok()?;
+        self.bell.get()?.socket.recv(&mut key).ok()?;
         Some(Fingerprint(u64::from_le_bytes(key)))
     }
 }

@@ -94,7 +94,7 @@ impl Board {
         let header = self.0.header();
         let edition = header.editions.fetch_add(1, Relaxed) + 1;
         let hashes = self.directory().iter().map(|[name, _]| name.load(Relaxed));
-        let known: std::collections::HashMap<_, _> = hashes.zip(0..).collect();
+        let known: ahash::AHashMap<_, _> = hashes.zip(0..).collect();
         let take = |index: usize, name: &String| {
             if let Some([own, last]) = self.directory().get(index) {
                 own.store(rapidhash_v3(name.as_bytes()), Relaxed);

@@ -10,6 +10,7 @@ use limits::{
 use crate::{Fingerprint, Zone, rates};
 
 #[derive(Clone)]
+#[repr(u8)] // As `Limit` is.
 pub enum Measure {
     Rate(Limit),
     /// At most this many requests in flight. A claim that is charged must be released.

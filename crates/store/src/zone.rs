@@ -2,13 +2,13 @@
 
 use std::cell::{Cell, OnceCell};
 use std::io;
-use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use limits::{Kind, Millis, Now};
 
+use crate::bell::Bell;
 use crate::bucket::Bucket;
 use crate::fingerprint::{SLOTS, Secret};
 use crate::lock::{Lock, Ticket};
@@ -59,7 +59,7 @@ pub struct Zone {
     ticket: Cell<Ticket>,
     origin: Millis,
     pub(crate) sightings: Sightings,
-    pub(crate) bell: OnceCell<UnixDatagram>,
+    pub(crate) bell: OnceCell<Bell>,
 }
 
 impl Zone {

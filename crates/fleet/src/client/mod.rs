@@ -68,6 +68,11 @@ impl Client {
         !self.primaries.is_empty()
     }
 
+    /// See [`Health::fail`].
+    pub(crate) fn fail(&self, failure: &Failure) -> Option<String> {
+        self.health.fail(&self.server.name, &failure.cause, self.generation)
+    }
+
     /// Tries the connections that are due for it, or with `all`, every primary.
     pub(crate) fn check(&mut self, all: bool) -> Result<(), Failure> {
         let checked = self.locate().and_then(|()| {

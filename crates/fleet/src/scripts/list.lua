@@ -44,6 +44,7 @@ local function merge(new, old)
   return new.keep > wall and new or nil
 end
 
+-- The node is told of each entry in which its version lost, and then of the log's next page.
 local found, last = {}, math.max(head, micros)
 local first = last
 for at = 6, #ARGV, 2 do
@@ -57,7 +58,7 @@ for at = 6, #ARGV, 2 do
     redis.call('ZADD', log, last, entry)
     if it.keep < FOREVER then redis.call('ZADD', ends, it.keep, entry) else redis.call('ZREM', ends, entry) end
   elseif old and old.stamp ~= new.stamp then
-    found[#found + 1] = { entry, stored }
+    found[#found + 1] = entry
   end
 end
 
@@ -75,7 +76,6 @@ end
 
 local news = tonumber(taken) < head
   and redis.call('ZRANGEBYSCORE', log, '(' .. taken, '+inf', 'WITHSCORES', 'LIMIT', 0, most) or {}
-for at = 1, #news, 2 do
-  found[#found + 1] = { news[at], redis.call('HGET', entries, news[at]) or '' }
-end
+for at = 1, #news, 2 do found[#found + 1] = news[at] end
+for at, entry in ipairs(found) do found[at] = { entry, redis.call('HGET', entries, entry) or '' } end
 return { true, head, #news < 2 * most and head or tonumber(news[#news]), found }

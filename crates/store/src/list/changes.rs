@@ -1,8 +1,8 @@
 //! Changes to a list, and its upkeep. All of these block.
 
-use std::collections::HashSet;
 use std::io;
 
+use ahash::AHashSet;
 use limits::{Millis, Now};
 
 use super::{Ban, Entry, List, Listing};
@@ -33,7 +33,7 @@ impl List {
     ) -> Result<u64, ChangeError> {
         self.with_journal(|| {
             let is_new = |entry: &&Entry| !self.holds(entry, now);
-            let new: HashSet<_> = listings.iter().map(|it| &it.entry).filter(is_new).collect();
+            let new: AHashSet<_> = listings.iter().map(|it| &it.entry).filter(is_new).collect();
             let (wanted, most) = (new.len() as u64, self.settings.max_entries);
             let fits = || wanted == 0 || self.entries() + wanted <= most.into();
             self.reserve(wanted);
@@ -62,7 +62,7 @@ impl List {
     ) -> Result<u64, ChangeError> {
         self.with_journal(|| {
             let known = |entry: &&Entry| self.slot(self.fingerprint(entry)).is_some();
-            let known: HashSet<_> = entries.iter().filter(known).collect();
+            let known: AHashSet<_> = entries.iter().filter(known).collect();
             let listed = known.iter().filter(|entry| self.holds(entry, now)).count();
             if !known.is_empty() {
                 let records = known.into_iter().map(|entry| self.removal(entry.clone(), now));

@@ -29,7 +29,7 @@ const FIRST_SIDE: u64 = 1 << 16;
 pub(super) const FILE_SIZE: u64 = FIRST_SIDE + 2 * SIDE;
 
 /// Far more than the longest record.
-const CHUNK: u32 = 1 << 16;
+const CHUNK: u32 = 1 << 14;
 
 /// The journal is compacted when it has doubled, and grown by this much.
 const SLACK: u64 = 1 << 18;
@@ -62,6 +62,11 @@ impl Record {
             Self::Remove { .. } => None,
         }
     }
+}
+
+/// The first record, if it is whole, and how many bytes follow it.
+fn take(bytes: &[u8]) -> Option<(Record, usize)> {
+    postcard::take_from_bytes(bytes).ok().map(|(record, rest)| (record, rest.len()))
 }
 
 /// How often the journal has been compacted, above a number of bytes.
@@ -144,19 +149,20 @@ impl List {
 
     /// The records from a position of this edition, each with the position after it.
     pub(super) fn records(&self, mut from: Position) -> impl Iterator<Item = (Record, Position)> {
-        let chunk = move || {
-            let bytes = self
-                .bytes(from, self.end().offset().saturating_sub(from.offset()).min(CHUNK))
-                .ok()?;
-            let (mut rest, mut records) = (bytes.as_slice(), Vec::new());
-            while let Ok((record, after)) = postcard::take_from_bytes(rest) {
-                from.0 += (rest.len() - after.len()) as u64;
-                records.push((record, from));
-                rest = after;
-            }
-            (!records.is_empty()).then_some(records)
-        };
-        iter::from_fn(chunk).flatten()
+        let (mut chunk, mut used) = (Vec::new(), 0);
+        iter::from_fn(move || {
+            let (record, left) = match take(chunk.get(used..)?) {
+                Some(taken) => taken,
+                None => {
+                    let length = self.end().offset().saturating_sub(from.offset()).min(CHUNK);
+                    (chunk, used) = (self.bytes(from, length).ok()?, 0);
+                    take(&chunk)?
+                }
+            };
+            from.0 += (chunk.len() - used - left) as u64;
+            used = chunk.len() - left;
+            Some((record, from))
+        })
     }
 
     /// The slot of a record that no later one has replaced.

@@ -3,11 +3,11 @@
 //! Each change has a stamp from the fleet's clock, and the latest stamp wins. Redis does the
 //! comparing: a node sends its own changes, and takes what Redis says of every other entry.
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
+use ahash::AHashSet;
 use limits::{Millis, Now};
 use serde::{Deserialize, Serialize};
 
@@ -216,7 +216,7 @@ impl List {
         let replica = &self.header().replica;
         let records = self.records(self.unsent_position()).map(|(record, _)| record);
         let unsent = records.filter(|record| self.is_unsent(record)).filter_map(Record::into_put);
-        let mut settled: HashSet<_> = unsent.map(|(put, _)| put.entry).collect();
+        let mut settled: AHashSet<_> = unsent.map(|(put, _)| put.entry).collect();
         let records = versions.into_iter().filter_map(|version| {
             let Version { entry, stamp, until, ban_length, guards, note, .. } = version;
             let stamp = Stamp { time: stamp, guards, own: false };
