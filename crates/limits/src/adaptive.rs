@@ -133,7 +133,8 @@ impl Adaptive {
         let streak = if grew { STREAK } else { 6 * STREAK };
         // The answers that a pause held up all come at once. A queue lasts.
         if watch.streak >= streak && watch.lasted >= (latency / 2.0).max(Latencies::SHORTEST) {
-            gauge.horizon = latency.max(gauge.round.horizon());
+            // Most of this latency is the queue, but some may be slow requests not yet seen.
+            gauge.horizon = (latency.max(gauge.round.horizon()) * gauge.baseline).sqrt();
             gauge.variance = gauge.variance.max(gauge.round.variance());
             let (latency, answers) =
                 (load / watch.throughput, f32::from(watch.streak) / watch.lasted);
@@ -159,7 +160,8 @@ impl Adaptive {
             (flow.limit_for(headroom * gauge.baseline), round.mean() / gauge.baseline);
         let slack = round.load() < limit / 2.0 && slowdown < headroom;
         // Fewer servers and slower ones look alike until the baseline is measured again.
-        let steady = (SLUMP..headroom).contains(&(flow.throughput / throughput));
+        let doubt = 1.0 + round.error(gauge.variance);
+        let steady = (SLUMP / doubt..headroom * doubt).contains(&(flow.throughput / throughput));
         if slack || slowdown < UNQUEUED {
             let least = limit + (UNQUEUED - 1.0) * (limit - flow.lingering);
             let limit = if slack { 2.0 * limit } else { fitting.min(2.0 * limit).max(least) };

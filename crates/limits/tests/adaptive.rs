@@ -165,12 +165,7 @@ impl Gateway {
         let Report { mut latencies, busy, .. } = self.run(backend, rate, 3 * backend.settling());
         let rank = latencies.len() * 99 / 100;
         let slowdown = *latencies.select_nth_unstable(rank).1 as f64 / backend.time(0.99) as f64;
-        let least = match backend.spread {
-            Spread::None => 0.95,
-            Spread::Narrow | Spread::Exponential => 0.91,
-            // A mean of such different times takes long to tell, and a dip as long.
-            Spread::Mixed(_) => 0.8,
-        };
+        let least = if matches!(backend.spread, Spread::None) { 0.95 } else { 0.91 };
         assert!(busy >= least && slowdown <= 2.4, "{what}, {backend:?}: {busy}, {slowdown}");
     }
 }

@@ -92,7 +92,7 @@ impl Latencies {
     }
 
     /// The standard error of the mean, as a share of it.
-    fn error(&self, variance: f32) -> f32 {
+    pub fn error(&self, variance: f32) -> f32 {
         let variance =
             if self.count < FEWEST { f32::INFINITY } else { variance.max(self.variance()) };
         (variance / self.count as f32).sqrt()
