@@ -161,7 +161,8 @@ pub fn read(
     let mut reading = Reading { directive, conf, config, block };
     match words.as_slice() {
         [_, first, rest @ ..] => (directive.read)(&mut reading, first, rest),
-        _ if directive.name == c"throttle_metrics" => reading.metrics(),
+        // The one directive that takes no word.
+        _ if directive.usage.is_empty() => reading.metrics(),
         _ => Err(reading.misuse("no arguments to", directive.name())),
     }
 }

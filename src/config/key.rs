@@ -1,6 +1,6 @@
 //! What a rule counts by: `key=`, `subnet=`, `empty_key=` and `show_key`.
 
-use store::Subnet;
+use store::{Key, Subnet};
 
 use super::ConfigError;
 use super::directives::Reading;
@@ -64,6 +64,11 @@ impl KeyConfig {
             ));
         }
         Ok(())
+    }
+
+    /// Whether a request that came to that key has fallen back to its client.
+    pub fn was_empty(&self, key: Key<'_>) -> bool {
+        self.value.is_some() && matches!(key, Key::Client(_))
     }
 
     /// Whether it can be empty, and then counts the client in its place.

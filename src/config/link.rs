@@ -102,6 +102,10 @@ impl Link {
         self.health.get().is_none_or(Health::is_alone)
     }
 
+    pub fn timeout(&self) -> Millis {
+        self.server.timeout.as_millis() as Millis
+    }
+
     /// How many share what is left, on a node that is on its own.
     pub fn nodes(&self) -> u32 {
         self.health.get().map_or(0, Health::nodes).max(self.server.nodes)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use fleet::Health;
 use keeper::{Changes, Live};
-use store::{Board, Entry, List, Panel, Pulse};
+use store::{Board, List, Panel, Pulse};
 
 use super::{Config, ConfigError, Rule};
 use crate::nginx::now;
@@ -15,8 +15,6 @@ pub struct Steering {
     pub(super) changes: RefCell<Changes>,
     pulse: Pulse,
     seen: Cell<u64>,
-    /// What this configuration has put an end to.
-    pub(super) ended: Vec<Entry>,
 }
 
 impl Steering {
@@ -26,16 +24,17 @@ impl Steering {
         before: Option<&Self>,
     ) -> Self {
         let pulse = list.pulse();
-        let mut changes = Changes::new(list, rules.map(|rule| rule.written()));
-        let ended = changes.ended(before.map(|it| it.changes.borrow_mut()).as_deref_mut(), now());
-        Self { seen: changes.refresh(now()).into(), changes: changes.into(), pulse, ended }
+        let before = before.map(|it| it.changes.borrow());
+        let mut changes =
+            Changes::new(list, rules.map(|rule| rule.written()), before.as_deref(), now());
+        Self { seen: changes.refresh(now()).into(), changes: changes.into(), pulse }
     }
 }
 
 /// Tells a request, in a few instructions, that its rule is as the file has it.
 #[derive(Clone)]
 pub struct Watch {
-    pulse: Pulse,
+    pub pulse: Pulse,
     /// A pulse at which the rule had no live change.
     calm_at: Cell<u64>,
     steering: Rc<Steering>,

@@ -4,14 +4,14 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use keeper::Written;
-use limits::{Calendar, Kind, MAX_COUNT, Millis, Period, Quota, Rate, RuleKind, parse_size};
-use store::{Care, KeySpace, KeySpaces, Measure, Zone};
+use limits::{Calendar, MAX_COUNT, Millis, Period, Quota, Rate, RuleKind, parse_size};
+use store::{Board, Care, KeySpaces, Measure, Zone};
 
 use super::ban::BanConfig;
 use super::directives::Reading;
 use super::key::EmptyKey;
 use super::name::Name;
-use super::parameters::{Parameters, Word, whole_number};
+use super::parameters::{Parameters, Word, name_of, whole_number};
 use super::setting::Setting;
 use super::tiers::Tiers;
 use super::{ConfigError, Link, Queue, Scope, Sharing, Stage, care};
@@ -122,15 +122,15 @@ impl Rule {
 
     /// Refuses parameters that are each valid, and make no sense together.
     fn check(&self, cost: Option<Word<'_>>, care: Option<Word<'_>>) -> Result<(), ConfigError> {
-        match (self.written().clash(self.rate.default, self.burst.default), cost, care) {
-            (Some(("cost", _, most)), Some(word), _) => {
-                Err(word
-                    .invalid(format!("expected at most the limit, {most}, or nothing could pass")))
+        let clash = self.written().clash(self.rate.default, self.burst.default);
+        let is_named = |word: &Word<'_>| {
+            clash.as_ref().is_some_and(|it| name_of(word.whole).eq_ignore_ascii_case(it.parameter))
+        };
+        match (cost.into_iter().chain(care).find(is_named).zip(clash.as_ref()), care) {
+            (Some((word, clash)), _) => {
+                Err(word.invalid(format!("expected at most the limit, {}", clash.limit)))
             }
-            (Some((.., most)), _, Some(word)) => {
-                Err(word.invalid(format!("expected at most max, {most}")))
-            }
-            (_, _, Some(word)) if self.sharing.is_some() => {
+            (_, Some(word)) if self.sharing.is_some() => {
                 Err(word
                     .invalid("expected no redis= with it: each node follows its backend by itself"))
             }
@@ -158,32 +158,24 @@ impl Rule {
     }
 
     /// The configuration has been accepted.
-    pub(super) fn attach(&self, zone: &Zone) {
-        self.enforced_spaces.get_or_init(|| self.spaces(zone, false));
+    pub(super) fn attach(&self, zone: &Zone, board: Option<&Board>) {
+        let spaces = self.enforced_spaces.get_or_init(|| self.spaces(zone, false));
+        self.scope.panel.get().inspect(|panel| panel.reseat(spaces, self.scope.key.shown));
         self.scope.bind(self.terms_variables().chain(&self.final_cost));
-        self.scope
-            .name_keys(self.kind.name(), self.link().map_or("", |link| &link.secret).as_bytes());
+        self.scope.name_keys(
+            self.kind.name(),
+            self.link().map_or("", |link| &link.secret).as_bytes(),
+            board,
+        );
     }
 
     /// A rule is known by its name, kind and key. Its dry runs may count `apart`.
-    pub(super) fn key_space(
-        &self,
-        zone: &Zone,
-        apart: bool,
-        of: &str,
-        kind: Option<Kind>,
-    ) -> KeySpace {
-        let (Scope { name, key, .. }, apart) = (&self.scope, if apart { "/dry" } else { "" });
-        zone.key_space(
-            format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.source).as_bytes(),
-            kind,
-        )
-    }
-
     pub(super) fn spaces(&self, zone: &Zone, apart: bool) -> KeySpaces {
-        KeySpaces::new(self.scope.key.subnet, |of| {
-            self.key_space(zone, apart, of, self.care.stored_as().or(self.kind.stored_as()))
-                .lasting(self.is_lasting())
+        let (Scope { name, key, .. }, apart) = (&self.scope, if apart { "/dry" } else { "" });
+        let kind = self.care.stored_as().or(self.kind.stored_as());
+        KeySpaces::new(key.subnet, |of| {
+            let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.source);
+            zone.key_space(identity.as_bytes(), kind).lasting(self.is_lasting())
         })
     }
 

@@ -12,7 +12,7 @@ impl Config {
         self.board.get().inspect(|board| self.hand_out_panels(board));
         for list in &self.lists {
             list.scope.bind(std::iter::empty());
-            list.scope.name_keys("list", b"");
+            list.scope.name_keys("list", b"", self.board.get());
         }
         for config in &self.zones {
             config.replaces.take().inspect(|old| old.retire());
@@ -22,7 +22,7 @@ impl Config {
             self.zone(&rule.zone)
                 .ok()
                 .and_then(|it| it.zone.get())
-                .inspect(|zone| rule.attach(zone));
+                .inspect(|zone| rule.attach(zone, self.board.get()));
         }
         for step in self.steps.values() {
             let steering = self.steering_of(&step.rule);

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use store::{Figure, Naming, Panel};
+use store::{Board, Figure, Naming, Panel};
 
 use super::directives::Reading;
 use super::key::KeyConfig;
@@ -63,11 +63,12 @@ impl Scope {
     }
 
     /// A key is named by its `kind` of rule, the rule's name and `key=`, and the fleet's `secret`.
-    pub(super) fn name_keys(&self, kind: &str, secret: &[u8]) {
+    pub(super) fn name_keys(&self, kind: &str, secret: &[u8], board: Option<&Board>) {
         let identity =
             |space: &str| format!("{}/{kind} {space} {}", self.name.text, self.key.source);
         let mut naming = Naming::new(secret, identity, self.key.subnet);
         (naming.shown, naming.binary) = (self.key.shown, self.key.source == "$binary_remote_addr");
+        naming.mask = board.map_or(naming.mask, Board::secret);
         self.naming.get_or_init(|| naming);
     }
 

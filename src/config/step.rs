@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use limits::{Kind, Limit, RuleKind, SlidingWindow};
-use store::{KeySpace, KeySpaces, Measure, Panel, Terms};
+use limits::{Limit, RuleKind, SlidingWindow};
+use store::{KeySpaces, Measure, Panel, Terms};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
 
@@ -17,8 +17,8 @@ pub struct Step {
     /// Set once the zones are mapped, before any request.
     pub counts: OnceCell<Counts>,
     pub bans_on: Option<Rc<ListConfig>>,
-    /// Set with `counts`, if it bans.
-    pub strikes: OnceCell<Strikes>,
+    /// A sliding window over its refusals. Set with `counts`, if it bans.
+    pub strikes: OnceCell<Terms>,
     /// What it becomes when a live change switches the rule's `dry_run`.
     pub twin: Option<Box<Self>>,
 }
@@ -35,12 +35,6 @@ pub struct Counts {
     pub zone_config: Rc<ZoneConfig>,
     pub panel: Option<Panel>,
     pub watch: Option<Watch>,
-}
-
-/// A sliding window over a rule's refusals.
-pub struct Strikes {
-    pub terms: Terms,
-    pub keys: KeySpace,
 }
 
 impl Counts {
@@ -99,10 +93,7 @@ impl Step {
         });
         if let Some(ban) = rule.ban.as_ref().filter(|_| !self.dry) {
             let window = Measure::Rate(Limit::SlidingWindow(SlidingWindow { rate: ban.after }));
-            self.strikes.get_or_init(|| Strikes {
-                terms: Terms::plain(zone.clone(), window, 1),
-                keys: rule.key_space(zone, false, "strikes", Some(Kind::SlidingWindow)),
-            });
+            self.strikes.get_or_init(|| Terms::plain(zone.clone(), window, 1));
         }
         // Without live changes it can never be needed.
         self.twin

@@ -1,18 +1,18 @@
 //! What a worker's background threads work on. Each has handles of its own.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use fleet::{Asker, Client, Steward};
-use keeper::{Job, Keeper, ListView, RuleView, Strikes, Watcher, ZoneView};
+use keeper::{Keeper, ListView, RuleView, Strikes, Watcher, ZoneView};
 use limits::Calendar;
-use store::{List, Zone, ZoneError};
+use store::{Lead, List, Zone, ZoneError};
 
 use super::{Config, Link, ListConfig, Rule, Sharing, ZoneConfig};
 use crate::nginx::system_now;
 
 pub struct Threads {
     pub keeper: Keeper,
-    pub first_jobs: Vec<Job>,
     pub watcher: Option<Watcher>,
     /// One for each Redis, in order.
     pub askers: Vec<Asker>,
@@ -33,15 +33,21 @@ impl Config {
     ) -> Result<Threads, ZoneError> {
         let (clock, lists) = (system_now, self.list_handles(|it| it.file.is_some())?);
         let watcher = (!lists.is_empty()).then(|| Watcher { lists, clock, notify: notify.clone() });
+        let lead = self
+            .board
+            .get()
+            .filter(|_| first && !self.links.is_empty())
+            .map(Lead::take)
+            .map(Arc::new);
         let (mut askers, mut stewards) = (Vec::new(), Vec::new());
         for (link, client) in self.links.iter().zip(self.clients()) {
             let (zones, calendars) = (self.zone_handles(|_| true)?, self.calendars());
             askers.push(Asker { client, zones, calendars, clock, notify: tell.clone() });
-            stewards.extend(first.then(|| self.steward(link, tell)).transpose()?.flatten());
+            stewards.extend(
+                lead.clone().map(|lead| self.steward(link, lead, tell)).transpose()?.flatten(),
+            );
         }
-        let ended = self.steerings().enumerate().filter(|(_, it)| first && !it.ended.is_empty());
-        let first_jobs = ended.map(|(index, it)| Job::Ended(index, it.ended.clone())).collect();
-        Ok(Threads { keeper: self.keeper(notify)?, first_jobs, watcher, askers, stewards })
+        Ok(Threads { keeper: self.keeper(notify)?, watcher, askers, stewards })
     }
 
     fn clients(&self) -> impl Iterator<Item = Client> {
@@ -57,7 +63,12 @@ impl Config {
         rules.into_iter().map(|rule| Calendar::clone(&rule.calendar)).collect()
     }
 
-    fn steward(&self, link: &Link, notify: &fleet::Notify) -> Result<Option<Steward>, ZoneError> {
+    fn steward(
+        &self,
+        link: &Link,
+        lead: Arc<Lead>,
+        notify: &fleet::Notify,
+    ) -> Result<Option<Steward>, ZoneError> {
         let index = usize::from(link.server.link);
         let is_ours =
             |sharing: &Option<Sharing>| sharing.as_ref().and_then(Sharing::index) == Some(index);
@@ -70,7 +81,14 @@ impl Config {
             (self.zone_handles(counts_here)?, self.list_handles(|it| is_ours(&it.sharing))?);
         lists.extend(link.steering.get().map(|it| it.changes.borrow().list.handle()).transpose()?);
         let (clock, notify) = (system_now, notify.clone());
-        Ok(self.clients().nth(index).map(|client| Steward { client, zones, lists, clock, notify }))
+        Ok(self.clients().nth(index).map(|client| Steward {
+            lead,
+            client,
+            zones,
+            lists,
+            clock,
+            notify,
+        }))
     }
 
     fn keeper(&self, notify: &keeper::Notify) -> Result<Keeper, ZoneError> {
@@ -89,20 +107,17 @@ impl Config {
                 panel: config.scope.panel.get().cloned(),
             });
         let mut strikes = Vec::new();
-        for step in
-            self.steps.values().flat_map(|step| [Some(&**step), step.twin.as_deref()]).flatten()
-        {
-            if let (Some(list), Some(own)) = (&step.bans_on, step.strikes.get()) {
-                strikes.push(Strikes {
-                    list: list.index,
-                    zone: own.terms.zone.handle()?,
-                    keys: own.keys,
-                });
+        for rule in self.rules.values() {
+            let list = rule.ban.as_ref().and_then(|ban| self.list(&ban.list).ok());
+            let zone = self.zone(&rule.zone).ok().and_then(|config| config.zone.get());
+            if let (Some(list), Some(zone), Some(keys)) = (list, zone, rule.enforced_spaces.get()) {
+                strikes.push(Strikes { list: list.index, zone: zone.handle()?, keys: *keys });
             }
         }
         let mut rules: Vec<_> = self.rules.values().filter_map(|rule| self.view(rule)).collect();
         rules.sort_by(|a, b| a.written.name.cmp(&b.written.name));
-        let changes = self.steerings().map(|it| it.changes.borrow().handle().map(RefCell::new));
+        let changes =
+            self.steerings().map(|it| it.changes.borrow().handle(system_now()).map(RefCell::new));
         Ok(Keeper {
             folder: self.folder.get().cloned(),
             zones: zones.collect(),

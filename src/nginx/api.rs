@@ -18,6 +18,9 @@ use super::{Conf, Request, submit};
 /// Bounds the memory that bodies take in one worker.
 const MOST_IN_FLIGHT: usize = 256;
 
+/// Scrapes need no token, and must leave room for calls that have one.
+const MOST_WITH_SCRAPES: usize = 32;
+
 /// The timer also keeps a worker that is shutting down until the reply has come.
 const PATIENCE: ngx_msec_t = 60_000;
 
@@ -69,6 +72,8 @@ impl Conf {
         }
         if inner.is_some() {
             location.handler.get_or_insert(begin);
+        }
+        if inner.as_ref().is_some_and(|endpoint| !endpoint.access.is_metrics) {
             // Well above ours, so that a body just too large is refused in JSON.
             location.client_max_body_size = 4 * LARGEST_BODY as off_t;
         }
@@ -94,11 +99,15 @@ impl Endpoint {
             return Err(page);
         }
         self.access.admit(&method, |name| request.header(name))?;
-        if request.is_subrequest() {
+        let has_body = r.headers_in.content_length_n > 0 || r.headers_in.chunked() != 0;
+        let most = if self.access.is_metrics { MOST_WITH_SCRAPES } else { MOST_IN_FLIGHT };
+        if self.access.is_metrics && has_body {
+            return Err(Reply::problem(400, "expected no body"));
+        } else if request.is_subrequest() {
             return Err(Reply::problem(403, "the API does not answer subrequests"));
         } else if r.headers_in.content_length_n > LARGEST_BODY as off_t {
             return Err(too_large());
-        } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= MOST_IN_FLIGHT {
+        } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= most {
             return Err(Reply::problem(503, "too many calls are under way"));
         }
         let (path, query) = (path.into(), r.args.as_bytes().to_vec());

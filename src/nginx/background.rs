@@ -2,10 +2,10 @@
 //!
 //! Only owned values cross between them. An eventfd wakes the loop.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
 use std::rc::Rc;
@@ -18,9 +18,10 @@ use std::time::{Duration, Instant};
 
 use fleet::{Errand, Event};
 use keeper::{Job, Notice};
+use limits::Millis;
 use store::ZoneError;
 
-use super::{Level, Timer, api, log, on_readable};
+use super::{Level, Timer, api, log, now, on_readable};
 use crate::config::{Config, Threads};
 use crate::request::deliver_answers;
 
@@ -41,6 +42,7 @@ struct Background {
     askers: Vec<Line>,
     /// Sends the errands together, at the end of the event loop's turn.
     dispatch: Rc<Timer>,
+    next_dispatch: Rc<Cell<Option<Millis>>>,
 }
 
 /// To one Redis's asker.
@@ -72,7 +74,7 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
     let twin = post.clone();
     let notify: keeper::Notify = Arc::new(move |notice| post(Message::Keeper(notice)));
     let tell: fleet::Notify = Arc::new(move |event| twin(Message::Fleet(event)));
-    let Threads { keeper, first_jobs, watcher, askers, stewards } =
+    let Threads { keeper, watcher, askers, stewards } =
         config.threads(is_first_worker, &notify, &tell)?;
 
     watcher.map(|watcher| spawn(move || watcher.run())).transpose()?;
@@ -82,10 +84,21 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
         Ok(Line { waiting: Vec::new(), errands, thread: spawn(move || asker.run(&inbox))? })
     };
     let askers = askers.into_iter().map(line).collect::<io::Result<_>>()?;
-    first_jobs.into_iter().for_each(|job| _ = jobs.send(job));
+    if is_first_worker {
+        let _ = jobs.send(Job::EndOutdatedChanges);
+    }
     let (leaving, dispatch) = (keeper.leaving.clone(), Timer::new(dispatch));
     let keeper = spawn(move || keeper.run(&inbox))?;
-    BACKGROUND.set(Some(Background { jobs, messages, bell, leaving, keeper, askers, dispatch }));
+    BACKGROUND.set(Some(Background {
+        jobs,
+        messages,
+        bell,
+        leaving,
+        keeper,
+        askers,
+        dispatch,
+        next_dispatch: Rc::default(),
+    }));
     Ok(())
 }
 
@@ -93,19 +106,29 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
 pub fn send_errand(link: u8, errand: Errand) {
     BACKGROUND.with_borrow_mut(|it| {
         let Some(Background { askers, dispatch, .. }) = it else { return };
-        askers.get_mut(usize::from(link)).map(|line| line.waiting.push(errand));
+        if let Some(line) = askers.get_mut(usize::from(link)) {
+            line.waiting.push(errand);
+        }
         if !dispatch.is_set() {
             dispatch.post();
         }
     });
 }
 
+/// It will hold the time at which the errands given so far were sent.
+pub fn next_dispatch() -> Rc<Cell<Option<Millis>>> {
+    BACKGROUND.with_borrow(|it| {
+        it.as_ref().map_or_else(|| Cell::new(Some(0)).into(), |it| it.next_dispatch.clone())
+    })
+}
+
 fn dispatch() {
     BACKGROUND.with_borrow_mut(|it| {
-        for line in it.iter_mut().flat_map(|it| &mut it.askers).filter(|it| !it.waiting.is_empty())
-        {
+        let Some(Background { askers, next_dispatch, .. }) = it else { return };
+        mem::take(next_dispatch).set(Some(now().steady));
+        for line in askers.iter_mut().filter(|line| !line.waiting.is_empty()) {
             let next = Vec::with_capacity(line.waiting.len());
-            let _ = line.errands.send(std::mem::replace(&mut line.waiting, next));
+            let _ = line.errands.send(mem::replace(&mut line.waiting, next));
         }
     });
 }

@@ -20,7 +20,7 @@ mod value;
 mod variables;
 
 pub use api::Endpoint;
-pub use background::{send_errand, submit};
+pub use background::{next_dispatch, send_errand, submit};
 pub use clock::{arrival, now, system_now};
 pub use conf::{Conf, Origin};
 pub use events::{Timer, on_readable};

@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use std::num::NonZeroU64;
 use std::ptr;
 
-use fleet::Errand;
-use limits::{Address, Millis, RuleKind};
+use fleet::{Errand, Grant};
+use limits::{Address, Millis};
 use store::{Alone, Shared, Verdict};
 
 use super::ask::Ask;
@@ -33,11 +33,11 @@ pub struct Sharer<'r> {
 }
 
 /// Slots in Redis, given back when the request ends.
-struct SharedSlots(u8, fleet::Target, u32);
+struct SharedSlots<'r>(&'r Link, Grant);
 
-impl Drop for SharedSlots {
+impl Drop for SharedSlots<'_> {
     fn drop(&mut self) {
-        send_errand(self.0, Errand::Hold(self.1, -i64::from(self.2)));
+        send_errand(self.0.server.link, self.1.undo());
     }
 }
 
@@ -80,7 +80,7 @@ impl<'r> Sharer<'r> {
 
     pub fn alone(&self) -> Alone {
         let (address, enforced) = (
-            Address { link: self.link.server.link, name: self.ask.target.name },
+            Address { link: self.link.server.mark(), name: self.ask.target.name },
             self.on_failure != OnFailure::Allow,
         );
         Alone { address, nodes: if enforced { self.link.nodes() } else { 1 }, enforced }
@@ -92,7 +92,9 @@ impl<'r> Sharer<'r> {
 
     /// The node has admitted something that Redis has yet to hear of.
     pub fn owe(&self) {
-        self.link.health.get().inspect(|health| health.owe());
+        if let Some(health) = self.link.health.get() {
+            health.owe();
+        }
     }
 }
 
@@ -118,7 +120,7 @@ pub fn try_ask<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcom
         }
     };
     let mut longest = Millis::MAX;
-    for (rule, share) in pending().filter_map(|ask| Some((&*ask.step.rule, ask.shared()?))) {
+    for (rule, sharer) in pending().filter_map(|ask| Some((&*ask.step.rule, ask.shared()?))) {
         let left = match questions.progress(rule) {
             Some(Progress::Waiting(left)) => left,
             Some(_) => 0,
@@ -126,8 +128,8 @@ pub fn try_ask<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcom
                 questions
                     .0
                     .borrow_mut()
-                    .push((rule, Ticket::new(share.link, share.ask, parking.alarm())));
-                share.link.server.timeout.as_millis() as Millis
+                    .push((rule, Ticket::new(sharer.link, sharer.ask, parking.alarm())));
+                sharer.link.timeout()
             }
         };
         longest = longest.min(left);
@@ -138,31 +140,30 @@ pub fn try_ask<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<Option<Outcom
 /// The request has been decided, or goes to a queue. It keeps what it was charged.
 pub fn close<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<(), OutOfMemory> {
     let questions = record.questions();
-    let keep = |(ask, share): (&Ask<'r>, Sharer<'r>)| {
-        let (target, cost) = (share.ask.target, share.ask.cost);
-        let is_slots = share.ask.quota.kind == RuleKind::Concurrency;
-        let grant = match ask.claim().terms.shared {
-            Some(Shared::Answer(_)) => questions.and_then(|it| it.take(&ask.step.rule)?.spend()),
-            Some(Shared::Alone(_)) if is_slots => {
-                share.send(Errand::Hold(target, cost.into()));
-                None
+    let keep = |ask: &Ask<'r>| {
+        let Some((own, sharer)) = ask.own.as_ref().zip(ask.shared()) else { return Ok(()) };
+        let (fleet::Ask { target, cost, .. }, is_slots) =
+            (sharer.ask, own.terms.measure.holds_slots());
+        match own.terms.shared {
+            Some(Shared::Answer(_)) => {
+                own.grant.set(questions.and_then(|it| it.take(&ask.step.rule)?.spend()))
             }
-            Some(Shared::Alone(_)) => {
-                share.owe();
-                None
-            }
-            _ => None,
-        };
-        let (target, units) = grant.map_or((target, cost), |grant| (grant.target, grant.units));
-        let slots = is_slots
-            .then(|| record.request.own(SharedSlots(share.link.server.link, target, units)));
-        slots.transpose().map(drop)
+            Some(Shared::Alone(_)) if is_slots => sharer.send(Errand::Hold(target, cost.into())),
+            Some(Shared::Alone(_)) => sharer.owe(),
+            _ => {}
+        }
+        let grant = own.grant.get().unwrap_or(Grant { target, units: cost, paid_at: None });
+        if is_slots {
+            record.request.own(SharedSlots(sharer.link, grant)).map(drop)
+        } else {
+            Ok(())
+        }
     };
-    let charged = asks
-        .iter()
-        .filter(|ask| ask.verdict.get().charged)
-        .filter_map(|ask| Some((ask, ask.shared()?)));
-    let kept = charged.map(keep).fold(Ok(()), Result::and);
-    questions.inspect(|questions| questions.0.borrow_mut().clear());
+    // Each is kept, or given back, even if another fails.
+    let kept =
+        asks.iter().filter(|ask| ask.verdict.get().charged).map(keep).fold(Ok(()), Result::and);
+    if let Some(questions) = questions {
+        questions.0.borrow_mut().clear();
+    }
     kept
 }

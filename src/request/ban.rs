@@ -12,25 +12,29 @@ use crate::nginx::{OutOfMemory, now, submit};
 pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(), OutOfMemory> {
     let (request, scope) = (record.request, &step.rule.scope);
     let (Some(config), Some(strikes)) = (&step.bans_on, step.strikes.get()) else { return Ok(()) };
-    let entry = match key::of(request, scope, false) {
-        Some(Key::Text(text)) => Some(Entry::text(text)),
-        Some(Key::Client(Some(address))) => {
-            Entry::range(address, scope.key.subnet.length_for(address))
-        }
-        _ => None,
+    let (Some(key), Some(list)) = (key::of(request, scope, false), config.list.get()) else {
+        return Ok(());
     };
-    let (Some(entry), Some(list)) = (entry, config.list.get()) else { return Ok(()) };
-
-    let key = entry.fingerprint(&strikes.keys);
-    let left =
-        decide_alone(Claim { terms: &strikes.terms, key }, now).unwrap_or_else(|it| it.remaining);
-    if left > 0 {
+    if matches!(key, Key::Barred | Key::Client(None)) {
         return Ok(());
     }
+    let Some(counts) = step.counts.get() else { return Ok(()) };
+    let struck = counts.spaces.fingerprint(key).of_strikes();
+    let left =
+        decide_alone(Claim { terms: strikes, key: struck }, now).unwrap_or_else(|it| it.remaining);
+    let entry = match key {
+        _ if left > 0 => None,
+        Key::Client(address) => {
+            address.and_then(|it| Entry::range(it, scope.key.subnet.length_for(it)))
+        }
+        Key::Text(text) => Some(Entry::text(text)),
+        Key::Barred => None,
+    };
+    let Some(entry) = entry else { return Ok(()) };
     let banned = list.ban(entry, format!("rule {}", scope.name.text), now());
     if !matches!(banned, Err(BanError::Full)) {
         // These strikes are paid for, and must not renew the ban when it ends.
-        strikes.terms.zone.forget(key);
+        strikes.zone.forget(struck);
     }
     match banned {
         Ok(ban) => {

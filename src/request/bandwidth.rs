@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use fleet::{Errand, Manner};
-use limits::{Algorithm, Limit, Millis, Now, Progress, Share, TokenBucket, Unspent};
+use fleet::Grant;
+use limits::{Algorithm, Limit, Millis, Now, Progress, Share, TokenBucket};
 use store::{Measure, Verdict};
 
-use super::ask::{Ask, Own};
+use super::ask::Ask;
+use super::own::Own;
 use super::record::{Event, Record};
 use super::ticket::{self, Ticket};
 use super::{asking, totals};
@@ -42,8 +43,8 @@ struct Flow<'r> {
     share: Share,
     /// A draw that Redis has yet to answer.
     asked: Option<(Ticket<'r>, u64)>,
-    /// Whether Redis made the last draw, and so takes back what is left of it.
-    drew_from_redis: bool,
+    /// Set if Redis made the last draw, and so takes back what is left of it.
+    grant: Option<Grant>,
 }
 
 impl<'r> Flow<'r> {
@@ -56,7 +57,7 @@ impl<'r> Flow<'r> {
                     return Err(left);
                 }
                 ticket::Progress::Answered(answer) => {
-                    self.drew_from_redis = ticket.spend().is_some();
+                    self.grant = ticket.spend();
                     (amount, answer.verdict.retry_in.map_or(0, |wait| wait.get()))
                 }
                 ticket::Progress::Failed => (amount, self.draw_here(amount)),
@@ -64,9 +65,9 @@ impl<'r> Flow<'r> {
             None => match (self.share.due(progress), self.own.shared) {
                 (None, _) => return Ok(0),
                 (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
-                    let ask = fleet::Ask { cost: units(amount), manner: Manner::Forced, ..ask };
+                    let ask = fleet::Ask { cost: units(amount), forced: true, ..ask };
                     self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
-                    return Err(link.server.timeout.as_millis() as Millis);
+                    return Err(link.timeout());
                 }
                 (Some(amount), _) => (amount, self.draw_here(amount)),
             },
@@ -84,7 +85,7 @@ impl<'r> Flow<'r> {
     }
 
     fn draw_here(&mut self, amount: u64) -> Millis {
-        self.drew_from_redis = false;
+        self.grant = None;
         match units(amount.saturating_mul(self.weight())) {
             0 => 0,
             units => self.own.terms.zone.draw(self.own.key, &self.bucket, units, now()),
@@ -92,11 +93,8 @@ impl<'r> Flow<'r> {
     }
 
     fn give_back(&self, unused: u64, now: Now) {
-        match self.own.shared.filter(|_| self.drew_from_redis) {
-            Some(share) => share.send(Errand::Refund(
-                share.ask.target,
-                Unspent { units: units(unused), paid_at: 0 },
-            )),
+        match self.own.shared.zip(self.grant) {
+            Some((sharer, grant)) => sharer.send(Grant { units: units(unused), ..grant }.undo()),
             None => {
                 let change = -i64::from(units(unused.saturating_mul(self.weight())));
                 self.own.claim().amend(change, now, now);
@@ -147,7 +145,7 @@ impl<'r> Flows<'r> {
                 share: Share::new(own.rate, bucket.capacity(), strict, rule.free),
                 bucket,
                 asked: None,
-                drew_from_redis: false,
+                grant: None,
             });
             ask.verdict.set(Verdict::passed(0));
             totals::count(record, ask);

@@ -9,7 +9,7 @@ use std::{io, iter};
 
 use ahash::AHashMap;
 use limits::Millis;
-use store::{Figure, Fingerprint, PRIORITIES, Panel, Waiting, Zone};
+use store::{Figure, Fingerprint, PRIORITIES, Panel, Pulse, Waiting, Zone};
 
 use crate::nginx::{Alarm, Timer, now, on_readable};
 
@@ -32,6 +32,8 @@ pub struct Handle {
     pub alarm: Alarm,
     /// Set when a request of higher priority has taken its place.
     pub displaced: Rc<Cell<bool>>,
+    /// Of the live changes to its rule, with a reading from when it joined.
+    pub pulse: Option<(Pulse, Cell<u64>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -136,7 +138,12 @@ impl Line {
             }
         }
         let first = self.waiters.iter().rev().find_map(|waiters| waiters.values().next());
-        first.filter(|_| summons.called).inspect(|first| first.alarm.ring());
+        // A live change may have made room.
+        let is_changed =
+            |(pulse, seen): &(Pulse, Cell<u64>)| seen.replace(pulse.read()) != seen.get();
+        let is_due =
+            |first: &&Handle| first.pulse.as_ref().is_some_and(is_changed) || summons.called;
+        first.filter(is_due).inspect(|first| first.alarm.ring());
     }
 }
 

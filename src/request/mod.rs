@@ -10,6 +10,7 @@ mod key;
 mod lines;
 mod lists;
 mod log;
+mod own;
 mod record;
 mod respond;
 mod slot;
@@ -228,7 +229,9 @@ fn enforce_lone<'r, const WATCHED: bool>(
             record.begin(Newest::Passed(remaining, step));
             if let Some(panel) = counts.panel.as_ref().filter(|_| WATCHED) {
                 panel.count(Figure::Passed);
-                was_empty.then(|| panel.count(Figure::EmptyKey));
+                if was_empty {
+                    panel.count(Figure::EmptyKey);
+                }
             }
             match terms.measure {
                 Measure::Slots(_) => {

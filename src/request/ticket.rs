@@ -1,13 +1,18 @@
 //! One question to a Redis, from when it is asked until its answer is used or given back.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use ahash::AHashMap;
-use fleet::{Answer, Ask, Errand, Grant, Health};
+use fleet::{Answer, Ask, Errand, Grant, Health, Number};
 use limits::Millis;
 
 use crate::config::Link;
-use crate::nginx::{Alarm, Level, log, now, send_errand};
+use crate::nginx::{Alarm, Level, log, next_dispatch, now, send_errand};
+
+/// A worker that wakes this much after a deadline was held up itself, as its thread may have been.
+/// The answer then gets this much longer, once.
+const STALL: Millis = 20;
 
 #[derive(Clone, Copy)]
 pub enum Progress {
@@ -19,10 +24,12 @@ pub enum Progress {
 
 /// Dropping it gives back whatever Redis has granted, or goes on to grant.
 pub struct Ticket<'r> {
-    id: u64,
+    number: Number,
     link: &'r Link,
-    deadline: Millis,
     generation: u64,
+    /// Redis is not to blame for the time before this.
+    sent: Rc<Cell<Option<Millis>>>,
+    extension: Cell<Option<Millis>>,
 }
 
 enum Pigeonhole {
@@ -31,51 +38,63 @@ enum Pigeonhole {
 }
 
 thread_local! {
-    static HOLES: RefCell<AHashMap<u64, Pigeonhole>> = RefCell::default();
-    static LAST_ID: Cell<u64> = const { Cell::new(0) };
+    static HOLES: RefCell<AHashMap<Number, Pigeonhole>> = RefCell::default();
+    static LAST_SERIAL: Cell<u64> = const { Cell::new(0) };
 }
 
-/// An id's lowest byte is its Redis, so that an answer which nobody waits for can be undone.
-fn undo(id: u64, answer: Option<Answer>) {
-    answer.and_then(|answer| answer.grant).inspect(|grant| send_errand(id as u8, grant.undo()));
+fn undo(number: Number, answer: Option<Answer>) {
+    if let Some(grant) = answer.and_then(|answer| answer.grant) {
+        send_errand(number.link, grant.undo());
+    }
 }
 
 impl<'r> Ticket<'r> {
     pub fn new(link: &'r Link, ask: Ask, alarm: Alarm) -> Self {
-        let id = LAST_ID.replace(LAST_ID.get() + 1) << 8 | u64::from(link.server.link);
-        HOLES.with_borrow_mut(|holes| holes.insert(id, Pigeonhole::Empty(alarm)));
-        send_errand(link.server.link, Errand::Ask(Some(id), ask));
+        let number =
+            Number { link: link.server.link, serial: LAST_SERIAL.replace(LAST_SERIAL.get() + 1) };
+        HOLES.with_borrow_mut(|holes| holes.insert(number, Pigeonhole::Empty(alarm)));
+        send_errand(number.link, Errand::Ask(Some(number), ask));
         let generation = link.health.get().map_or(0, Health::generation);
-        Self {
-            id,
-            link,
-            deadline: now().steady + link.server.timeout.as_millis() as Millis,
-            generation,
-        }
+        Self { number, link, generation, sent: next_dispatch(), extension: Cell::new(None) }
     }
 
     /// An answer that is overdue puts the node on its own, so that no other request waits.
     pub fn progress(&self) -> Progress {
-        HOLES.with_borrow_mut(|holes| match holes.get(&self.id) {
+        HOLES.with_borrow_mut(|holes| match holes.get(&self.number) {
             Some(Pigeonhole::Full(Some(answer))) => Progress::Answered(*answer),
-            Some(Pigeonhole::Empty(_)) if now().steady < self.deadline => {
-                Progress::Waiting(self.deadline.saturating_sub(now().steady))
-            }
-            Some(Pigeonhole::Empty(_)) => {
-                holes.remove(&self.id);
-                let line = self.link.health.get().and_then(|it| {
-                    it.fail(&self.link.server.name, "no answer in time", self.generation)
-                });
-                line.inspect(|line| log(Level::Error, format_args!("{line}")));
-                Progress::Failed
-            }
-            _ => Progress::Failed,
+            Some(Pigeonhole::Full(None)) | None => Progress::Failed,
+            Some(Pigeonhole::Empty(_)) => self.time_left().map_or_else(
+                || {
+                    holes.remove(&self.number);
+                    self.give_up()
+                },
+                Progress::Waiting,
+            ),
         })
+    }
+
+    fn time_left(&self) -> Option<Millis> {
+        let now = now().steady;
+        let deadline = self.sent.get().unwrap_or(now) + self.link.timeout();
+        if now > deadline + STALL && self.extension.get().is_none() {
+            self.extension.set(Some(now + STALL));
+        }
+        self.extension.get().unwrap_or(deadline).checked_sub(now).filter(|left| *left > 0)
+    }
+
+    fn give_up(&self) -> Progress {
+        let (name, health) = (&self.link.server.name, self.link.health.get());
+        if let Some(line) =
+            health.and_then(|it| it.fail(name, "no answer in time", self.generation))
+        {
+            log(Level::Error, format_args!("{line}"));
+        }
+        Progress::Failed
     }
 
     /// Keeps what was granted.
     pub fn spend(self) -> Option<Grant> {
-        match HOLES.with_borrow_mut(|holes| holes.remove(&self.id)) {
+        match HOLES.with_borrow_mut(|holes| holes.remove(&self.number)) {
             Some(Pigeonhole::Full(answer)) => answer?.grant,
             _ => None,
         }
@@ -84,21 +103,23 @@ impl<'r> Ticket<'r> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        if let Some(Pigeonhole::Full(answer)) =
-            HOLES.with_borrow_mut(|holes| holes.remove(&self.id))
+        if let Some(Pigeonhole::Full(answer)) = HOLES.with_borrow_mut(|it| it.remove(&self.number))
         {
-            undo(self.id, answer);
+            undo(self.number, answer);
         }
     }
 }
 
 /// Alarms only post, so no request runs in here.
-pub fn deliver_answers(answers: Vec<(u64, Option<Answer>)>) {
+pub fn deliver_answers(answers: Vec<(Number, Option<Answer>)>) {
     HOLES.with_borrow_mut(|holes| {
-        for (id, answer) in answers {
-            match holes.get_mut(&id).map(|hole| std::mem::replace(hole, Pigeonhole::Full(answer))) {
+        for (number, answer) in answers {
+            match holes
+                .get_mut(&number)
+                .map(|hole| std::mem::replace(hole, Pigeonhole::Full(answer)))
+            {
                 Some(Pigeonhole::Empty(alarm)) => alarm.ring(),
-                _ => undo(id, answer),
+                _ => undo(number, answer),
             }
         }
     });

@@ -37,7 +37,9 @@ fn count_on<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) {
         (ask.key_was_empty, Figure::EmptyKey),
         (is_alone, Figure::WithoutRedis),
     ] {
-        happened.then(|| panel.count(figure));
+        if happened {
+            panel.count(figure);
+        }
     }
     if !verdict.fits && !verdict.unreachable {
         note_offender(panel, record, ask);
@@ -50,5 +52,6 @@ fn note_offender<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) -> Option
     let key =
         key::of(record.request, &rule.scope, true).filter(|key| !matches!(key, Key::Barred))?;
     let fingerprint = rule.enforced_spaces.get()?.fingerprint(key);
-    panel.note_refusal(fingerprint, now(), || Some((naming.name(key), naming.label(key))))
+    panel.note_refusal(fingerprint, now(), || (naming.name(key), naming.label(key)));
+    Some(())
 }

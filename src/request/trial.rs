@@ -6,8 +6,9 @@ use std::rc::Rc;
 use limits::{Sample, Shift};
 use store::{Admission, Figure, Measure};
 
-use super::ask::{Ask, Own};
+use super::ask::Ask;
 use super::log;
+use super::own::Own;
 use super::record::{Event, Record};
 use crate::config::Scope;
 use crate::nginx::{OutOfMemory, Request, now};

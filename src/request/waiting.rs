@@ -94,7 +94,10 @@ impl<'r> Waiter<'r> {
         });
         let (claim, Some(queue)) = (ask.claim(), &ask.step.rule.queue) else { return false };
         if !spots.iter().any(|spot| is_for(spot, ask)) {
-            let handle = Handle { alarm: self.parking.alarm(), displaced: self.displaced.clone() };
+            let pulse =
+                ask.counts.watch.as_ref().map(|it| (it.pulse.clone(), it.pulse.read().into()));
+            let handle =
+                Handle { alarm: self.parking.alarm(), displaced: self.displaced.clone(), pulse };
             let spot = Spot::take(
                 &claim.terms.zone,
                 claim.key,

@@ -10,6 +10,8 @@ use crate::script::from_wall;
 /// Requests keep their own time, so a handshake may take longer than they would wait.
 const HANDSHAKE: Duration = Duration::from_secs(1);
 
+pub(crate) const TIME: &[u8] = b"*1\r\n$4\r\nTIME\r\n";
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Failure {
@@ -59,11 +61,21 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(mut link: redis::Connection) -> Result<Self, Failure> {
+    pub(crate) fn new(link: redis::Connection) -> Result<Self, Failure> {
         let asked = Instant::now();
-        let (seconds, micros): (u64, u64) = redis::cmd("TIME").query(&mut link)?;
-        let reading = seconds.saturating_mul(1_000_000).saturating_add(micros);
-        Ok(Self { link, reading, asked, answered: Instant::now() })
+        let mut connection = Self { link, reading: 0, asked, answered: asked };
+        connection.link.send_packed_command(TIME)?;
+        connection.read_clock(asked)?;
+        Ok(connection)
+    }
+
+    /// Takes the reply to a [`TIME`] that was sent no sooner than `asked`.
+    pub(crate) fn read_clock(&mut self, asked: Instant) -> Result<(), RedisError> {
+        let reply = self.link.recv_response()?.extract_error()?;
+        let (seconds, micros): (u64, u64) = redis::from_redis_value(reply)?;
+        self.reading = seconds.saturating_mul(1_000_000).saturating_add(micros);
+        (self.asked, self.answered) = (asked, Instant::now());
+        Ok(())
     }
 
     pub(crate) fn age(&self) -> Duration {

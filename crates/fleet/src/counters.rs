@@ -4,19 +4,30 @@ use std::sync::LazyLock;
 
 use bytes::{Buf, BufMut};
 use limits::{
-    Algorithm, Deficit, Kept, Kind, Limit, Millis, Now, Packed, Period, Rate, Report, Slices,
-    Standing, Stored, Tally, Unspent,
+    Algorithm, Deficit, Kept, Kind, Lease, Limit, Millis, Now, Packed, Period, Rate, Report,
+    Slices, Standing, Stored, Tally, Unspent,
 };
 use redis::Value;
 
 use crate::script::{from_wall, moment};
-use crate::{Client, Failure, Manner, Script};
+use crate::{Client, Failure, Script};
 
 pub static COUNTERS: LazyLock<Script> =
     LazyLock::new(|| Script::timed(include_str!("scripts/counters.lua")));
 
 /// The width of a time.
 const TIME: usize = 5;
+
+// The script has the same numbers for steps, and for forms of counter.
+const TAKE: u8 = 1;
+const RESTORE: u8 = 2;
+const REFUND: u8 = 3;
+const OWE: u8 = 4;
+const FORGIVE: u8 = 5;
+const BUCKET: u8 = 1;
+const FIXED: u8 = 2;
+const SLIDING: u8 = 3;
+const LEAKY: u8 = 4;
 
 /// What is to be done to one counter.
 pub struct Order {
@@ -48,7 +59,9 @@ pub struct Take {
     pub capacity: u32,
     pub cost: u32,
     pub times: u32,
-    pub manner: Manner,
+    /// See [`Ask`](crate::Ask).
+    pub forced: bool,
+    pub humble: bool,
     pub lease: u32,
     pub life: Millis,
     pub nodes: u32,
@@ -64,6 +77,8 @@ pub struct Reply {
     pub life: Millis,
     /// The counter afterwards.
     pub usage: Option<(Kind, Packed)>,
+    /// When it last granted anything, or else was made.
+    pub granted_at: Millis,
 }
 
 impl Order {
@@ -76,12 +91,12 @@ impl Order {
                     take.encode(&mut bytes, clock);
                     continue;
                 }
-                Step::Restore(Report { used, at, ends }) => (2, used, at, ends, 0),
-                Step::Refund(Unspent { units, paid_at }) => (3, units, paid_at, 0, 0),
+                Step::Restore(Report { used, at, ends }) => (RESTORE, used, at, ends, 0),
+                Step::Refund(Unspent { units, paid_at }) => (REFUND, units, paid_at, 0, 0),
                 Step::Owe { units, doubt, since, empty_in } => {
-                    (4, units, since, clock.saturating_add(empty_in), doubt.min(units))
+                    (OWE, units, since, clock.saturating_add(empty_in), doubt.min(units))
                 }
-                Step::Forgive => (5, 0, 0, 0, 0),
+                Step::Forgive => (FORGIVE, 0, 0, 0, 0),
             };
             bytes.put_u8(tag);
             bytes.put_u32_le(units);
@@ -102,13 +117,13 @@ impl Take {
         let (form, schedule, end, length) = match &self.limit {
             Limit::FixedWindow(window) => {
                 let end = window.window_end(moment(clock).wall);
-                (2, window.schedule(), from_wall(end), window.length_after(end))
+                (FIXED, window.schedule(), from_wall(end), window.length_after(end))
             }
-            Limit::SlidingWindow(_) => (3, 0, 0, 0),
-            Limit::LeakyBucket(_) => (4, 0, 0, 0),
-            _ => (1, 0, 0, 0),
+            Limit::SlidingWindow(_) => (SLIDING, 0, 0, 0),
+            Limit::LeakyBucket(_) => (LEAKY, 0, 0, 0),
+            _ => (BUCKET, 0, 0, 0),
         };
-        bytes.put_slice(&[1, form]);
+        bytes.put_slice(&[TAKE, form]);
         bytes.put_u32_le(self.rate.count);
         put_time(bytes, self.rate.period.millis());
         [self.capacity, schedule].into_iter().for_each(|number| bytes.put_u32_le(number));
@@ -116,7 +131,7 @@ impl Take {
         [self.cost, self.times, self.lease].into_iter().for_each(|number| bytes.put_u32_le(number));
         bytes.put_u8(self.life as u8);
         bytes.put_u16_le(self.nodes.clamp(1, u16::MAX.into()) as u16);
-        bytes.put_u8(self.manner as u8);
+        bytes.put_slice(&[self.forced.into(), self.humble.into()]);
     }
 }
 
@@ -127,7 +142,15 @@ impl Reply {
         while bytes.has_remaining() {
             let granted = Some(bytes.try_get_u32_le()?).filter(|granted| *granted != u32::MAX);
             let (leased, life) = (bytes.try_get_u32_le()?, bytes.try_get_u8()?.into());
-            replies.push(Self { now, granted, leased, life, usage: decode_counter(&mut bytes)? });
+            let (usage, granted_at) = decode_counter(&mut bytes)?.unzip();
+            replies.push(Self {
+                now,
+                granted,
+                leased,
+                life,
+                usage,
+                granted_at: granted_at.unwrap_or(0),
+            });
         }
         Ok(replies)
     }
@@ -140,25 +163,33 @@ impl Reply {
         }
     }
 
+    /// Leaves what it says with a key's lease.
+    pub(crate) fn tell(&self, lease: &mut Lease, more_in: Millis, now: Now) {
+        let Standing { used, empty_in } = self.standing();
+        let (used, ends) =
+            (used.try_into().unwrap_or(u32::MAX), self.now.steady.saturating_add(empty_in));
+        lease.hear(Report { used, at: self.granted_at, ends }, empty_in, more_in, now);
+    }
+
     pub fn standing(&self) -> Standing {
         self.usage.map_or(Standing::default(), |(kind, words)| kind.standing(words, self.now))
     }
 }
 
-fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Kind, Packed)>, Failure> {
+fn decode_counter(bytes: &mut &[u8]) -> Result<Option<((Kind, Packed), Millis)>, Failure> {
     let form @ 1.. = bytes.try_get_u8()? else { return Ok(None) };
     let (used, at) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);
-    // The script's own bookkeeping.
-    bytes.try_copy_to_slice(&mut [0; 3 * TIME + 4])?;
+    let [born, _expires, asked] = [(); 3].map(|()| bytes.try_get_uint_le(TIME));
+    let _restored = bytes.try_get_u32_le()?;
     let period =
         |bytes: &mut &[u8]| Period::from_millis(bytes.try_get_uint_le(TIME)?).map_err(Failure::new);
-    Ok(Some(match form {
-        1 => {
+    let usage = match form {
+        BUCKET => {
             let (parts, count) = (bytes.try_get_u32_le()?, bytes.try_get_u32_le()?);
             let rate = Rate { count, period: period(bytes)? };
             (Kind::TokenBucket, Deficit::new(rate, used, parts, at).pack())
         }
-        2 => {
+        FIXED => {
             let (schedule, ends) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);
             (
                 Kind::FixedWindow,
@@ -172,7 +203,8 @@ fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Kind, Packed)>, Failure> 
             }
             (Kind::SlidingWindow, Slices::new(period, used, at, earlier).pack())
         }
-    }))
+    };
+    Ok(Some((usage, born?.max(asked?))))
 }
 
 impl Client {

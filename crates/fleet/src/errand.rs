@@ -22,16 +22,19 @@ impl Target {
     pub fn dry(name: u64) -> u64 {
         name ^ 1
     }
+
+    /// Its own name, and those of its dry runs and of what counts beside it.
+    pub(crate) fn names_of(name: u64) -> [u64; 4] {
+        [0, 1, 2, 3].map(|variant| name ^ variant)
+    }
 }
 
-/// The numbers are those of `counters.lua`.
+/// Joins an answer to its ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Manner {
-    Plain = 0,
-    /// Charged even if that leaves a debt.
-    Forced = 1,
-    /// Its tier is missing. If the key has use under a longer period, it counts beside that.
-    Humble = 2,
+pub struct Number {
+    /// See [`Server::link`](crate::Server::link).
+    pub link: u8,
+    pub serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,18 +45,21 @@ pub struct Ask {
     pub calendar: u16,
     pub cost: u32,
     pub leases: bool,
-    pub manner: Manner,
+    /// Charged even if that leaves a debt.
+    pub forced: bool,
+    /// Its tier is missing. If the key has use under a longer period, it counts beside that.
+    pub humble: bool,
 }
 
 pub enum Errand {
-    /// With the number that its answer is to carry, if anyone waits for one.
-    Ask(Option<u64>, Ask),
+    /// With no number, it is a forced charge that nobody waits for.
+    Ask(Option<Number>, Ask),
     Refund(Target, Unspent),
     /// Slots that were taken without asking, or if negative, given back.
     Hold(Target, i64),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Answer {
     /// For a forced ask, `retry_in` is how long until the debt is paid.
     pub verdict: Verdict,

@@ -10,9 +10,10 @@ use store::{Figure, Panel};
 enum Word {
     Alone,
     Generation,
+    Moves,
     Nodes,
     Owes,
-    Born,
+    Beat,
     Node,
 }
 
@@ -45,16 +46,26 @@ impl Health {
 
     /// True if the node was on its own until now.
     pub(crate) fn recover(&self) -> bool {
+        self.renew();
         self.word(Word::Alone).swap(0, Relaxed) != 0
-    }
-
-    /// Connections of an earlier generation may be dead, or lead to the wrong server.
-    pub fn generation(&self) -> u64 {
-        self.word(Word::Generation).load(Relaxed)
     }
 
     pub(crate) fn renew(&self) {
         self.word(Word::Generation).fetch_add(1, Relaxed);
+    }
+
+    /// Rises at each recovery, and when Redis has lost data. A call from before that may still fail, and says nothing new.
+    pub fn generation(&self) -> u64 {
+        self.word(Word::Generation).load(Relaxed)
+    }
+
+    /// Rises when the Sentinels name a new primary.
+    pub(crate) fn moves(&self) -> u64 {
+        self.word(Word::Moves).load(Relaxed)
+    }
+
+    pub(crate) fn note_move(&self) {
+        self.word(Word::Moves).fetch_add(1, Relaxed);
     }
 
     /// The nodes that were last seen alive.
@@ -77,9 +88,9 @@ impl Health {
         self.word(Word::Owes).swap(0, Relaxed) != 0
     }
 
-    /// Stands for the data that the node has last made whole.
-    pub(crate) fn born(&self) -> &AtomicU64 {
-        self.word(Word::Born)
+    /// When the node last beat, on Redis's clock. Zero while it has counts to restore.
+    pub(crate) fn beat(&self) -> &AtomicU64 {
+        self.word(Word::Beat)
     }
 
     /// The node's name in the fleet.

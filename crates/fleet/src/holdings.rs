@@ -1,13 +1,15 @@
 //! The slots that one worker holds in Redis.
 
+use std::iter;
 use std::sync::LazyLock;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use bytes::Buf;
 use limits::{Millis, Now};
-use store::{Verdict, Zone};
+use store::Verdict;
 
-use crate::{Answer, Ask, Client, Failure, Grant, Script, Target};
+use crate::asker::{Group, Round};
+use crate::{Answer, Client, Failure, Grant, Script, Target};
 
 pub static SLOTS: LazyLock<Script> =
     LazyLock::new(|| Script::timed(include_str!("scripts/slots.lua")));
@@ -18,24 +20,27 @@ const BETWEEN_RENEWALS: Millis = 3000;
 /// Nobody says when a slot on another node is free.
 pub const BETWEEN_LOOKS: Millis = 20;
 
-const MOST_LAPSED: usize = 10_000;
+/// Redis lets go of slots by itself in time, so an outage keeps only so many keys to tell it of.
+const MOST_UNTOLD: usize = 10_000;
 
 struct Holding {
     count: u32,
-    /// When Redis is next to be told. Zero if it is among the `changed`.
-    due: Millis,
+    renew_at: Millis,
 }
 
 pub(crate) struct Holdings {
     worker: String,
     held: AHashMap<Target, Holding>,
-    changed: Vec<Target>,
+    /// The keys of which Redis may have another count.
+    untold: AHashSet<Target>,
     next_renewal: Millis,
-    lapsed: bool,
+    /// See [`Health::generation`](crate::Health::generation).
+    generation: u64,
 }
 
+#[derive(Clone, Copy, Default)]
 struct SlotOrder {
-    target: Target,
+    name: u64,
     /// How many the worker holds, unless an earlier order has said.
     held: Option<u32>,
     cost: u32,
@@ -43,119 +48,149 @@ struct SlotOrder {
     max: u32,
 }
 
+#[derive(Clone, Copy)]
+struct SlotReply {
+    granted: u32,
+    total: u32,
+}
+
 impl Holdings {
     pub(crate) fn new() -> Self {
         let worker = format!("{:016x}", getrandom::u64().unwrap_or(std::process::id().into()));
-        Self { worker, held: AHashMap::new(), changed: Vec::new(), next_renewal: 0, lapsed: false }
+        Self {
+            worker,
+            held: AHashMap::new(),
+            untold: AHashSet::new(),
+            next_renewal: 0,
+            generation: 0,
+        }
     }
 
     pub(crate) fn hold(&mut self, target: Target, change: i64) {
-        let holding = self.held.entry(target).or_insert(Holding { count: 0, due: Millis::MAX });
-        holding.count = (i64::from(holding.count) + change).try_into().unwrap_or(0);
-        if std::mem::take(&mut holding.due) != 0 {
-            self.changed.push(target);
+        self.count(target, change, 0);
+        if self.untold.len() < MOST_UNTOLD {
+            self.untold.insert(target);
         }
     }
 
-    /// While Redis is out of reach. It will be told of all that is still held.
-    pub(crate) fn lapse(&mut self) {
-        for target in self.changed.drain(..) {
-            // Redis lets go of these by itself in time, so only so many are kept to tell it of.
-            if self.held.len() > MOST_LAPSED
-                && self.held.get(&target).is_some_and(|it| it.count == 0)
-            {
-                self.held.remove(&target);
+    fn count(&mut self, target: Target, change: i64, renew_at: Millis) {
+        let before = self.held.remove(&target).map_or(0, |holding| holding.count);
+        if let Ok(count @ 1..) = (i64::from(before) + change).try_into() {
+            self.held.insert(target, Holding { count, renew_at });
+        }
+    }
+
+    /// Answers the asks, and tells Redis what has changed or is due for renewal.
+    pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>) {
+        if round.client.health.is_alone() {
+            return groups.into_iter().for_each(|group| round.answer(group, iter::empty()));
+        }
+        let now = (round.clock)();
+        self.note_renewals(round.client.health.generation(), now);
+
+        let mut told = AHashSet::new();
+        let mut order = |target: Target| {
+            let held = told.insert(target).then(|| self.held.get(&target).map_or(0, |it| it.count));
+            SlotOrder { name: target.name, held, ..SlotOrder::default() }
+        };
+        let asking = |it: &Group| SlotOrder {
+            cost: it.ask.cost,
+            times: it.times(),
+            max: it.ask.quota.capacity,
+            ..order(it.ask.target)
+        };
+        let mut orders: Vec<_> = groups.iter().map(asking).collect();
+        let (targets, telling): (Vec<_>, Vec<_>) = self
+            .untold
+            .drain()
+            .map(|it| (it, order(it)))
+            .filter(|(_, order)| order.held.is_some())
+            .unzip();
+        orders.extend(telling);
+
+        let mut replies = round.client.count_slots(&self.worker, &orders).into_iter();
+        for (group, reply) in groups.into_iter().zip(&mut replies) {
+            let (target, cost, max) = (group.ask.target, group.ask.cost, group.ask.quota.capacity);
+            let Some(SlotReply { granted, total }) = self.heard(round, target, cost, reply, now)
+            else {
+                round.answer(group, iter::empty());
+                continue;
+            };
+            if let Some(zone) = round.zone(target).filter(|_| granted < group.times()) {
+                let mark = group.ask.quota.mark();
+                zone.with_lease(target.key, now, |it, now| {
+                    it.refuse(cost, mark, BETWEEN_LOOKS, BETWEEN_LOOKS, now)
+                });
             }
-            self.held.entry(target).and_modify(|holding| holding.due = 1);
+            let grant = Some(Grant { target, units: cost, paid_at: None });
+            let passed = |later| Answer {
+                verdict: Verdict::passed(max.saturating_sub(total) + later * cost),
+                grant,
+            };
+            round.answer(
+                group,
+                (0..granted).rev().map(passed).chain(iter::repeat(Answer::default())),
+            );
         }
-        self.lapsed = true;
+        for (target, reply) in targets.into_iter().zip(replies) {
+            self.heard(round, target, 0, reply, now);
+        }
     }
 
-    /// Answers asks, each so many times, and tells Redis what has changed or is due for renewal.
-    pub(crate) fn settle(
-        &mut self,
-        client: &mut Client,
-        asks: &[(Ask, u32)],
-        zones: &[Zone],
-        now: Now,
-    ) -> Vec<Result<Vec<Answer>, Failure>> {
-        let lapsed = std::mem::take(&mut self.lapsed);
-        if lapsed || self.next_renewal <= now.steady {
-            let due = self.held.iter().filter(|(_, it)| lapsed || it.due <= now.steady);
-            self.changed.extend(due.map(|(target, _)| *target));
+    /// After an outage or a loss, Redis is told of all.
+    fn note_renewals(&mut self, generation: u64, now: Now) {
+        let all = std::mem::replace(&mut self.generation, generation) != generation;
+        if all || self.next_renewal <= now.steady {
+            let due = self.held.iter().filter(|(_, it)| all || it.renew_at <= now.steady);
+            self.untold.extend(due.map(|(target, _)| *target));
             self.next_renewal = now.steady + BETWEEN_RENEWALS / 10;
         }
-        let asked =
-            asks.iter().map(|(ask, times)| (ask.target, ask.cost, *times, ask.quota.capacity));
-        let told = self.changed.drain(..).map(|target| (target, 0, 0, 0));
-        let (mut orders, mut seen) = (Vec::new(), ahash::AHashSet::new());
-        for (target, cost, times, max) in asked.chain(told) {
-            let held = seen.insert(target).then(|| self.held.get(&target).map_or(0, |it| it.count));
-            orders.extend((times > 0 || held.is_some()).then_some(SlotOrder {
-                target,
-                held,
-                cost,
-                times,
-                max,
-            }));
+    }
+
+    fn heard(
+        &mut self,
+        round: &mut Round<'_>,
+        target: Target,
+        cost: u32,
+        reply: Result<SlotReply, Failure>,
+        now: Now,
+    ) -> Option<SlotReply> {
+        match reply {
+            Ok(reply) => {
+                self.count(target, (reply.granted * cost).into(), now.steady + BETWEEN_RENEWALS);
+                round.zone(target)?.with_lease(target.key, now, |lease, _| lease.reconsider());
+                Some(reply)
+            }
+            // Redis may now hold more for this worker than it knows of.
+            Err(failure) => {
+                self.untold.insert(target);
+                round.failure = Some(failure);
+                None
+            }
         }
-
-        let encode = |order: &SlotOrder, _| {
-            [order.held.unwrap_or(u32::MAX), order.cost, order.times, order.max]
-                .map(u32::to_le_bytes)
-                .concat()
-        };
-        let decode = |bytes: &[u8]| {
-            bytes.chunks(8).map(|mut it| Ok((it.try_get_u32_le()?, it.try_get_u32_le()?))).collect()
-        };
-        let replies = client.run_each(
-            &SLOTS,
-            (&orders, |it| it.target.name),
-            Some(&self.worker),
-            encode,
-            decode,
-        );
-
-        let marks = asks.iter().map(|(ask, _)| ask.quota.mark()).chain(std::iter::repeat(0));
-        let conclude =
-            |((order, reply), mark): ((&SlotOrder, Result<(u32, u32), Failure>), u16)| {
-                let SlotOrder { target, cost, times, max, .. } = *order;
-                let holding = self.held.entry(target).or_insert(Holding { count: 0, due: 1 });
-                // After a failure, Redis may hold more for this worker than it knows of.
-                let (granted, total) = reply.inspect_err(|_| holding.due = 1)?;
-                *holding = Holding {
-                    count: holding.count + granted * cost,
-                    due: now.steady + BETWEEN_RENEWALS,
-                };
-                if holding.count == 0 {
-                    self.held.remove(&target);
-                }
-                zones.get(usize::from(target.zone)).inspect(|zone| {
-                    zone.with_lease(target.key, now, |lease, now| match granted < times {
-                        true => lease.refuse(cost, mark, BETWEEN_LOOKS, BETWEEN_LOOKS, now),
-                        false => lease.reconsider(),
-                    })
-                });
-                let answer = |turn: u32| match granted.checked_sub(turn + 1) {
-                    Some(later) => Answer {
-                        verdict: Verdict::passed(max.saturating_sub(total) + later * cost),
-                        grant: Some(Grant { target, units: cost, paid_at: None }),
-                    },
-                    None => Answer { verdict: Verdict::default(), grant: None },
-                };
-                Ok((0..times).map(answer).collect())
-            };
-        orders.iter().zip(replies).zip(marks).map(conclude).collect()
     }
 }
 
 impl Client {
+    fn count_slots(
+        &mut self,
+        worker: &str,
+        orders: &[SlotOrder],
+    ) -> Vec<Result<SlotReply, Failure>> {
+        let encode = |it: &SlotOrder, _| {
+            [it.held.unwrap_or(u32::MAX), it.cost, it.times, it.max].map(u32::to_le_bytes).concat()
+        };
+        let reply = |mut it: &[u8]| {
+            Ok(SlotReply { granted: it.try_get_u32_le()?, total: it.try_get_u32_le()? })
+        };
+        self.run_each(&SLOTS, (orders, |it| it.name), Some(worker), encode, |all| {
+            all.chunks(8).map(reply).collect()
+        })
+    }
+
     /// How many slots of a key the fleet holds.
     pub fn slots_held(&mut self, name: u64) -> Result<u32, Failure> {
-        let decode =
-            |bytes: &[u8]| Ok(vec![(bytes.get(4..).unwrap_or_default()).try_get_u32_le()?]);
-        let mut replies =
-            self.run_each(&SLOTS, (&[name], |it| *it), Some("reader"), |_, _| vec![0; 16], decode);
-        replies.pop().unwrap_or(Ok(0))
+        let reply = self.count_slots("reader", &[SlotOrder { name, ..SlotOrder::default() }]).pop();
+        Ok(reply.transpose()?.map_or(0, |reply| reply.total))
     }
 }

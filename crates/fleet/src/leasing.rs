@@ -7,9 +7,9 @@ use limits::{
     Address, Algorithm, LEASE_LIFE, Lease, Limit, Millis, Now, RuleKind, Unspent, Usage,
     with_algorithm,
 };
-use store::{Verdict, Zone};
+use store::{Alone, Verdict, Zone};
 
-use crate::{Answer, Ask, Grant, Manner, Order, Reply, Step, Take, Target};
+use crate::{Answer, Ask, Grant, Order, Reply, Step, Take, Target};
 
 /// A lease delays a sliding window's capacity by its life, which must be little of the period.
 const SLIDING_LIVES: Millis = 100;
@@ -17,7 +17,7 @@ const SLIDING_LIVES: Millis = 100;
 /// Requests that ask the same.
 pub struct Question {
     pub ask: Ask,
-    link: u8,
+    link: u16,
     take: Take,
     sent: Now,
 }
@@ -27,34 +27,30 @@ pub(crate) fn opening(lease: &Lease, now: Now) -> Vec<Step> {
     (lease.known(now).used > 0).then(|| Step::Restore(lease.report())).into_iter().collect()
 }
 
-/// An order that only gives back.
-pub(crate) fn refunding(target: Target, unspent: Unspent) -> Order {
-    Order { name: target.name, steps: vec![Step::Refund(unspent)] }
-}
-
 /// Takes in a reply to an order that took nothing.
-pub(crate) fn overhear(zone: &Zone, target: Target, link: u8, reply: &Reply, now: Now) {
+pub(crate) fn overhear(zone: &Zone, target: Target, link: u16, reply: &Reply, now: Now) {
     zone.with_lease(target.key, now, |lease, now| {
         // The time of a report is also that of the units, so it cannot move while they linger.
         if lease.units() == 0 {
             lease.address = Address { link, name: target.name };
-            lease.hear(reply.standing(), 0, reply.now.steady, now);
+            reply.tell(lease, 0, now);
             lease.reconsider();
         }
     });
 }
 
 impl Question {
-    pub fn new(ask: Ask, limit: Limit, times: u32, (link, nodes): (u8, u32), now: Now) -> Self {
-        let Ask { quota, cost, manner, .. } = ask;
+    pub fn new(ask: Ask, limit: Limit, times: u32, (link, nodes): (u16, u32), now: Now) -> Self {
+        let Ask { quota, cost, forced, humble, .. } = ask;
         let life = match quota.kind {
-            _ if !ask.leases || manner == Manner::Forced => 0,
+            _ if !ask.leases || forced => 0,
             RuleKind::TokenBucket | RuleKind::FixedWindow => LEASE_LIFE,
             RuleKind::SlidingWindow => LEASE_LIFE.min(quota.rate.period.millis() / SLIDING_LIVES),
             _ => 0,
         };
         let (rate, capacity) = (quota.rate, quota.capacity);
-        let take = Take { limit, rate, capacity, cost, times, manner, lease: 0, life, nodes };
+        let take =
+            Take { limit, rate, capacity, cost, times, forced, humble, lease: 0, life, nodes };
         Self { ask, link, take, sent: now }
     }
 
@@ -92,9 +88,9 @@ impl Question {
         let (left, more_in, wait) = with_algorithm!(&take.limit, |rule| {
             let usage = reply.usage_under(rule);
             let left = rule.remaining_after(&usage, 0).unwrap_or(0);
-            let wait = match ask.manner {
-                Manner::Forced => Some(usage.wait(rule.capacity().into(), reply.now)),
-                _ => rule.wait_for(&usage, cost, reply.now).map(|wait| wait.max(1)),
+            let wait = match ask.forced {
+                true => Some(usage.wait(rule.capacity().into(), reply.now)),
+                false => rule.wait_for(&usage, cost, reply.now).map(|wait| wait.max(1)),
             };
             (left, rule.wait_for(&usage, left + 1, reply.now).unwrap_or(0), wait)
         });
@@ -105,7 +101,7 @@ impl Question {
                 lease.request(cost.saturating_mul(take.times), 0, 0, local);
             }
             lease.address = Address { link, name: ask.target.name };
-            lease.hear(reply.standing(), more_in, reply.now.steady, local);
+            reply.tell(lease, more_in, local);
             if take.lease > 0 && lease.units() == 0 {
                 let left = self.lease_end(&reply).map_or(0, |end| end.saturating_sub(now.steady));
                 lease.grant(reply.leased, local.steady + left);
@@ -123,7 +119,7 @@ impl Question {
                 let remaining = (left + reply.leased).saturating_add(later.saturating_mul(cost));
                 let remaining =
                     if ask.quota.kind == RuleKind::LeakyBucket { left } else { remaining };
-                let retry_in = retry_in.filter(|_| ask.manner == Manner::Forced);
+                let retry_in = retry_in.filter(|_| ask.forced);
                 Answer {
                     verdict: Verdict { more_in, retry_in, ..Verdict::passed(remaining) },
                     grant: Some(grant),
@@ -135,6 +131,19 @@ impl Question {
             },
         };
         ((0..take.times).map(answer), unspent)
+    }
+
+    /// Keeps as a debt a charge that no request waits for.
+    pub(crate) fn owe(&self, zone: &Zone, now: Now) {
+        let address = Address { link: self.link, name: self.ask.target.name };
+        let alone = Alone { address, nodes: self.take.nodes, enforced: true };
+        zone.amend_debt(
+            self.ask.target.key,
+            &self.take.limit,
+            alone,
+            (self.ask.cost.into(), now),
+            now,
+        );
     }
 
     /// Notes that Redis may have charged these requests, should they be admitted without it.

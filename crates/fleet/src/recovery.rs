@@ -15,7 +15,7 @@ const PER_CALL: usize = 128;
 impl Client {
     /// Sends the counts that the node knows of. Those that Redis still has are left as they are.
     pub(crate) fn restore(&mut self, zone: &Zone, clock: fn() -> Now) -> Result<(), Failure> {
-        let link = self.server.link;
+        let link = self.server.mark();
         zone.keys_with(Kind::Lease, clock()).chunks(PER_CALL).try_for_each(|keys| {
             let order = |key: &Fingerprint| {
                 zone.with_lease(*key, clock(), |lease, now| {
@@ -31,7 +31,7 @@ impl Client {
 
     /// Charges what the node admitted on its own. A payment that goes unanswered is not made again.
     pub(crate) fn pay(&mut self, zone: &Zone, clock: fn() -> Now) -> Result<(), Failure> {
-        let link = self.server.link;
+        let link = self.server.mark();
         zone.keys_with(Kind::Debt, clock()).chunks(PER_CALL).try_for_each(|keys| {
             let order = |key: &Fingerprint| {
                 let (name, step) = zone.with_debt(*key, clock(), |debt, now| {

@@ -1,5 +1,6 @@
 //! Where a Redis is, and how to get in.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use redis::io::tcp::TcpSettings;
@@ -11,6 +12,7 @@ use redis::{
 /// Changes with the layout of anything that is kept in Redis.
 const FORMAT: u32 = 1;
 
+#[derive(Hash)]
 pub enum Topology {
     Single,
     /// The name of the primary, and the Sentinels' own password.
@@ -19,7 +21,7 @@ pub enum Topology {
 }
 
 /// The contents of the files that the URLs need.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Trust {
     pub password: Option<String>,
     pub authority: Option<Vec<u8>>,
@@ -60,6 +62,8 @@ pub struct Server {
     pub nodes: u32,
     pub topology: Topology,
     pub(crate) seeds: Vec<ConnectionInfo>,
+    /// Stands for the URLs and all that goes with them.
+    way_in: u64,
 }
 
 impl Server {
@@ -88,17 +92,22 @@ impl Server {
                 Err(ServerError::Database)
             }
             _ => {
+                let way_in =
+                    BuildHasherDefault::<DefaultHasher>::new().hash_one((urls, &topology, trust));
                 let (prefix, timeout) = ("throttle".into(), Duration::from_millis(100));
-                Ok(Self { name, link: 0, prefix, timeout, nodes: 1, topology, seeds })
+                Ok(Self { name, link: 0, prefix, timeout, nodes: 1, topology, seeds, way_in })
             }
         }
     }
 
-    /// Differs between servers that hold different data.
+    /// Differs between configurations of which one may reach the data and the other not.
     pub fn identity(&self) -> String {
-        let seeds =
-            self.seeds.iter().map(|it| format!("{}/{}", it.addr(), it.redis_settings().db()));
-        format!("{} {} {}", self.name, self.prefix, seeds.collect::<Vec<_>>().join(" "))
+        format!("{} {} {:?} {:x}", self.name, self.prefix, self.timeout, self.way_in)
+    }
+
+    /// Stands for its name in a zone.
+    pub fn mark(&self) -> u16 {
+        crc16::State::<crc16::XMODEM>::calculate(self.name.as_bytes())
     }
 
     pub(crate) fn key(&self, rest: impl std::fmt::Display) -> String {

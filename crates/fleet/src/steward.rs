@@ -1,13 +1,14 @@
 //! A node's thread for one Redis: the heartbeat, recovery, and the lists.
 
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use limits::Now;
-use store::{List, Zone};
+use store::{Lead, List, Zone};
 
+use crate::pardons::heed_pardons;
 use crate::{Client, Event, Failure, Notify, Script, Topology};
 
 static BEAT: LazyLock<Script> = LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
@@ -20,8 +21,10 @@ const REGROUPING: Duration = Duration::from_secs(5);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(60);
 
 pub struct Steward {
+    pub lead: Arc<Lead>,
     pub client: Client,
     pub zones: Vec<Zone>,
+    /// The live changes come last.
     pub lists: Vec<List>,
     pub clock: fn() -> Now,
     pub notify: Notify,
@@ -30,9 +33,15 @@ pub struct Steward {
 impl Steward {
     pub fn run(mut self) -> ! {
         let (mut trouble, mut failing, mut complained) = (Instant::now(), false, None);
+        let mut pulse = u64::MAX;
         // A state file may have brought some.
         self.client.health.owe();
         loop {
+            // A worker that is draining may know of another server, or an old password.
+            if !self.lead.is_held() {
+                thread::sleep(BETWEEN_BEATS);
+                continue;
+            }
             let (began, was_alone) = (Instant::now(), self.client.health.is_alone());
             if was_alone && !failing {
                 // The calls that were under way get time to fail, and to say what is in doubt.
@@ -44,14 +53,10 @@ impl Steward {
             let Client { server, health, .. } = &self.client;
             match &tended {
                 Err(failure) => {
-                    self.client
-                        .fail(failure)
-                        .into_iter()
-                        .for_each(|it| (self.notify)(Event::Error(it)));
+                    self.client.fail(failure, &self.notify);
                     trouble = began;
                 }
                 Ok(()) if was_alone => {
-                    health.renew();
                     if health.recover() {
                         (self.notify)(Event::Warning(format!("redis \"{}\" is back", server.name)));
                     }
@@ -61,6 +66,10 @@ impl Steward {
                 Ok(()) => {}
             }
             if failing || !self.exchange_lists(&mut complained) {
+                pulse = self
+                    .lists
+                    .last()
+                    .map_or(pulse, |changes| heed_pardons(changes, pulse, &self.zones, self.clock));
                 thread::sleep(BETWEEN_BEATS.saturating_sub(began.elapsed()));
             }
         }
@@ -69,7 +78,7 @@ impl Steward {
     fn tend(&mut self, was_alone: bool, regrouping: bool) -> Result<(), Failure> {
         let (health, client) = (self.client.health.clone(), &mut self.client);
         if client.has_moved() {
-            health.renew();
+            health.note_move();
         }
         // One key vouches for one server, and a Cluster has several.
         let is_cluster = matches!(client.server.topology, Topology::Cluster);
@@ -85,13 +94,17 @@ impl Steward {
             },
         );
         let reply = replies.pop().transpose()?.unwrap_or_default();
-        let (nodes, born): (u32, u64) = redis::from_redis_value(reply).map_err(Failure::new)?;
+        let (nodes, beat, last): (u32, u64, u64) =
+            redis::from_redis_value(reply).map_err(Failure::new)?;
         health.set_nodes(if regrouping { nodes.max(health.nodes()) } else { nodes });
 
-        if born != health.born().load(Relaxed) || was_alone && is_cluster {
+        let acknowledged = health.beat().swap(0, Relaxed);
+        if acknowledged == 0 || last < acknowledged || was_alone && is_cluster {
             self.zones.iter().try_for_each(|zone| client.restore(zone, self.clock))?;
-            health.born().store(born, Relaxed);
+            // So that each worker tells of its slots again.
+            health.renew();
         }
+        health.beat().store(beat, Relaxed);
         if health.take_owing() {
             let paid = self.zones.iter().try_for_each(|zone| client.pay(zone, self.clock));
             paid.inspect_err(|_| health.owe())?;

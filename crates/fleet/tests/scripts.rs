@@ -72,7 +72,18 @@ fn take(kind: RuleKind, rate: &str, cost: u32, times: u32) -> Take {
     let quota = kind.quota(Rate::parse(rate.as_bytes()).unwrap(), None, 0);
     let limit = quota.limit(&Calendar::named("Europe/Berlin").unwrap().into()).unwrap();
     let Quota { rate, capacity, .. } = quota;
-    Take { limit, rate, capacity, cost, times, manner: Manner::Plain, lease: 0, life: 0, nodes: 3 }
+    Take {
+        limit,
+        rate,
+        capacity,
+        cost,
+        times,
+        forced: false,
+        humble: false,
+        lease: 0,
+        life: 0,
+        nodes: 3,
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +141,8 @@ fn holds_to_limits(kind: RuleKind) {
                         .min(100 * 86_400_000);
                     continue;
                 }
+                // A new period is the one thing that the script does in its own way: see below.
+                Action::Change(_) if kind == RuleKind::SlidingWindow => continue,
                 Action::Change(new) => {
                     rate = new;
                     paid.clear();
@@ -147,7 +160,7 @@ fn holds_to_limits(kind: RuleKind) {
                         && counter.follow(&[], time).standing().used < 1 << 28
                         && cost < 1 << 26
                     {
-                        take.manner = Manner::Forced;
+                        take.forced = true;
                     } else if kind != RuleKind::LeakyBucket {
                         (take.lease, take.life) = (lease, LEASE_LIFE);
                     }
@@ -187,6 +200,52 @@ fn fixed_window() {
 #[test]
 fn sliding_window() {
     holds_to_limits(RuleKind::SlidingWindow);
+}
+
+#[test]
+fn a_sliding_window_that_nodes_give_unlike_periods_keeps_to_each() {
+    let redis = Redis::start();
+    let rates = prop::sample::select(vec!["10r/s", "20r/2s", "7r/700ms", "13r/1300ms"]);
+    let requests = prop::collection::vec((rates, 0..250u64), 1..80);
+    let outcome = runner(100).run(&requests, |requests| {
+        let (key, mut time, mut admitted) = (redis.new_key(), START, Vec::new());
+        for (rate, pause) in requests {
+            let take = take(RuleKind::SlidingWindow, rate, 1, 3);
+            time += pause;
+            let granted = redis.follow(key, &[Step::Take(take.clone())], time).granted.unwrap();
+            admitted.extend((0..granted).map(|_| time));
+            // The node with the shortest period lets go of what is older.
+            let recent = admitted.iter().filter(|at| **at + 700 > time).count();
+            prop_assert!(granted == 0 || recent as u32 <= take.capacity);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+
+    let key = redis.new_key();
+    for (turn, rate) in (0..200).zip(["10r/s", "20r/2s"].iter().cycle()) {
+        let take = Step::Take(take(RuleKind::SlidingWindow, rate, 1, 1));
+        assert_eq!(
+            redis.follow(key, &[take], START + turn * 150).granted,
+            Some(1),
+            "under both limits"
+        );
+    }
+}
+
+#[test]
+fn a_counter_from_an_old_snapshot_is_raised_to_the_latest_report() {
+    let redis = Redis::start();
+    let key = redis.new_key();
+    redis.follow(key, &[Step::Take(take(RuleKind::FixedWindow, "100r/month", 1, 1))], START);
+    let report =
+        |used, after| Step::Restore(Report { used, at: START + after, ends: START + 1000 });
+    let reply = redis.follow(
+        key,
+        &[report(40, 5), report(99, 9), report(99, 9), report(70, 7)],
+        START + 20,
+    );
+    assert_eq!(reply.standing().used, 99);
 }
 
 #[test]

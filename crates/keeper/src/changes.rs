@@ -2,14 +2,21 @@
 //! last, expire and reach the fleet as bans do. Each thread that reads them has a copy.
 
 use ahash::AHashMap;
-use limits::{Now, Rate};
+use limits::{Millis, Now, Rate};
 use serde::{Deserialize, Serialize};
-use store::{Entry, Label, List, ListSettings, Listing, News, Role, Source, Until};
+use store::{
+    ChangeError, Entry, Folder, Label, List, ListSettings, Listing, News, Report, Role, Source,
+    Until,
+};
 
 use crate::{Setting, Written};
 
 /// Keys with a limit of their own. Changes to whole rules always have room.
 pub(crate) const MOST_KEYS: usize = 10_000;
+
+/// A shared change that one node's file has outdated lasts this much longer, for the nodes that
+/// are yet to get that file.
+const GRACE: Millis = 86_400_000;
 
 /// An entry's note. Values are as a directive would have them.
 #[derive(Default, Serialize, Deserialize)]
@@ -17,6 +24,8 @@ pub(crate) const MOST_KEYS: usize = 10_000;
 pub(crate) struct Note {
     /// See [`Written::basis`].
     pub(crate) basis: String,
+    /// When it was made, on the wall clock.
+    pub(crate) at: Millis,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +33,9 @@ pub(crate) struct Note {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) dry_run: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) key: Option<(String, bool)>,
+    pub(crate) key: Option<String>,
+    /// Whether that is a client's address. A key that is not shown whole is left out.
+    pub(crate) client: bool,
 }
 
 /// What one change sets.
@@ -39,8 +50,8 @@ pub struct Values {
 pub(crate) struct Change {
     pub(crate) values: Values,
     pub(crate) until: Until,
-    /// For one key's: its label, and whether that is masked.
-    pub(crate) key: Option<(String, bool)>,
+    /// Set if it is one key's.
+    pub(crate) key: Option<Label>,
 }
 
 /// What a change is to.
@@ -54,6 +65,9 @@ pub(crate) enum Subject {
 pub struct Live {
     pub(crate) written: Written,
     settings: [Option<Change>; 3],
+    /// Since when this node's file has had each setting as it is. A later change holds even if
+    /// it was made on a node with another file.
+    since: [Millis; 3],
     pub(crate) keys: AHashMap<u64, Change>,
     /// None of the keys' lasts longer.
     keys_until: Until,
@@ -65,7 +79,7 @@ pub struct Changes {
     rules: Vec<Live>,
     places: AHashMap<String, usize>,
     /// The entries that the configuration has outdated.
-    outdated: Vec<Entry>,
+    outdated: AHashMap<Entry, (Until, String)>,
 }
 
 impl Subject {
@@ -97,14 +111,17 @@ impl Subject {
         values: Values,
         key: Option<&Label>,
         until: Until,
+        now: Now,
     ) -> Listing {
         let limit = values.rate.map(|rate| rule.kind.write_limit(rate));
         let note = Note {
             basis: self.basis(rule),
+            at: now.wall,
             limit: limit.or(values.unlimited.then(|| "off".into())),
             burst: values.burst,
             dry_run: values.dry_run,
-            key: key.map(|label| (label.text().into(), !label.is_whole())),
+            key: key.filter(|label| label.is_whole()).map(|label| label.text().into()),
+            client: key.is_some_and(|label| label.is_client),
         };
         let note = serde_json::to_string(&note).unwrap_or_default();
         Listing { entry: self.entry(rule), until, source: Source::Api, note }
@@ -155,14 +172,22 @@ impl Live {
 
     fn read(&self, subject: Subject, note: &str, until: Until) -> Option<Change> {
         let note: Note = serde_json::from_str(note).ok()?;
-        (note.basis == subject.basis(&self.written)).then_some(())?;
+        let is_later = matches!(subject, Subject::Rule(setting)
+            if self.since.get(setting as usize).is_some_and(|since| note.at > *since)
+                && note.basis.starts_with(self.written.kind.name()));
+        (is_later || note.basis == subject.basis(&self.written)).then_some(())?;
         let rate = note
             .limit
             .as_ref()
             .and_then(|text| self.written.kind.parse_limit(text.as_bytes()).ok());
         let unlimited = note.limit.is_some_and(|text| text == "off");
         let values = Values { rate, unlimited, burst: note.burst, dry_run: note.dry_run };
-        Some(Change { values, until, key: note.key })
+        let label = Label {
+            masked: note.key.is_none(),
+            bytes: note.key.unwrap_or_default().into(),
+            is_client: note.client,
+        };
+        Some(Change { values, until, key: matches!(subject, Subject::Key(_)).then_some(label) })
     }
 }
 
@@ -180,21 +205,42 @@ impl Changes {
         }
     }
 
-    pub fn new(list: List, rules: impl Iterator<Item = Written>) -> Self {
-        let live = |written| Live {
-            written,
-            settings: Default::default(),
-            keys: AHashMap::new(),
-            keys_until: Until(0),
+    /// `before` is the copy of the configuration before this one.
+    pub fn new(
+        list: List,
+        rules: impl Iterator<Item = Written>,
+        before: Option<&Self>,
+        now: Now,
+    ) -> Self {
+        let live = |written: Written| {
+            let old = before.and_then(|it| it.of(it.place_of(&written.name)?));
+            let since = [Setting::Limit, Setting::Burst, Setting::DryRun].map(|setting| {
+                let same = old
+                    .filter(|old| old.written.basis(Some(setting)) == written.basis(Some(setting)));
+                let since = same.and_then(|old| old.since.get(setting as usize).copied());
+                if list.settings.is_shared { since.unwrap_or(now.wall) } else { Millis::MAX }
+            });
+            Live {
+                written,
+                settings: Default::default(),
+                since,
+                keys: AHashMap::new(),
+                keys_until: Until(0),
+            }
         };
         let rules: Vec<_> = rules.map(live).collect();
         let places = rules.iter().map(|it| it.written.name.clone()).zip(0..).collect();
-        Self { list, seen: u64::MAX, rules, places, outdated: Vec::new() }
+        Self { list, seen: u64::MAX, rules, places, outdated: AHashMap::new() }
     }
 
     /// Another copy, for another thread.
-    pub fn handle(&self) -> Result<Self, store::ZoneError> {
-        Ok(Self::new(self.list.handle()?, self.rules.iter().map(|it| it.written.clone())))
+    pub fn handle(&self, now: Now) -> Result<Self, store::ZoneError> {
+        Ok(Self::new(
+            self.list.handle()?,
+            self.rules.iter().map(|it| it.written.clone()),
+            Some(self),
+            now,
+        ))
     }
 
     pub(crate) fn keys(&self, now: Now) -> usize {
@@ -229,6 +275,7 @@ impl Changes {
             let found = text.split_once('/').and_then(|(name, subject)| {
                 Some((rules.get_mut(*places.get(name)?)?, Subject::parse(subject)?))
             });
+            let is_known = found.is_some();
             let holds = found.is_some_and(|(live, subject)| {
                 let change =
                     put.as_ref().and_then(|(until, note)| live.read(subject, note, *until));
@@ -236,35 +283,38 @@ impl Changes {
                 live.set(subject, change);
                 holds
             });
-            outdated.extend((put.is_some() && !holds).then_some(entry));
+            // Other nodes may have rules that this one has not.
+            match put.filter(|_| !holds && (is_known || !list.settings.is_shared)) {
+                Some(put) => outdated.insert(entry, put),
+                None => outdated.remove(&entry),
+            };
         });
         self.seen
     }
 
-    /// The changes that an edit of the file has ended, so that undoing the edit does not bring
-    /// them back. Other nodes may have another file, so a shared change ends only where it was
-    /// in force under the configuration `before`.
-    pub fn ended(&mut self, before: Option<&mut Self>, now: Now) -> Vec<Entry> {
+    /// Ends the changes that an edit of the file has outdated, so that undoing the edit does not
+    /// bring them back, and names them. It blocks.
+    pub(crate) fn end_outdated(
+        &mut self,
+        folder: Option<&Folder>,
+        now: Now,
+        report: Report<'_>,
+    ) -> Result<Vec<Entry>, ChangeError> {
         self.refresh(now);
-        let before = before.map(|before| {
-            before.refresh(now);
-            &*before
-        });
-        let holds = |changes: &Self, entry: &Entry| {
-            let Entry::Text(text) = entry else { return false };
-            text.split_once('/').is_some_and(|(name, subject)| {
-                let live = changes.place_of(name).and_then(|place| changes.of(place));
-                live.zip(Subject::parse(subject))
-                    .is_some_and(|(live, it)| live.change(it, now).is_some())
-            })
+        let grace = Until(if self.list.settings.is_shared { now.wall + GRACE } else { 0 });
+        let ending = self.outdated.iter().filter(|(_, (until, _))| *until > grace);
+        let entries: Vec<_> = ending.clone().map(|(entry, _)| entry.clone()).collect();
+        let shorten = |(entry, (_, note)): (&Entry, &(Until, String))| Listing {
+            entry: entry.clone(),
+            until: grace,
+            source: Source::Api,
+            note: note.clone(),
         };
-        let was_ours = |entry: &Entry| {
-            !self.list.settings.is_shared || before.is_some_and(|it| holds(it, entry))
+        match grace {
+            _ if entries.is_empty() => 0,
+            Until(0) => self.list.remove(&entries, folder, now, report)?,
+            _ => self.list.add(ending.map(shorten).collect(), folder, now, report)?,
         };
-        self.outdated
-            .iter()
-            .filter(|entry| was_ours(entry) && !holds(self, entry))
-            .cloned()
-            .collect()
+        Ok(entries)
     }
 }

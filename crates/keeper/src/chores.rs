@@ -1,6 +1,5 @@
 //! The work that no request asks for.
 
-use std::cell::RefCell;
 use std::io;
 
 use store::{Ban, Entry, List};
@@ -30,15 +29,25 @@ impl Keeper {
         }
     }
 
-    pub(crate) fn end_changes(&self, index: usize, entries: &[Entry]) {
-        let Some(changes) = self.changes.get(index).map(RefCell::borrow) else { return };
-        let (folder, now) = (self.folder.as_deref(), (self.clock)());
-        match changes.list.remove(entries, folder, now, &mut self.report()) {
-            Ok(0) => {}
-            Ok(count) => (self.notify)(Notice::Event(format!(
-                "the configuration has replaced {count} live changes"
-            ))),
-            Err(error) => self.report()(error.to_string()),
+    pub(crate) fn end_outdated_changes(&self) {
+        for changes in &self.changes {
+            match changes.borrow_mut().end_outdated(
+                self.folder.as_deref(),
+                (self.clock)(),
+                &mut self.report(),
+            ) {
+                Ok(entries) if entries.is_empty() => {}
+                Ok(entries) => {
+                    let names: Vec<_> = entries.iter().take(20).map(Entry::to_string).collect();
+                    let line = format!(
+                        "the configuration replaces {} of the live changes: {}",
+                        entries.len(),
+                        names.join(", ")
+                    );
+                    (self.notify)(Notice::Warning(line));
+                }
+                Err(error) => self.report()(error.to_string()),
+            }
         }
     }
 

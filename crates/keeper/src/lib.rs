@@ -19,10 +19,10 @@ use std::time::Duration;
 
 use fleet::Client;
 use limits::Now;
-use store::{Ban, Board, Entry, Figure, Folder, KeySpace, List, Panel, Zone};
+use store::{Ban, Board, Figure, Folder, KeySpaces, List, Panel, Zone};
 
 pub use changes::{Changes, Live, Values};
-pub use rule::{RuleView, Setting, Written};
+pub use rule::{Clash, RuleView, Setting, Written};
 pub use watcher::Watcher;
 
 use api::{Call, Reply};
@@ -35,8 +35,8 @@ pub enum Job {
     Call(u64, Call),
     /// With the index of its list.
     Ban(usize, Ban),
-    /// Live changes that the configuration has ended, with the index of their list.
-    Ended(usize, Vec<Entry>),
+    /// For one worker of a new configuration.
+    EndOutdatedChanges,
 }
 
 pub enum Notice {
@@ -52,7 +52,7 @@ pub type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
 pub struct Strikes {
     pub list: usize,
     pub zone: Zone,
-    pub keys: KeySpace,
+    pub keys: KeySpaces,
 }
 
 pub struct ZoneView {
@@ -113,7 +113,7 @@ impl Keeper {
         for job in jobs {
             match job {
                 Job::Ban(list, ban) => bans.push((list, ban)),
-                Job::Ended(list, entries) => self.end_changes(list, &entries),
+                Job::EndOutdatedChanges => self.end_outdated_changes(),
                 Job::Call(..) if self.leaving.load(Relaxed) => {}
                 Job::Call(id, call) => {
                     self.record_bans(&mut bans);

@@ -95,12 +95,7 @@ impl Keeper {
             self.rules.iter().map(|rule| (rule, rule.panel.figures(living))).collect();
         text.family("requests_total", "counter", "Requests that a rule has judged, by outcome.");
         for (rule, figures) in &rules {
-            for (outcome, figure) in [
-                ("passed", Figure::Passed),
-                ("delayed", Figure::Delayed),
-                ("rejected", Figure::Rejected),
-                ("would_reject", Figure::WouldReject),
-            ] {
+            for (outcome, figure) in Figure::OUTCOMES {
                 let name = &rule.written.name;
                 text.line(
                     "",

@@ -23,6 +23,13 @@ pub struct Written {
     pub key: String,
 }
 
+/// A parameter whose value is above a limit, and must not be.
+pub struct Clash {
+    pub parameter: &'static str,
+    pub value: u32,
+    pub limit: u32,
+}
+
 /// What can be changed while nginx runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -48,16 +55,14 @@ impl Written {
         })
     }
 
-    /// A parameter that makes no sense with that limit: its name, its value, and the most that it may be.
-    pub fn clash(&self, rate: Rate, burst: Option<u32>) -> Option<(&'static str, u32, u32)> {
+    pub fn clash(&self, rate: Rate, burst: Option<u32>) -> Option<Clash> {
         let quota = self.kind.quota(rate, burst, 0);
-        match (self.cost, self.care) {
-            (Some(cost), _) if !quota.is_sensible_for(cost) => Some(("cost", cost, quota.capacity)),
-            (_, Care::Adaptive(min)) if min > quota.capacity && !self.tiered => {
-                Some(("min", min, quota.capacity))
-            }
-            _ => None,
-        }
+        let (parameter, value) = match (self.cost, self.care) {
+            (Some(cost), _) if !quota.is_sensible_for(cost) => ("cost", cost),
+            (_, Care::Adaptive(min)) if min > quota.capacity && !self.tiered => ("min", min),
+            _ => return None,
+        };
+        Some(Clash { parameter, value, limit: quota.capacity })
     }
 
     /// A live change holds for as long as this stays the same. With no setting, it is for one key's.

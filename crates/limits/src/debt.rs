@@ -27,20 +27,20 @@ impl Stored for Debt {
     }
 
     fn pack(&self) -> Packed {
-        let link = u64::from(self.address.link) | u64::from(self.counting) << 8;
+        let link = u64::from(self.address.link) | u64::from(self.counting) << 16;
         let amounts = u64::from(self.owed) | u64::from(self.paying) << 32;
         [self.address.name, amounts, link, self.doubt.into(), self.doubt_since, 0, self.ends]
     }
 
     fn unpack([name, amounts, link, doubt, doubt_since, _, ends]: Packed) -> Self {
         Self {
-            address: Address { link: link as u8, name },
+            address: Address { link: link as u16, name },
             owed: amounts as u32,
             paying: (amounts >> 32) as u32,
             doubt: doubt as u32,
             doubt_since: low(doubt_since, STEADY_BITS),
             ends,
-            counting: link >> 8 & 1 == 1,
+            counting: link >> 16 & 1 == 1,
         }
     }
 }

@@ -21,8 +21,8 @@ const LATEST: Millis = (1 << STEADY_BITS) - 1;
 /// Where a shared key is counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// Which of the configuration's Redis servers.
-    pub link: u8,
+    /// Stands for the Redis.
+    pub link: u16,
     /// The keyed hash that names its counter there.
     pub name: u64,
 }
@@ -35,7 +35,7 @@ pub struct Unspent {
     pub paid_at: Millis,
 }
 
-/// A count `at` one time, which will all have come back when it `ends`.
+/// A count as of its last grant `at` one time, which will all have come back when it `ends`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub used: u32,
@@ -65,7 +65,7 @@ pub struct Lease {
     used: u32,
     more_at: Millis,
     empty_at: Millis,
-    /// When that was made, and when it will be empty, on the counter's clock.
+    /// See [`Report`].
     heard_at: Millis,
     ends: Millis,
     /// The units that requests have wanted, and the low bits of since when.
@@ -163,12 +163,12 @@ impl Lease {
         self.demand = self.demand.saturating_add(units).min((1 << DEMAND_BITS) - 1);
     }
 
-    /// Takes in a report of the count as of `at`. Expired units have been taken.
-    pub fn hear(&mut self, count: Standing, more_in: Millis, at: Millis, now: Now) {
+    /// Takes in a report, whose count will be empty in `empty_in`. Expired units have been taken.
+    pub fn hear(&mut self, report: Report, empty_in: Millis, more_in: Millis, now: Now) {
         // Units are refunded by this time, so it must stay within their lease.
-        self.heard_at = if self.units() > 0 { self.heard_at.max(at) } else { at };
-        (self.used, self.ends) = (count.units(), at.saturating_add(count.empty_in).min(LATEST));
-        (self.more_at, self.empty_at) = (later(now, more_in), later(now, count.empty_in));
+        self.heard_at = if self.units() > 0 { self.heard_at.max(report.at) } else { report.at };
+        (self.used, self.ends) = (report.used, report.ends.min(LATEST));
+        (self.more_at, self.empty_at) = (later(now, more_in), later(now, empty_in));
     }
 
     /// Holds the answer to [`Lease::request`]. Any earlier units have been taken.
@@ -217,10 +217,10 @@ impl Stored for Lease {
         [
             self.address.name,
             count | tag << COUNT_BITS | u64::from(self.used) << 32,
-            with(self.until, self.address.link.into()),
+            with(self.until, low(self.address.link.into(), 8)),
             with(self.heard_at, self.terms.into()),
             with(self.more_at, self.demand.into()),
-            self.empty_at,
+            with(self.empty_at, (self.address.link >> 8).into()),
             with(self.ends, self.demand_since),
         ]
     }
@@ -229,7 +229,10 @@ impl Stored for Lease {
         let count = low(counts, COUNT_BITS) as u32;
         let (time, above) = (|word| low(word, STEADY_BITS), |word: u64| word >> STEADY_BITS);
         Self {
-            address: Address { link: above(until) as u8, name },
+            address: Address {
+                link: u16::from_le_bytes([above(until) as u8, above(empty_at) as u8]),
+                name,
+            },
             holding: match counts as u32 >> COUNT_BITS {
                 0 => Holding::Nothing,
                 1 => Holding::Awaited,

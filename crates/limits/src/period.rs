@@ -100,6 +100,12 @@ impl Period {
         if self.0 & IN_SECONDS == 0 { number } else { number * SECOND }
     }
 
+    /// As [`Period::parse_duration`] reads it.
+    pub fn as_duration(self) -> String {
+        let text = self.to_string();
+        if text.starts_with(char::is_numeric) { text } else { format!("1{text}") }
+    }
+
     /// The calendar months that it was written in, or zero.
     pub(crate) fn months(self) -> u32 {
         self.0 >> LENGTH_BITS

@@ -127,7 +127,7 @@ impl RuleKind {
             _ => rate.count,
         };
         let kind = if self == Self::LeakyBucket && extra > 0 { Self::TokenBucket } else { self };
-        Quota { kind, rate, capacity: burst.unwrap_or(usual) + extra }
+        Quota { kind, rate, capacity: burst.filter(|_| rate.count > 0).unwrap_or(usual) + extra }
     }
 }
 

@@ -24,9 +24,9 @@ const FILE: &str = "live.figures";
 const PANELS: usize = 2 * Board::MOST_PANELS;
 
 /// In words. Workers past the last row share it.
-const HEAD: usize = 1024;
+pub(crate) const HEAD: usize = 1024;
 const ROWS: usize = 256;
-const ROW: usize = 32;
+pub(crate) const ROW: usize = 32;
 const PANEL: usize = HEAD + ROWS * ROW;
 
 /// A panel's name and the last configuration that had it.
@@ -48,6 +48,9 @@ pub(crate) struct Header {
     editions: AtomicU64,
     panels: AtomicU64,
     rows: AtomicU64,
+    /// How many times the [`Lead`] has been taken.
+    leads: AtomicU64,
+    secret: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -64,6 +67,7 @@ impl Board {
 
     pub fn create() -> Result<Self, ZoneError> {
         let board = Self::map(memory_file(FILE, SIZE as u64)?)?;
+        board.0.header().secret.store(getrandom::u64()?, Relaxed);
         board.0.header().layout.store(LAYOUT, Relaxed);
         Ok(board)
     }
@@ -77,6 +81,11 @@ impl Board {
 
     fn map(file: File) -> Result<Self, ZoneError> {
         Ok(Self(View::new(Region::new(file, SIZE)?.into())))
+    }
+
+    /// Random, and the same through reloads.
+    pub fn secret(&self) -> u64 {
+        self.0.header().secret.load(Relaxed)
     }
 
     fn directory(&self) -> &[[AtomicU64; 2]] {
@@ -133,6 +142,38 @@ impl Board {
     pub fn roll_call(&self) -> Vec<bool> {
         let rows = (self.0.header().rows.load(Relaxed) as usize).clamp(1, ROWS);
         (0..rows).map(|row| self.0.region.is_alive(ticket(row))).collect()
+    }
+}
+
+/// The right to do what a node does once. It is with the process that took it last, and when
+/// that one has ended, with any other that has ever had it.
+pub struct Lead {
+    board: Board,
+    own: AtomicU64,
+}
+
+impl Lead {
+    pub fn take(board: &Board) -> Self {
+        let lead = Self { board: board.clone(), own: AtomicU64::new(0) };
+        lead.renew();
+        lead
+    }
+
+    fn renew(&self) {
+        let number = self.board.0.header().leads.fetch_add(1, Relaxed) + 1;
+        let _ = self.board.0.region.enrol(ticket(ROWS + number as usize));
+        self.own.store(number, Relaxed);
+    }
+
+    pub fn is_held(&self) -> bool {
+        let latest = self.board.0.header().leads.load(Relaxed);
+        if latest != self.own.load(Relaxed) {
+            if self.board.0.region.is_alive(ticket(ROWS + latest as usize)) {
+                return false;
+            }
+            self.renew();
+        }
+        true
     }
 }
 

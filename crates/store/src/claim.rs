@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use limits::{Algorithm, Limit, Millis, Now, with_algorithm};
+use limits::{Algorithm, Kind, Lease, Limit, Millis, Now, with_algorithm};
 
 use crate::chain::Chain;
 use crate::region::prefetch;
@@ -101,12 +101,14 @@ impl Claim<'_> {
     /// Whether the key has use under a longer period that would outlast this `period`.
     pub fn outlasts(self, period: Millis, now: Now) -> bool {
         let Terms { zone, measure: Measure::Rate(limit), .. } = self.terms else { return false };
-        let found = zone.with_key(self.key, |_, cell| {
-            cell.map(|cell| {
-                with_algorithm!(limit, |rule| rates::outlasts(rule, cell, period, zone.local(now)))
-            })
+        let now = zone.local(now);
+        let found = zone.with_key(self.key, |chain, cell| {
+            let heard = || chain.get::<Lease>(self.key.companion(Kind::Lease)).known(now).empty_in;
+            cell.is_some_and(|cell| {
+                with_algorithm!(limit, |rule| rates::outlasts(rule, cell, period, now))
+            }) || self.terms.shared.is_some() && heard() > period
         });
-        found.flatten() == Some(true)
+        found == Some(true)
     }
 
     /// `now` is on the zone's clock, here and below.

@@ -1,6 +1,7 @@
 //! What the counters in a panel's rows stand for.
 
 use crate::Panel;
+use crate::board::{LEVELS, ROW};
 
 /// The upper ends of a histogram's buckets, in microseconds.
 pub const BOUNDS: [u64; 15] = [
@@ -28,7 +29,18 @@ pub enum Figure {
     Micros,
 }
 
-const _: () = assert!(Figure::Passed as usize == crate::board::LEVELS);
+const _: () =
+    assert!(Figure::Passed as usize == LEVELS && Figure::Micros as usize + BOUNDS.len() + 2 <= ROW);
+
+impl Figure {
+    /// What a rule can make of a request, by the names that users know.
+    pub const OUTCOMES: [(&str, Self); 4] = [
+        ("passed", Self::Passed),
+        ("delayed", Self::Delayed),
+        ("rejected", Self::Rejected),
+        ("would_reject", Self::WouldReject),
+    ];
+}
 
 impl Panel {
     #[inline(always)]
@@ -52,7 +64,7 @@ impl Panel {
     }
 }
 
-pub struct Figures([u64; 32]);
+pub struct Figures([u64; ROW]);
 
 impl Figures {
     pub fn get(&self, figure: Figure) -> u64 {

@@ -66,6 +66,12 @@ impl Fingerprint {
         Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS))
     }
 
+    /// The sliding window of the key's refusals, on the way to a ban.
+    pub fn of_strikes(self) -> Self {
+        Self(self.0 ^ 0x51ed_270b_9f4a_7c15 << (KIND_BITS + FLAG_BITS))
+            .of_kind(Kind::SlidingWindow as u64)
+    }
+
     /// The same hash, and so the same home.
     #[inline(always)]
     fn of_kind(self, kind: u64) -> Self {

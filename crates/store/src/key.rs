@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
 use siphasher::sip::SipHasher13;
 use siphasher::sip128::SipHasher24;
 
-use crate::{Fingerprint, KeySpace, Subnet};
+use crate::{Entry, Fingerprint, KeySpace, Subnet};
 
 /// Leaves room in a log line for what nginx adds.
-const LONGEST_LABEL: usize = 200;
+pub(crate) const LONGEST_LABEL: usize = 200;
 
 #[derive(Clone, Copy)]
 pub enum Key<'k> {
@@ -63,10 +63,12 @@ impl KeySpaces {
 }
 
 /// A key as people are shown it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label {
     pub bytes: Vec<u8>,
     pub masked: bool,
+    /// It is a client's address, and not a text that may look like one.
+    pub is_client: bool,
 }
 
 impl Label {
@@ -97,8 +99,8 @@ pub struct Naming {
     pub shown: bool,
     /// Whether texts are addresses in binary.
     pub binary: bool,
-    /// Random, so that a masked label reveals nothing.
-    mask: SipHasher13,
+    /// Random, so that an id reveals nothing.
+    pub mask: u64,
 }
 
 impl Naming {
@@ -109,9 +111,26 @@ impl Naming {
             let own = SipHasher24::new_with_key(&key).hash(identity(space).as_bytes());
             SipHasher13::new_with_key(&own.as_bytes())
         });
-        let random = || RandomState::new().build_hasher().finish();
-        let mask = SipHasher13::new_with_keys(random(), random());
-        Self { hashers, subnet, shown: false, binary: false, mask }
+        Self { hashers, subnet, shown: false, binary: false, mask: RandomState::new().hash_one(0) }
+    }
+
+    /// What people know the key of that name by. Its start is the key's mask.
+    pub fn id(&self, name: u64) -> u64 {
+        SipHasher13::new_with_keys(self.mask, 0).hash(&name.to_le_bytes())
+    }
+
+    /// A label that was made under other settings, as it may be shown now.
+    pub fn relabel(&self, name: u64, label: &Label) -> Label {
+        let may_show = self.shown || label.is_client || Entry::parse(&label.text(), false).is_ok();
+        if may_show && !label.masked { label.clone() } else { self.masked(name) }
+    }
+
+    fn masked(&self, name: u64) -> Label {
+        Label {
+            bytes: format!("#{:08x}", self.id(name) >> 32).into(),
+            masked: true,
+            is_client: false,
+        }
     }
 
     /// The same on every node. SipHash, since even with a known secret nobody can find
@@ -123,7 +142,8 @@ impl Naming {
     /// A key may be a secret. Unless it is an address, or the rule says otherwise, people get
     /// only enough to tell keys apart.
     pub fn label(&self, key: Key<'_>) -> Label {
-        let plain = |text: String| Label { bytes: text.into(), masked: false };
+        let is_client = matches!(key, Key::Client(_));
+        let plain = |text: String| Label { bytes: text.into(), masked: false, is_client };
         let text = match key {
             Key::Text(text) => text,
             Key::Client(client) => return plain(self.subnet.describe(client)),
@@ -139,9 +159,10 @@ impl Naming {
                 Label {
                     bytes: [start, if cut.is_empty() { b"" } else { b"..." }].concat(),
                     masked: false,
+                    is_client,
                 }
             }
-            _ => Label { masked: true, ..plain(format!("#{:08x}", self.mask.hash(text) as u32)) },
+            _ => self.masked(self.name(key)),
         }
     }
 }

@@ -36,7 +36,7 @@ mod turn;
 mod zone;
 
 pub use backend::Admission;
-pub use board::{Board, Panel};
+pub use board::{Board, Lead, Panel};
 pub use claim::{Claim, Terms, Verdict};
 pub use decide::{decide, decide_alone};
 pub use figures::{BOUNDS, Figure, Figures};

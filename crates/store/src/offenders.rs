@@ -4,18 +4,23 @@
 //! so a key with over one in [`SEATS`] of the refusals always keeps one. What is reported is only
 //! what a key did while seated, and so is never too much.
 
+use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
-use crate::{Fingerprint, Label, Panel};
+use crate::board::HEAD;
+use crate::key::LONGEST_LABEL;
+use crate::{Fingerprint, Key, KeySpaces, Label, Panel};
 
 const SEATS: usize = 30;
-const LABEL_WORDS: usize = 26;
 
-/// A key that has not been refused for this long is not reported.
-const MEMORY: Millis = 600_000;
+/// With room for the mark of a label that is cut short.
+const LABEL_WORDS: usize = LONGEST_LABEL / 8 + 1;
+
+/// Refusals are counted by spans of this length, and the last two are reported.
+const SPAN: Millis = 300_000;
 
 /// An idle seat loses half its weight in this time, so that a past flood hides no present one.
 const HALF_LIFE: Millis = 10_000;
@@ -23,8 +28,31 @@ const HALF_LIFE: Millis = 10_000;
 /// A worker that has held the lock for this long has died.
 const ABANDONED: Millis = 1000;
 
-/// After each key, apart so that they are quick to search, comes the rest of each seat.
-type Seat = [AtomicU64; 5 + LABEL_WORDS];
+const SEAT_WORDS: usize = 6 + LABEL_WORDS;
+const _: () = assert!(SEATS * (1 + SEAT_WORDS) + 2 <= HEAD);
+
+/// The keys are apart from the rest of their seats, so that they are quick to search.
+struct Table<'a> {
+    keys: &'a [AtomicU64; SEATS],
+    lock: &'a AtomicU64,
+    /// Stands for how the keys are known and shown.
+    signature: &'a AtomicU64,
+    seats: &'a [[AtomicU64; SEAT_WORDS]],
+}
+
+#[derive(Clone, Copy)]
+struct Seat<'a> {
+    key: &'a AtomicU64,
+    /// When it was last refused, how often in that span, and how often in the one before.
+    last: &'a AtomicU64,
+    count: &'a AtomicU64,
+    earlier: &'a AtomicU64,
+    inherited: &'a AtomicU64,
+    name: &'a AtomicU64,
+    /// The label's length, above its two flags.
+    shape: &'a AtomicU64,
+    label: &'a [AtomicU64; LABEL_WORDS],
+}
 
 pub struct Offender {
     pub key: Fingerprint,
@@ -34,78 +62,148 @@ pub struct Offender {
     pub refused: u64,
 }
 
-impl Panel {
-    fn seats(&self) -> Option<(&AtomicU64, &[AtomicU64; SEATS], &[Seat])> {
-        let (keys, rest) = self.head().split_first_chunk()?;
-        let (lock, seats) = rest.split_first()?;
-        Some((lock, keys, seats.as_chunks().0))
+impl<'a> Table<'a> {
+    fn of(panel: &'a Panel) -> Option<Self> {
+        let (keys, [lock, signature, seats @ ..]) = panel.head().split_first_chunk()? else {
+            return None;
+        };
+        Some(Self { keys, lock, signature, seats: seats.as_chunks().0 })
     }
 
-    /// Counts a refusal. `describe` gives the name and label of a key that is new here.
+    fn seats(&self) -> impl Iterator<Item = Seat<'a>> {
+        self.keys.iter().zip(self.seats).map(
+            |(key, [last, count, earlier, inherited, name, shape, label @ ..])| Seat {
+                key,
+                last,
+                count,
+                earlier,
+                inherited,
+                name,
+                shape,
+                label,
+            },
+        )
+    }
+
+    /// False if the key has no seat.
+    fn count(&self, key: Fingerprint, now: Now) -> bool {
+        let seat = self.seats().find(|seat| seat.key.load(Relaxed) == key.0);
+        seat.inspect(|seat| seat.count(now)).is_some()
+    }
+}
+
+impl Seat<'_> {
+    fn count(self, now: Now) {
+        if self.last.load(Relaxed) < now.steady {
+            let begun =
+                (now.steady / SPAN).saturating_sub(self.last.fetch_max(now.steady, Relaxed) / SPAN);
+            if begun > 0 {
+                self.earlier.store(self.count.swap(0, Relaxed) * u64::from(begun == 1), Relaxed);
+                self.inherited.store(0, Relaxed);
+            }
+        }
+        self.count.fetch_add(1, Relaxed);
+    }
+
+    fn refused(self, now: Now) -> u64 {
+        let begun = (now.steady / SPAN).saturating_sub(self.last.load(Relaxed) / SPAN);
+        [self.earlier, self.count].iter().skip(begun as usize).map(|it| it.load(Relaxed)).sum()
+    }
+
+    fn weight(self, now: Now) -> u64 {
+        let halvings = now.steady.saturating_sub(self.last.load(Relaxed)) / HALF_LIFE;
+        let weight = [self.count, self.earlier, self.inherited]
+            .iter()
+            .map(|it| it.load(Relaxed))
+            .sum::<u64>();
+        weight.unbounded_shr(halvings.min(64) as u32)
+    }
+
+    fn take(self, key: Fingerprint, name: u64, label: &Label, now: Now) {
+        let shape = (label.bytes.len() as u64) << 2
+            | u64::from(label.is_client) << 1
+            | u64::from(label.masked);
+        let fields = [
+            (self.inherited, self.weight(now)),
+            (self.last, now.steady),
+            (self.count, 1),
+            (self.earlier, 0),
+            (self.name, name),
+            (self.shape, shape),
+        ];
+        let words = label
+            .bytes
+            .chunks(8)
+            .map(|it| it.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)));
+        self.key.store(0, Release);
+        fields
+            .into_iter()
+            .chain(self.label.iter().zip(words))
+            .for_each(|(to, it)| to.store(it, Relaxed));
+        self.key.store(key.0, Release);
+    }
+
+    /// `None` if it is empty, or is being taken.
+    fn read(self, now: Now) -> Option<Offender> {
+        let (key, shape) = (self.key.load(Acquire), self.shape.load(Acquire));
+        let words = self.label.each_ref().map(|word| word.load(Acquire).to_le_bytes());
+        let bytes = words.as_flattened().get(..shape as usize >> 2)?.to_vec();
+        let label = Label { bytes, masked: shape & 1 != 0, is_client: shape & 2 != 0 };
+        let (name, refused) = (self.name.load(Acquire), self.refused(now));
+        let is_whole = key != 0 && self.key.load(Acquire) == key;
+        (is_whole && refused > 0).then_some(Offender {
+            key: Fingerprint(key),
+            name,
+            label,
+            refused,
+        })
+    }
+}
+
+impl Panel {
+    /// Empties the seats, unless their keys are still known and shown as they were.
+    pub fn reseat(&self, spaces: &KeySpaces, shown: bool) {
+        let [text, client] = [Key::Text(b""), Key::Barred].map(|key| spaces.fingerprint(key).0);
+        let signature = text ^ client.rotate_left(32) ^ u64::from(shown) << 8;
+        if let Some(table) = Table::of(self)
+            && ![0, signature].contains(&table.signature.swap(signature, Relaxed))
+        {
+            table.keys.iter().chain(table.seats.as_flattened()).for_each(|it| it.store(0, Relaxed));
+        }
+    }
+
+    /// Counts a refusal. `describe` gives the name and label of a key that is new here. One that
+    /// comes while another is being seated goes uncounted.
     pub fn note_refusal(
         &self,
         key: Fingerprint,
         now: Now,
-        describe: impl FnOnce() -> Option<(u64, Label)>,
-    ) -> Option<()> {
-        let (lock, keys, seats) = self.seats()?;
-        let seated = || {
-            let at = keys.iter().position(|seated| seated.load(Relaxed) == key.0)?;
-            let [count, last, ..] = seats.get(at)?;
-            (now.steady.saturating_sub(last.load(Relaxed)) < MEMORY).then_some(())?;
-            count.fetch_add(1, Relaxed);
-            last.store(now.steady, Relaxed);
-            Some(())
-        };
-        if seated().is_some() {
-            return Some(());
-        }
-
-        let (name, label) = describe()?;
-        let held = lock.load(Relaxed);
-        (held == 0 || held + ABANDONED < now.steady).then_some(())?;
-        lock.compare_exchange(held, now.steady.max(1), Acquire, Relaxed).ok()?;
-        let weight = |(seated, [count, last, inherited, ..]): &(&AtomicU64, &Seat)| {
-            let halvings = now.steady.saturating_sub(last.load(Relaxed)) / HALF_LIFE;
-            let weight = count.load(Relaxed) + inherited.load(Relaxed);
-            (seated.load(Relaxed) != key.0, weight.unbounded_shr(halvings.min(64) as u32))
-        };
-        if seated().is_none()
-            && let Some(lightest) = keys.iter().zip(seats).min_by_key(weight)
+        describe: impl FnOnce() -> (u64, Label),
+    ) {
+        let Some(table) = Table::of(self).filter(|table| !table.count(key, now)) else { return };
+        let ((name, label), held) = (describe(), table.lock.load(Relaxed));
+        let is_free = held == 0 || held + ABANDONED < now.steady;
+        if is_free && table.lock.compare_exchange(held, now.steady.max(1), Acquire, Relaxed).is_ok()
         {
-            let (seated, seat) = lightest;
-            let words = label
-                .bytes
-                .chunks(8)
-                .map(|chunk| chunk.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)));
-            let shape = (label.bytes.len() as u64) << 1 | u64::from(label.masked);
-            let fields = [1, now.steady, weight(&lightest).1, name, shape];
-            seated.store(0, Release);
-            seat.iter()
-                .zip(fields.into_iter().chain(words))
-                .for_each(|(to, it)| to.store(it, Relaxed));
-            seated.store(key.0, Release);
+            if !table.count(key, now) {
+                let lightest =
+                    table.seats().min_by_key(|seat| (seat.weight(now), seat.last.load(Relaxed)));
+                lightest.inspect(|seat| seat.take(key, name, &label, now));
+            }
+            table.lock.store(0, Release);
         }
-        lock.store(0, Release);
-        Some(())
     }
 
-    /// Most refused first.
-    pub fn offenders(&self, now: Now) -> Vec<Offender> {
-        let Some((_, keys, seats)) = self.seats() else { return Vec::new() };
-        let read = |(seated, seat): (&AtomicU64, &Seat)| {
-            let key = seated.load(Acquire);
-            let [refused, last, _, name, shape, words @ ..] =
-                seat.each_ref().map(|it| it.load(Acquire));
-            let is_whole = key != 0 && seated.load(Acquire) == key;
-            (is_whole && now.steady.saturating_sub(last) < MEMORY).then_some(())?;
-            let bytes = words.map(u64::to_le_bytes);
-            let bytes = bytes.as_flattened().get(..shape as usize >> 1)?.to_vec();
-            let label = Label { bytes, masked: shape & 1 == 1 };
-            Some(Offender { key: Fingerprint(key), name, label, refused })
-        };
-        let mut offenders: Vec<_> = keys.iter().zip(seats).filter_map(read).collect();
-        offenders.sort_by_key(|offender| std::cmp::Reverse(offender.refused));
+    /// Up to `most` of them, chosen by how much and how lately they were refused. Most refused first.
+    pub fn offenders(&self, most: usize, now: Now) -> Vec<Offender> {
+        let mut seats: Vec<_> = Table::of(self).iter().flat_map(Table::seats).collect();
+        seats.sort_by_cached_key(|seat| {
+            let idle = now.steady.saturating_sub(seat.last.load(Relaxed)) / HALF_LIFE;
+            Reverse((seat.refused(now).unbounded_shr(idle.min(64) as u32), seat.refused(now)))
+        });
+        let mut offenders: Vec<_> =
+            seats.into_iter().filter_map(|seat| seat.read(now)).take(most).collect();
+        offenders.sort_by_key(|offender| Reverse(offender.refused));
         offenders
     }
 }

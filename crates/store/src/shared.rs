@@ -3,14 +3,14 @@
 use std::num::NonZeroU64;
 
 use limits::{
-    Address, Algorithm, Debt, Kind, Lease, MAX_COUNT, Millis, Now, Opinion, Stored, Usage,
+    Address, Algorithm, Debt, Kind, Lease, Limit, MAX_COUNT, Millis, Now, Opinion, Stored, Usage,
     with_algorithm,
 };
 
 use crate::bucket::Entry;
 use crate::chain::Chain;
 use crate::slots::ESTIMATED_WAIT;
-use crate::{Claim, Fingerprint, Measure, Verdict, Zone, rates};
+use crate::{Claim, Fingerprint, Verdict, Zone, rates};
 
 /// What a shared claim is judged by.
 #[derive(Clone, Copy, Debug)]
@@ -119,27 +119,6 @@ impl Claim<'_> {
         Verdict { fits, remaining, retry_in, more_in, ..Verdict::default() }
     }
 
-    /// [`Claim::amend`] while Redis is out of reach, or for what it has yet to hear of.
-    /// Gives the part of a refund that the node no longer owes.
-    pub fn amend_debt(self, alone: Alone, change: i64, paid: Now, now: Now) -> u32 {
-        let (Measure::Rate(limit), zone) = (&self.terms.measure, &self.terms.zone) else {
-            return 0;
-        };
-        let (paid, now) = (zone.local(paid), zone.local(now));
-        let made = zone.with_key(self.key, |chain, _| {
-            with_algorithm!(limit, |rule| {
-                let mut books = Books::open(rule, self.key, alone, chain, now);
-                let made = change.max(-i64::from(books.debt.owed));
-                if made != 0 {
-                    books.amend(rule, made, paid, now);
-                }
-                made
-            })
-        });
-        zone.grow();
-        (made.unwrap_or(0) - change).try_into().unwrap_or(0)
-    }
-
     /// See [`Claim::apply`]. The node counts its own slots too, for its queues and its share.
     pub(crate) fn apply_shared_slots(
         self,
@@ -217,6 +196,31 @@ impl<'a, U: Usage> Books<'a, U> {
 }
 
 impl Zone {
+    /// [`Claim::amend`] while Redis is out of reach, or for what it has yet to hear of.
+    /// Gives the part of a refund that the node no longer owes.
+    pub fn amend_debt(
+        &self,
+        key: Fingerprint,
+        limit: &Limit,
+        alone: Alone,
+        (change, paid): (i64, Now),
+        now: Now,
+    ) -> u32 {
+        let (paid, now) = (self.local(paid), self.local(now));
+        let made = self.with_key(key, |chain, _| {
+            with_algorithm!(limit, |rule| {
+                let mut books = Books::open(rule, key, alone, chain, now);
+                let made = change.max(-i64::from(books.debt.owed));
+                if made != 0 {
+                    books.amend(rule, made, paid, now);
+                }
+                made
+            })
+        });
+        self.grow();
+        (made.unwrap_or(0) - change).try_into().unwrap_or(0)
+    }
+
     /// Changes a key's lease. `change` is given the time on the zone's clock.
     pub fn with_lease<R: Default>(
         &self,

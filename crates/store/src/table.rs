@@ -153,7 +153,10 @@ impl Zone {
         let kept = |cell: Cell<'_>| {
             cell.fingerprint().is_owned() || cell.fingerprint().of_slots() != key.of_slots()
         };
-        self.with_key(key, |chain, _| chain.retain(kept));
+        self.with_key(key, |chain, _| {
+            chain.retain(kept);
+            chain.call_all(key);
+        });
     }
 
     /// How many keys are live, and the bytes that they take. It visits the whole table.

@@ -2,34 +2,43 @@
 
 use redis::{ConnectionInfo, Value};
 
-use super::{Client, SLOTS};
+use super::{Client, HASH_SLOTS};
 use crate::connection::open;
 use crate::{Failure, Server, Topology};
 
 impl Client {
     /// Does nothing while they are known.
     pub(super) fn locate(&mut self) -> Result<(), Failure> {
-        if std::mem::replace(&mut self.generation, self.health.generation()) != self.generation {
+        self.generation = self.health.generation();
+        if std::mem::replace(&mut self.moves, self.health.moves()) != self.moves {
             self.primaries.clear();
+            self.named = None;
         }
         if !self.primaries.is_empty() {
             return Ok(());
         }
         let found = match self.server.topology {
             Topology::Single => self.ask_seeds(|_, seed| Ok(seed.clone())),
-            Topology::Sentinel(..) => self.ask_seeds(Self::ask_sentinel),
+            // With no Sentinel in reach, the last primary will do: as a replica it would refuse to write.
+            Topology::Sentinel(..) => {
+                self.ask_seeds(Self::ask_sentinel).or_else(|it| self.named.clone().ok_or(it))
+            }
             Topology::Cluster => return self.ask_seeds(Self::ask_cluster),
         };
-        found.map(|info| _ = self.index_of(info))
+        let info = found?;
+        self.named.get_or_insert_with(|| info.clone());
+        self.index_of(info);
+        Ok(())
     }
 
-    /// Whether the Sentinels name another primary than the one in use, which may go on taking
-    /// writes for a while.
+    /// Whether the Sentinels name another primary than when this was last asked. The old one may
+    /// go on taking writes for a while.
     pub(crate) fn has_moved(&mut self) -> bool {
-        matches!(self.server.topology, Topology::Sentinel(..))
-            && self.ask_seeds(Self::ask_sentinel).is_ok_and(|named| {
-                self.primaries.first().is_some_and(|known| known.info.addr() != named.addr())
-            })
+        let is_watched = matches!(self.server.topology, Topology::Sentinel(..));
+        let Some(Ok(named)) = is_watched.then(|| self.ask_seeds(Self::ask_sentinel)) else {
+            return false;
+        };
+        self.named.replace(named.clone()).is_some_and(|before| before.addr() != named.addr())
     }
 
     fn ask_seeds<T>(
@@ -64,7 +73,7 @@ impl Client {
     fn ask_cluster(&mut self, seed: &ConnectionInfo) -> Result<(), Failure> {
         let mut link = open(seed, self.server.timeout)?;
         let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut link)?;
-        self.owners = vec![0; SLOTS];
+        self.owners = vec![0; HASH_SLOTS];
         for range in ranges {
             if let [Value::Int(first), Value::Int(last), Value::Array(primary), ..] =
                 range.as_slice()

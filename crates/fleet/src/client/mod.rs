@@ -12,19 +12,25 @@ use std::time::{Duration, Instant};
 use limits::Millis;
 use redis::{Cmd, ConnectionInfo, RedisError, Value};
 
-use crate::connection::{Connection, open};
-use crate::{Failure, Health, Script, Server, Topology};
+use crate::connection::{Connection, TIME, open};
+use crate::{Event, Failure, Health, Notify, Script, Server, Topology};
 
 /// A script holds Redis for about a millisecond with this many keys.
 const BATCH: usize = 256;
 
-const SLOTS: usize = 16_384;
+const HASH_SLOTS: usize = 16_384;
 
 /// Enough to be sent on, to be asked to go back, and to load the script there.
 const ATTEMPTS: usize = 5;
 
-/// This often, a connection is tried and the clock read again.
+/// This often, the clock is read again together with a call.
 const BETWEEN_READINGS: Duration = Duration::from_secs(1);
+
+/// With no reading for this long, a connection is tried at the next check...
+const IDLE: Duration = Duration::from_millis(1500);
+
+/// ...and after this long, before any call is trusted to it.
+const STALE: Duration = Duration::from_secs(3);
 
 struct Primary {
     info: ConnectionInfo,
@@ -49,14 +55,29 @@ pub struct Client {
     primaries: Vec<Primary>,
     /// In a Cluster, each slot's primary.
     owners: Vec<u16>,
+    /// As of its last use. See [`Health::generation`] and [`Health::moves`].
     generation: u64,
+    moves: u64,
+    /// The primary that the Sentinels last named.
+    named: Option<ConnectionInfo>,
 }
 
 impl Client {
     pub fn new(server: Arc<Server>, health: Health) -> Self {
-        let (seeds, generation) = (server.seeds.clone(), health.generation());
+        let (seeds, generation, moves) =
+            (server.seeds.clone(), health.generation(), health.moves());
         let (primaries, owners) = Default::default();
-        Self { server, health, seeds, sentinel: None, primaries, owners, generation }
+        Self {
+            server,
+            health,
+            seeds,
+            sentinel: None,
+            primaries,
+            owners,
+            generation,
+            moves,
+            named: None,
+        }
     }
 
     /// How many keys one call may have. While a slot moves, a Cluster refuses a call with several.
@@ -69,22 +90,37 @@ impl Client {
     }
 
     /// See [`Health::fail`].
-    pub(crate) fn fail(&self, failure: &Failure) -> Option<String> {
-        self.health.fail(&self.server.name, &failure.cause, self.generation)
+    pub(crate) fn fail(&self, failure: &Failure, notify: &Notify) {
+        if let Some(line) = self.health.fail(&self.server.name, &failure.cause, self.generation) {
+            notify(Event::Error(line));
+        }
     }
 
-    /// Tries the connections that are due for it, or with `all`, every primary.
+    pub(crate) fn nodes(&self) -> u32 {
+        self.health.nodes().max(self.server.nodes)
+    }
+
+    /// Tries the connections that are due for it, or with `all`, every one. A server that has
+    /// gone may have handed its data over first, so a failure is followed by a fresh look.
     pub(crate) fn check(&mut self, all: bool) -> Result<(), Failure> {
-        let checked = self.locate().and_then(|()| {
-            (0..self.primaries.len()).try_for_each(|index| self.connect(index, all).map(drop))
-        });
-        checked.map_err(|failure| self.give_up(failure))
+        let (trusted, had_map) = (
+            if all { Duration::ZERO } else { IDLE },
+            !self.owners.is_empty() && self.is_connected(),
+        );
+        let mut attempt = || {
+            let checked = self.locate().and_then(|()| {
+                (0..self.primaries.len())
+                    .try_for_each(|index| self.connect(index, trusted).map(drop))
+            });
+            checked.map_err(|failure| self.give_up(failure))
+        };
+        attempt().or_else(|failure| if had_map { attempt() } else { Err(failure) })
     }
 
     /// The earliest that Redis's clock can be reading, at the server that has `key`.
     pub(crate) fn clock(&mut self, key: &str) -> Result<Millis, Failure> {
         let clock =
-            self.locate().and_then(|()| Ok(self.connect(self.owner(key), false)?.clock().0));
+            self.locate().and_then(|()| Ok(self.connect(self.owner(key), STALE)?.clock().0));
         clock.map_err(|failure| self.give_up(failure))
     }
 
@@ -127,7 +163,9 @@ impl Client {
                     }
                     other => other,
                 };
-                results.get_mut(attempt.call).into_iter().for_each(|it| *it = result.clone());
+                if let Some(place) = results.get_mut(attempt.call) {
+                    *place = result;
+                }
             }
             attempts = again;
         }
@@ -144,15 +182,19 @@ impl Client {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         attempts.iter().for_each(|it| groups.entry(it.primary).or_default().push(*it));
         let mut write = |primary: usize, group: &[Attempt]| {
-            let connection = self.connect(primary, false)?;
-            let (clock, mut bytes) = (connection.clock(), Vec::new());
+            let connection = self.connect(primary, STALE)?;
+            let timed = (connection.age() > BETWEEN_READINGS).then(Instant::now);
+            let (clock, mut bytes) =
+                (connection.clock(), timed.map_or(Vec::new(), |_| TIME.into()));
             for attempt in group {
-                attempt.asking.then(|| redis::cmd("ASKING").write_packed_command(&mut bytes));
+                if attempt.asking {
+                    redis::cmd("ASKING").write_packed_command(&mut bytes);
+                }
                 command(*attempt, clock).write_packed_command(&mut bytes);
             }
             let doubt =
                 move |error: RedisError| Failure { doubt_since: Some(clock.0), ..error.into() };
-            connection.link.send_packed_command(&bytes).map(|()| doubt).map_err(doubt)
+            connection.link.send_packed_command(&bytes).map(|()| (doubt, timed)).map_err(doubt)
         };
         let sent: Vec<_> =
             groups.into_iter().map(|(at, group)| (at, write(at, &group), group)).collect();
@@ -162,8 +204,15 @@ impl Client {
             let mut connection =
                 self.primaries.get_mut(primary).and_then(|it| it.connection.as_mut());
             for attempt in group {
-                let reply = state.clone().and_then(|doubt| {
-                    let link = &mut connection.as_mut().ok_or(Failure::new("no connection"))?.link;
+                let reply = state.as_mut().map_err(|it| it.clone()).and_then(|(doubt, timed)| {
+                    let (connection, doubt) =
+                        (connection.as_mut().ok_or(Failure::new("no connection"))?, *doubt);
+                    timed
+                        .take()
+                        .map(|asked| connection.read_clock(asked))
+                        .transpose()
+                        .map_err(doubt)?;
+                    let link = &mut connection.link;
                     attempt.asking.then(|| link.recv_response()).transpose().map_err(doubt)?;
                     link.recv_response().map_err(doubt)
                 });
@@ -173,10 +222,9 @@ impl Client {
                 replies.push((attempt, reply));
             }
             // A reply that is still to come must reach nobody.
-            self.primaries
-                .get_mut(primary)
-                .filter(|_| state.is_err())
-                .map(|it| it.connection.take());
+            if let (Err(_), Some(primary)) = (state, self.primaries.get_mut(primary)) {
+                primary.connection = None;
+            }
         }
         replies
     }
@@ -209,7 +257,7 @@ impl Client {
     fn owner(&self, key: &str) -> usize {
         let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|it| it.0);
         let slot = crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key).as_bytes());
-        self.owners.get(usize::from(slot) % SLOTS).map_or(0, |owner| usize::from(*owner))
+        self.owners.get(usize::from(slot) % HASH_SLOTS).map_or(0, |owner| usize::from(*owner))
     }
 
     fn index_of(&mut self, info: ConnectionInfo) -> usize {
@@ -219,11 +267,11 @@ impl Client {
         })
     }
 
-    /// An idle connection that Redis has closed is opened again.
-    fn connect(&mut self, index: usize, surely: bool) -> Result<&mut Connection, Failure> {
+    /// One whose clock is older than `trusted` is tried first, and opened again if Redis has closed it.
+    fn connect(&mut self, index: usize, trusted: Duration) -> Result<&mut Connection, Failure> {
         let primary = self.primaries.get_mut(index).ok_or(Failure::new("no primary is known"))?;
         let connection = match primary.connection.take() {
-            Some(known) if known.age() < BETWEEN_READINGS && !surely => Ok(known),
+            Some(known) if known.age() < trusted => Ok(known),
             known => (known.and_then(|it| Connection::new(it.link).ok()))
                 .map_or_else(|| Connection::new(open(&primary.info, self.server.timeout)?), Ok),
         };

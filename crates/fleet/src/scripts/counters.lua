@@ -3,6 +3,7 @@
 local pack, unpack, byte = struct.pack, struct.unpack, string.byte
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
+local LENGTHS = { 42, 38, 74 }
 local MOST, MOST_SLIDING, LATEST, EARLY = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2
 
 -- The counter in hand. `at` is when a bucket was last drained, a fixed window first charged, or
@@ -104,6 +105,33 @@ local function surviving(units, ending)
   return units
 end
 
+-- A counter that is younger than a report has been lost, and one whose last grant is older has
+-- come back from a snapshot or a replica. The greatest report stands.
+local function restore(units, granted_at, ending)
+  if born > granted_at and units > restored then
+    units = surviving(units, ending)
+    charge(units - restored, now)
+    restored = max(restored, units)
+  elseif max(born, asked) < granted_at then
+    units = surviving(units, ending)
+    charge(units - used, now)
+    asked = granted_at
+  end
+end
+
+-- Puts each slice's count in the slice of another period that holds its last moment. Were it all
+-- counted as spent now, nodes that differ in the period would never let any of it go.
+local function reslice(new_period)
+  local counts, newest = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, floor(at * 10 / new_period)
+  for age = 1, 10 do
+    local later = newest - floor((ceil((slice(at) - age + 1) * period / 10) - 1) * 10 / new_period)
+    if later > 10 then used = used - earlier[age] end
+    if counts[later] then counts[later] = counts[later] + earlier[age] end
+  end
+  period, earlier = new_period, counts
+  drain()
+end
+
 -- Moves the counter to a rule's settings, keeping what is in use.
 local function adopt(new_form, new_count, new_period, new_schedule, first_end, length)
   local bare = form == FIXED and used > 0 and ends - now
@@ -111,8 +139,10 @@ local function adopt(new_form, new_count, new_period, new_schedule, first_end, l
     if form == FIXED and schedule == new_schedule and now < ends then return end
     at, schedule, ends = now, new_schedule, first_end
     if ends <= now then ends = ends + (floor((now - ends) / length) + 1) * length end
+  elseif form == SLIDING then
+    if period == new_period then return end
+    reslice(new_period)
   elseif new_form == SLIDING then
-    if form == SLIDING and period == new_period then return end
     used, period, earlier = min(used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
     at = bare and max(now - max(period - bare, 0), 0) or now
   elseif form == BUCKET then
@@ -149,9 +179,8 @@ end
 -- Gives the requests granted, the units leased, the lease's life, and where the next step is.
 local function take(order, from)
   local rule_form, new_count, new_period, capacity, new_schedule, first_end, length,
-    cost, times, wanted, life, nodes, manner, after = unpack('<BI4I5I4I4I5I5I4I4I4BI2B', order, from)
-  local forced, humble = manner == 1, manner == 2
-  if humble and used > 0 and empty_at() - now > new_period
+    cost, times, wanted, life, nodes, forced, humble, after = unpack('<BI4I5I4I4I5I5I4I4I4BI2BB', order, from)
+  if humble == 1 and used > 0 and empty_at() - now > new_period
     and (form == FIXED and schedule ~= new_schedule and ends - at or form ~= FIXED and period or 0) > new_period then
     return MOST, 0, 0, after
   end
@@ -159,7 +188,7 @@ local function take(order, from)
 
   local granted, room = fitting(rule_form, capacity, cost, times)
   local leased = 0
-  if forced then
+  if forced == 1 then
     granted = times
   elseif wanted > 0 and granted == times then
     -- A lease is spent within the window, or the slice, that it is charged to.
@@ -174,7 +203,8 @@ end
 
 local function read(value)
   changed = false
-  if not value then
+  -- What something else has put under a counter's name is written over.
+  if type(value) ~= 'string' or #value ~= (LENGTHS[byte(value) or NONE] or -1) then
     form, used, born, expires, asked, restored = NONE, 0, now, 0, 0, 0
     return
   end
@@ -206,7 +236,7 @@ end
 local TAKE, RESTORE, REFUND, OWE = 1, 2, 3, 4
 local replies = { pack('<I5', now) }
 for index, key in ipairs(KEYS) do
-  read(redis.call('GET', key))
+  read(redis.pcall('GET', key))
   local order, from, granted, leased, life = ARGV[index + 1], 1, 0, 0, 0
   while from <= #order do
     local step = byte(order, from)
@@ -216,12 +246,7 @@ for index, key in ipairs(KEYS) do
       local units, first, second, doubt
       units, first, second, doubt, from = unpack('<I4I5I5I4', order, from + 1)
       if step == RESTORE then
-        -- A counter that is younger than a report of it has been lost. The greatest report stands.
-        if born > first and units > restored then
-          units = surviving(units, second)
-          charge(units - restored, now)
-          restored = max(restored, units)
-        end
+        restore(units, first, second)
       elseif step == REFUND then
         refund(units, first)
       elseif step == OWE then

@@ -7,10 +7,11 @@ local HEAD, FOREVER, HISTORY = '<I7I6I6I5B', 2 ^ 48 - 1, 10000
 local wall, micros = now + EPOCH, time[1] * 1000000 + time[2]
 
 local born = tonumber(redis.call('HGET', entries, 'born'))
-if not born then
+-- A part that has been evicted or deleted is as bad as all.
+if not born or redis.call('HLEN', entries) - 1 ~= redis.call('ZCARD', log) then
   born = wall
+  redis.call('DEL', entries, log, ends, history)
   redis.call('HSET', entries, 'born', born)
-  redis.call('DEL', log, ends, history)
 end
 local head = tonumber(redis.call('ZREVRANGE', history, 0, 0, 'WITHSCORES')[2])
 if not head then

@@ -21,7 +21,8 @@ end
 
 for index, key in ipairs(KEYS) do
   local held, cost, times, max = unpack('<I4I4I4I4', ARGV[index + 2])
-  local found = redis.call('HMGET', key, 'total', worker)
+  local found = redis.pcall('HMGET', key, 'total', worker)
+  if found.err then redis.call('DEL', key) end
   local total, due, before, ends = 0, now + BETWEEN_SWEEPS, 0, 0
   if found[1] then total, due = unpack('<I4I5', found[1]) end
   if found[2] then before, ends = unpack('<I4I5', found[2]) end

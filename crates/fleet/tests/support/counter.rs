@@ -12,12 +12,14 @@ pub struct Counter {
     usage: Option<(Kind, Packed)>,
     /// The rule under which it was last written.
     limit: Option<Limit>,
+    granted_at: Millis,
 }
 
 impl Counter {
     pub fn follow(&mut self, steps: &[Step], time: Millis) -> Reply {
         let now = on_redis_clock(time);
-        let mut reply = Reply { now, granted: Some(0), leased: 0, life: 0, usage: None };
+        let mut reply =
+            Reply { now, granted: Some(0), leased: 0, life: 0, usage: None, granted_at: 0 };
         for step in steps {
             match (step, self.limit.clone()) {
                 (Step::Take(take), _) => {
@@ -33,7 +35,7 @@ impl Counter {
                 _ => {}
             }
         }
-        Reply { usage: self.usage, ..reply }
+        Reply { usage: self.usage, granted_at: self.granted_at, ..reply }
     }
 
     fn under<A: Algorithm>(&self, rule: &A, now: Now) -> A::Usage {
@@ -48,14 +50,14 @@ impl Counter {
         let (now, mut granted) = (reply.now, 0);
         let mut usage = self.under(rule, now);
         while granted < take.times
-            && (take.manner == Manner::Forced || rule.remaining_after(&usage, take.cost).is_some())
+            && (take.forced || rule.remaining_after(&usage, take.cost).is_some())
         {
             usage.charge(take.cost, now);
-            granted += 1;
+            (granted, self.granted_at) = (granted + 1, now.steady);
         }
         reply.granted = Some(granted);
         reply.life = take.life.min(time_in_window(take, now));
-        if granted == take.times && reply.life > 1 && take.manner != Manner::Forced {
+        if granted == take.times && reply.life > 1 && !take.forced {
             let left = rule.remaining_after(&usage, 0).unwrap_or(0);
             reply.leased = take.lease.min(left / (2 * take.nodes));
             usage.charge(reply.leased, on_redis_clock(now.steady + reply.life - 1));

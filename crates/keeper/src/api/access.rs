@@ -42,7 +42,9 @@ impl Access {
             }
             None => {}
         }
-        if self.read_only && !reads {
+        if self.is_metrics && !reads {
+            return Err(Reply::wrong_method("GET"));
+        } else if self.read_only && !reads {
             return Err(Reply::problem(403, "this location of the API is read-only"));
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use fleet::{Failure, Order, Step, Target};
+use fleet::{Failure, Order, Target};
 use limits::{RuleKind, with_algorithm};
 use serde_json::json;
 use store::{Entry, Fingerprint, Inspection, Key, Label, Measure};
@@ -76,6 +76,14 @@ impl Keeper {
     fn choose(&self, rule: &RuleView, fields: &Fields) -> Result<Chosen, Reply> {
         match (SELECTORS.map(|name| fields.get(name)), rule.constant_key()) {
             ([Some(text), None, None], _) if rule.by_client => Chosen::client("key", text, rule),
+            ([Some(text), None, None], Some(only)) if text.as_bytes() != only => Err(invalid(
+                "key",
+                text,
+                format!("expected none, or the rule's only key, \"{}\"", rule.written.key),
+            )),
+            ([None, Some(text), None], Some(_)) => {
+                Err(invalid("client", text, "expected none: the rule has one key for all"))
+            }
             ([Some(text), None, None], _) => Chosen::text(text, rule),
             ([None, Some(text), None], _) => Chosen::client("client", text, rule),
             ([None, None, Some(id)], _) => self.choose_by_id(rule, id),
@@ -88,18 +96,33 @@ impl Keeper {
     }
 
     fn choose_by_id(&self, rule: &RuleView, id: &str) -> Result<Chosen, Reply> {
-        let name = u64::from_str_radix(id, 16)
+        let id = u64::from_str_radix(id, 16)
             .map_err(|_| invalid("id", id, "expected one from refused_most or key_overrides"))?;
         let now = (self.clock)();
-        if let Some(offender) = rule.panel.offenders(now).into_iter().find(|it| it.name == name) {
-            return Ok(Chosen { name, label: offender.label, key: Some(offender.key) });
+        if let Some(offender) = rule
+            .panel
+            .offenders(usize::MAX, now)
+            .into_iter()
+            .find(|it| rule.naming.id(it.name) == id)
+        {
+            return Ok(Chosen {
+                name: offender.name,
+                label: offender.label,
+                key: Some(offender.key),
+            });
         }
-        let known = self.live(rule)?.change(Subject::Key(name), now).and_then(|it| it.key.clone());
-        let (text, masked) =
+        let live = self.live(rule)?;
+        let known = live
+            .keys
+            .iter()
+            .find(|(name, it)| rule.naming.id(**name) == id && it.until.is_ahead(now));
+        let known = known.and_then(|(name, it)| Some((*name, it.key.clone()?)));
+        let (name, label) =
             known.ok_or_else(|| Reply::problem(404, "the rule knows no key with that id"))?;
-        let readings = [Chosen::text(&text, rule), Chosen::client("id", &text, rule)];
+        let readings =
+            [Chosen::text(&label.text(), rule), Chosen::client("id", &label.text(), rule)];
         let whole = readings.into_iter().flatten().find(|chosen| chosen.name == name);
-        Ok(whole.unwrap_or(Chosen { name, label: Label { bytes: text.into(), masked }, key: None }))
+        Ok(whole.unwrap_or(Chosen { name, label: rule.naming.relabel(name, &label), key: None }))
     }
 
     pub(super) fn read_key(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
@@ -171,27 +194,25 @@ impl Keeper {
         if rule.written.kind == RuleKind::Concurrency {
             return Err(Reply::problem(409, "a slot comes back only when its request ends"));
         }
-        let target = Target { zone: 0, key: chosen.fingerprint()?, name: chosen.name };
-        let targets = [target, target.beside()];
+        let (key, now, mut scope) = (chosen.fingerprint()?, (self.clock)(), Scope::Node);
         if let Some(link) = rule.link {
-            let names = targets.into_iter().flat_map(|it| [it.name, Target::dry(it.name)]);
-            let orders: Vec<_> =
-                names.map(|name| Order { name, steps: vec![Step::Forgive] }).collect();
-            let replies = self.client(link).ok_or_else(|| out_of_reach(None))?.count(&orders);
-            replies
-                .into_iter()
-                .try_for_each(|it| it.map(drop))
-                .map_err(|it| out_of_reach(Some(it)))?;
+            let pardon =
+                self.client(link).ok_or_else(|| out_of_reach(None))?.forgive(chosen.name, now);
+            let pardon = vec![pardon.map_err(|failure| out_of_reach(Some(failure)))?];
+            self.steer(rule, |list| {
+                list.add(pardon, self.folder.as_deref(), now, &mut self.report())
+            })?;
+            scope = Scope::Fleet;
         }
         if let Some(view) = self.zones.get(rule.zone) {
-            targets.iter().for_each(|it| view.zone.forget(it.key));
+            [key, key.beside(), key.of_strikes()].into_iter().for_each(|key| view.zone.forget(key));
             if view.has_lasting_counts {
                 view.zone.mark_for_snapshot();
                 self.save(view);
             }
         }
         self.log_steering(rule, format_args!("forgave key {}", chosen.label));
-        Ok(done(if rule.link.is_some() { Scope::Fleet } else { Scope::Node }))
+        Ok(done(scope))
     }
 
     pub(super) fn limit_key(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
@@ -202,13 +223,8 @@ impl Keeper {
         let (chosen, values) = (self.choose(rule, &fields)?, Values::read(&fields, written, true)?);
         if names.is_empty() {
             return Err(Reply::problem(400, "a breaker has no limit to set"));
-        } else if values == Values::default() {
-            return Err(Reply::problem(
-                400,
-                format!("expected a JSON object with any of: {}", names.join(" ")),
-            ));
         }
-        values.or(self.live(rule)?.values(now)).or(Values::of(written)).check(written)?;
+        values.check(written, &names, &*self.live(rule)?, now)?;
 
         let is_new = self.live(rule)?.change(Subject::Key(chosen.name), now).is_none();
         if is_new && self.changes_of(rule)?.borrow().keys(now) >= MOST_KEYS {
@@ -222,6 +238,7 @@ impl Keeper {
             values,
             Some(&chosen.label),
             until(&fields, now)?,
+            now,
         );
         let folder = self.folder.as_deref();
         let (_, scope) =

@@ -170,7 +170,9 @@ impl Keeper {
         let removed = list.remove(&entries, self.folder.as_deref(), now, &mut self.report());
         let removed = removed.map_err(|error| self.failure(error))?;
         for strikes in self.strikes.iter().filter(|strikes| strikes.list == index) {
-            entries.iter().for_each(|entry| strikes.zone.forget(entry.fingerprint(&strikes.keys)));
+            entries.iter().for_each(|entry| {
+                strikes.zone.forget(strikes.keys.fingerprint(entry.key()).of_strikes())
+            });
         }
         let still_listed =
             entries.iter().any(|entry| list.find(entry).is_some_and(|it| it.is_ahead(now)));

@@ -44,7 +44,7 @@ impl Keeper {
         let reading = || (method == "GET").then_some(()).ok_or(Reply::wrong_method("GET"));
         match path.as_slice() {
             _ if call.access.is_metrics => {
-                reading().map(|()| Reply::text(METRICS, self.metrics().into_bytes().into()))
+                Ok(Reply::text(METRICS, self.metrics().into_bytes().into()))
             }
             ["openapi.json"] => {
                 reading().and_then(|()| call.query(&[]))?;

@@ -4,7 +4,7 @@ use std::cell::{Ref, RefCell};
 
 use limits::Phase;
 use serde_json::{Map, Value, json};
-use store::{ChangeError, Figure, List};
+use store::{ChangeError, Figure, Label, List};
 
 use super::input::expires;
 use super::settings::until;
@@ -21,6 +21,22 @@ fn state(phase: Phase) -> &'static str {
         Phase::Open => "open",
         Phase::Probing => "probing",
     }
+}
+
+/// Adds to an object the `fields` that say which key it is about.
+fn row(rule: &RuleView, name: u64, label: &Label, mut fields: Value) -> Value {
+    let label = rule.naming.relabel(name, label);
+    let key: [(&str, Value); _] = [
+        ("id", format!("{:016x}", rule.naming.id(name)).into()),
+        ("key", label.text().into()),
+        ("masked", (!label.is_whole()).into()),
+        ("by", if label.is_client { "client" } else { "key" }.into()),
+    ];
+    fields
+        .as_object_mut()
+        .into_iter()
+        .for_each(|it| it.extend(key.clone().map(|(name, value)| (name.into(), value))));
+    fields
 }
 
 impl Keeper {
@@ -72,16 +88,15 @@ impl Keeper {
         });
         let figures = rule.panel.figures(living);
         let totals = [
-            ("passed", Figure::Passed),
-            ("delayed", Figure::Delayed),
-            ("rejected", Figure::Rejected),
-            ("would_reject", Figure::WouldReject),
             ("bans", Figure::Bans),
             ("default_tier", Figure::DefaultTier),
             ("empty_key", Figure::EmptyKey),
             ("without_redis", Figure::WithoutRedis),
         ];
-        let totals = totals.map(|(name, figure)| (name, figures.get(figure)));
+        let totals = Figure::OUTCOMES
+            .into_iter()
+            .chain(totals)
+            .map(|(name, figure)| (name, figures.get(figure)));
         let fields: [(&str, Value); _] = [
             ("name", written.name.as_str().into()),
             ("kind", written.kind.name().into()),
@@ -93,7 +108,7 @@ impl Keeper {
             ("settings", live.values(now).or(Values::of(written)).show(written, true).into()),
             ("configured", Values::of(written).show(written, true).into()),
             ("overrides", overrides.collect()),
-            ("totals", totals.into_iter().collect()),
+            ("totals", totals.collect()),
             ("in_flight", figures.get(Figure::InFlight).into()),
             ("waiting", figures.get(Figure::Waiting).into()),
             ("state", backend.and_then(|it| it.phase).map(state).into()),
@@ -113,19 +128,18 @@ impl Keeper {
     pub(super) fn read_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
         let (mut shown, now) = (self.describe_rule(rule, &self.roll_call())?, (self.clock)());
-        let offenders = rule.panel.offenders(now).into_iter().take(OFFENDERS_SHOWN).map(|it| {
-            json!({ "id": format!("{:016x}", it.name), "key": it.label.text(), "masked": !it.label.is_whole(), "refused": it.refused })
-        });
+        let offenders = rule.panel.offenders(OFFENDERS_SHOWN, now).into_iter();
+        let offenders =
+            offenders.map(|it| row(rule, it.name, &it.label, json!({ "refused": it.refused })));
         let live = self.live(rule)?;
         let mut keys: Vec<_> = live.keys.iter().filter(|(_, it)| it.until.is_ahead(now)).collect();
         keys.sort_by_key(|(name, change)| (&change.key, **name));
         let own_limit = |(name, Change { values, until, key }): (&u64, &Change)| {
-            let (key, masked) = key.clone().unwrap_or_default();
-            let settings = values.show(&rule.written, false);
-            json!({ "id": format!("{name:016x}"), "key": key, "masked": masked, "settings": settings, "expires": expires(*until) })
+            let fields = json!({ "settings": values.show(&rule.written, false), "expires": expires(*until) });
+            Some(row(rule, *name, key.as_ref()?, fields))
         };
         shown.insert("refused_most".into(), offenders.collect());
-        shown.insert("key_overrides".into(), keys.into_iter().map(own_limit).collect());
+        shown.insert("key_overrides".into(), keys.into_iter().filter_map(own_limit).collect());
         Ok(Reply::json(200, &shown))
     }
 
@@ -134,13 +148,7 @@ impl Keeper {
         let names: Vec<_> = written.settings().map(|(_, name)| name).collect();
         let fields = call.fields(&[], &[names.as_slice(), &["ttl"]].concat())?;
         let (values, until) = (Values::read(&fields, written, false)?, until(&fields, now)?);
-        if values == Values::default() {
-            return Err(Reply::problem(
-                400,
-                format!("expected a JSON object with any of: {}", names.join(" ")),
-            ));
-        }
-        values.or(self.live(rule)?.values(now)).or(Values::of(written)).check(written)?;
+        values.check(written, &names, &*self.live(rule)?, now)?;
 
         let listings = [
             (Setting::Limit, Values { rate: values.rate, ..Values::default() }),
@@ -148,8 +156,8 @@ impl Keeper {
             (Setting::DryRun, Values { dry_run: values.dry_run, ..Values::default() }),
         ];
         let listings = listings.into_iter().filter(|(_, values)| *values != Values::default());
-        let listings =
-            listings.map(|(it, values)| Subject::Rule(it).listing(written, values, None, until));
+        let listings = listings
+            .map(|(it, values)| Subject::Rule(it).listing(written, values, None, until, now));
         let folder = self.folder.as_deref();
         let (_, scope) =
             self.steer(rule, |list| list.add(listings.collect(), folder, now, &mut self.report()))?;

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use limits::{Now, RuleKind};
+use limits::{Now, Period, RuleKind};
 use serde_json::{Map, Value};
 use store::Until;
 
 use super::Reply;
 use super::input::{invalid, ttl};
-use crate::{Setting, Values, Written};
+use crate::{Clash, Live, Setting, Values, Written};
 
 /// The words of a call, from its query and its body.
 pub(super) type Fields = HashMap<String, String>;
@@ -54,15 +54,36 @@ impl Values {
         }
     }
 
-    /// As `nginx -t` would.
-    pub(super) fn check(self, rule: &Written) -> Result<(), Reply> {
-        match rule.clash(self.rate.unwrap_or(rule.rate), self.burst).filter(|_| !self.unlimited) {
-            Some((name, least, limit)) => Err(Reply::problem(
+    /// As `nginx -t` would: beside the `live` changes as they are, and once those with a ttl have ended.
+    pub(super) fn check(
+        self,
+        rule: &Written,
+        names: &[&str],
+        live: &Live,
+        now: Now,
+    ) -> Result<(), Reply> {
+        if self == Self::default() {
+            return Err(Reply::problem(
                 400,
-                format!("invalid limit {limit}, expected at least the rule's {name}, {least}"),
-            )),
-            None => Ok(()),
+                format!("expected a JSON object with any of: {}", names.join(" ")),
+            ));
         }
+        let clash = |now| {
+            let values = self.or(live.values(now)).or(Self::of(rule));
+            rule.clash(values.rate?, values.burst).filter(|_| !self.unlimited)
+        };
+        clash(now).or_else(|| clash(Now { wall: Until::FOREVER.0 - 1, ..now })).map_or(
+            Ok(()),
+            |it| {
+                let Clash { parameter, value, limit } = it;
+                Err(Reply::problem(
+                    400,
+                    format!(
+                        "invalid limit {limit}, expected at least the rule's {parameter}, {value}"
+                    ),
+                ))
+            },
+        )
     }
 
     /// With `all`, also those that are not set.
@@ -86,7 +107,10 @@ impl Values {
             format!("{name}={}", value.to_string().trim_matches('"'))
         };
         let words: Vec<_> = self.show(rule, false).into_iter().map(word).collect();
-        let lasting = fields.get("ttl").map(|ttl| format!(" for {}", ttl.trim().escape_debug()));
+        let lasting = fields
+            .get("ttl")
+            .and_then(|ttl| Period::parse_duration(ttl).ok())
+            .map(|it| format!(" for {}", it.as_duration()));
         words.join(" ") + &lasting.unwrap_or_default()
     }
 }

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use limits::{Millis, Now};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fingerprint, KeySpace};
+use crate::Key;
 
 /// A longer text is known by its start and a hash of the whole.
 const LONGEST_TEXT: usize = 1024;
@@ -69,10 +69,12 @@ impl Entry {
         Self::Text(readable(text).into())
     }
 
-    /// Stands for the entry among the keys of a zone.
-    pub fn fingerprint(&self, keys: &KeySpace) -> Fingerprint {
-        let mut buffer = [0; LONGEST_TEXT + 8];
-        keys.fingerprint(postcard::to_slice(self, &mut buffer).unwrap_or_default())
+    /// The key that a ban of this would be for.
+    pub fn key(&self) -> Key<'_> {
+        match self {
+            Self::Range(address, _) => Key::Client(Some(*address)),
+            Self::Text(text) => Key::Text(text.as_bytes()),
+        }
     }
 }
 

@@ -1,0 +1,174 @@
+//! One worker's asks about rates, and the leases and refunds that come of them.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::rc::Rc;
+
+use limits::{Calendar, Lease, Millis, Now, Unspent};
+
+use crate::asker::{Group, Round};
+use crate::leasing::overhear;
+use crate::{Ask, Failure, Order, Question, Reply, Step, Target};
+
+/// Leases that end within this time of each other are given back together.
+const GRAIN: Millis = 4;
+
+/// Refunds are kept through an outage up to this many. A lost one only makes a limit stricter.
+const MOST_KEPT: usize = 100_000;
+
+pub(crate) struct Rates {
+    calendars: Vec<Rc<Calendar>>,
+    /// The leases that this worker obtained, by when they end.
+    leases: BTreeMap<Millis, Vec<Target>>,
+    refunds: Vec<(Target, Unspent)>,
+    /// Those that wait for Redis to be back.
+    kept: Vec<(Target, Unspent)>,
+}
+
+impl Rates {
+    pub(crate) fn new(calendars: Vec<Rc<Calendar>>) -> Self {
+        Self { calendars, leases: BTreeMap::new(), refunds: Vec::new(), kept: Vec::new() }
+    }
+
+    pub(crate) fn refund(&mut self, target: Target, unspent: Unspent) {
+        self.refunds.push((target, unspent));
+    }
+
+    /// When there will next be something to send unasked.
+    pub(crate) fn next_due(&self) -> Millis {
+        if self.refunds.is_empty() {
+            self.leases.keys().next().copied().unwrap_or(Millis::MAX)
+        } else {
+            0
+        }
+    }
+
+    /// A worker that is `leaving` gives back all its leases.
+    pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>, leaving: bool) {
+        self.end_leases(round, leaving);
+        if round.client.health.is_alone() {
+            let room = MOST_KEPT.saturating_sub(self.kept.len());
+            self.kept.extend(self.refunds.drain(..).take(room));
+            for group in groups {
+                let question = self.question(round, &group);
+                leave_unanswered(round, group, question.as_ref(), None);
+            }
+        } else {
+            // A few at a time, so that no request waits behind them all.
+            self.refunds.extend(self.kept.drain(self.kept.len().saturating_sub(256)..));
+            let beside = self.send(round, groups);
+            self.send(round, beside);
+        }
+    }
+
+    fn end_leases(&mut self, round: &Round<'_>, leaving: bool) {
+        let now = (round.clock)();
+        let take =
+            |lease: &mut Lease, now| if leaving { lease.take() } else { lease.take_expired(now) };
+        while let Some(ending) =
+            self.leases.first_entry().filter(|it| leaving || *it.key() <= now.steady)
+        {
+            for target in ending.remove() {
+                if let Some(unspent) =
+                    round.zone(target).and_then(|it| it.with_lease(target.key, now, take))
+                {
+                    self.refund(target, unspent);
+                }
+            }
+        }
+    }
+
+    fn question(&self, round: &Round<'_>, group: &Group) -> Option<Question> {
+        let limit = group.ask.quota.limit(self.calendars.get(usize::from(group.ask.calendar))?)?;
+        let fleet = (round.client.server.mark(), round.client.nodes());
+        Some(Question::new(group.ask, limit, group.times(), fleet, (round.clock)()))
+    }
+
+    /// Sends the refunds too. Gives the asks that must go beside their keys.
+    fn send(&mut self, round: &mut Round<'_>, groups: Vec<Group>) -> Vec<Group> {
+        let refunds = std::mem::take(&mut self.refunds);
+        let refunding = |(target, unspent): &(Target, _)| Order {
+            name: target.name,
+            steps: vec![Step::Refund(*unspent)],
+        };
+        let (mut orders, mut asked): (Vec<_>, _) =
+            (refunds.iter().map(refunding).collect(), Vec::with_capacity(groups.len()));
+        for group in groups {
+            if let (Some(mut question), Some(zone)) =
+                (self.question(round, &group), round.zone(group.ask.target))
+            {
+                orders.push(question.order(zone));
+                asked.push((group, question));
+            }
+        }
+
+        let (mut replies, now) = (round.client.count(&orders).into_iter(), (round.clock)());
+        for ((target, unspent), reply) in refunds.into_iter().zip(&mut replies) {
+            match (reply, round.zone(target)) {
+                (Ok(reply), Some(zone)) => {
+                    overhear(zone, target, round.client.server.mark(), &reply, now)
+                }
+                (Ok(_), None) => {}
+                (Err(failure), _) => {
+                    self.kept.extend(failure.doubt_since.is_none().then_some((target, unspent)));
+                    round.failure = Some(failure);
+                }
+            }
+        }
+        let mut beside = Vec::new();
+        for ((group, question), reply) in asked.into_iter().zip(replies) {
+            match reply {
+                Ok(Reply { granted: None, .. }) => {
+                    let ask = Ask {
+                        target: group.ask.target.beside(),
+                        humble: false,
+                        leases: false,
+                        ..group.ask
+                    };
+                    beside.push(Group { ask, ..group });
+                }
+                Ok(reply) => self.conclude(round, group, &question, reply, now),
+                Err(failure) => leave_unanswered(round, group, Some(&question), Some(failure)),
+            }
+        }
+        beside
+    }
+
+    fn conclude(
+        &mut self,
+        round: &mut Round<'_>,
+        group: Group,
+        question: &Question,
+        reply: Reply,
+        now: Now,
+    ) {
+        let target = group.ask.target;
+        let Some(zone) = round.zone(target) else { return };
+        let (answers, unspent) = question.conclude(zone, reply, now);
+        round.answer(group, answers);
+        self.refunds.extend(unspent.map(|unspent| (target, unspent)));
+        if let Some(end) = question.lease_end(&reply) {
+            self.leases.entry((end + 1).next_multiple_of(GRAIN)).or_default().push(target);
+        }
+    }
+}
+
+/// Requests are then judged by the node, and make their own debts.
+fn leave_unanswered(
+    round: &mut Round<'_>,
+    group: Group,
+    question: Option<&Question>,
+    failure: Option<Failure>,
+) {
+    if let (Some(question), Some(zone)) = (question, round.zone(group.ask.target)) {
+        if group.numbers.is_empty() {
+            question.owe(zone, (round.clock)());
+            round.client.health.owe();
+        }
+        if let Some(since) = failure.as_ref().and_then(|it| it.doubt_since) {
+            question.doubt(zone, since, (round.clock)());
+        }
+    }
+    round.failure = failure.or(round.failure.take());
+    round.answer(group, iter::empty());
+}
