@@ -77,7 +77,7 @@ def run(name: str, rounds: int, write: bool) -> list[str]:
     began = time.monotonic()
     try:
         tables = [fill(rounds) for fill in SECTIONS[name]]
-    except (OSError, RuntimeError) as error:
+    except (EOFError, OSError, RuntimeError) as error:
         traceback.print_exc()
         return [f"the section {name} broke: {error}"]
     if write:

@@ -76,8 +76,9 @@ class Crowd:
     async def come(self, per_second: float, seconds: float) -> None:
         due = began = time.monotonic()
         while (due := due + self.draw.expovariate(per_second)) < began + seconds:
-            if (early := due - time.monotonic()) > 0:
-                await asyncio.sleep(early)
+            await asyncio.sleep(due - time.monotonic())
+            if time.monotonic() - due > MOST_WAIT_SECONDS:
+                raise RuntimeError("the clients cannot keep to their pace: the machine is too busy")
             self.requests.append(asyncio.create_task(self.ask(due)))
 
     async def ask(self, due: float) -> None:

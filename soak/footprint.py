@@ -9,7 +9,8 @@ from soak.record import Record
 
 DESCRIPTORS, MAPPINGS, MEMORY = "descriptors", "shared mappings", "KiB of private memory"
 # Over 200 reloads, 1 MiB is 5 KiB each; over a worker's ten minutes, about 30 bytes a request.
-MOST_GROWTH = {DESCRIPTORS: 0, MAPPINGS: 0, MEMORY: 1024}
+# A worker opens its connections to Redis as it needs them, so after a fault it may have none or both.
+MOST_GROWTH = {DESCRIPTORS: 2, MAPPINGS: 0, MEMORY: 1024}
 
 Footprint = Mapping[str, int]
 

@@ -26,8 +26,7 @@ LEAST_WITH_LEASES, LEAST_WITHOUT = 10, 2
 # Between a worker's two threads, there and back.
 HAND_OFF_MICROSECONDS = 40
 MOST_CALLS_PER_THOUSAND = 1
-STORED_KEYS = 20_000
-HELD_SLOTS = 5_000
+STORED_KEYS, FEWER_KEYS = 20_000, 5_000
 
 
 def contenders(leases: bool) -> list[Contender]:
@@ -102,7 +101,7 @@ def burden(_rounds: int) -> Table:
         "Redis: calls and memory",
         "Script calls for each 1,000 requests of a flood on one key that is refused, the node's heartbeat "
         f"included; and the growth of Redis's `used_memory` for each of {STORED_KEYS:,} keys, or of "
-        f"{HELD_SLOTS:,} that hold a slot.",
+        f"{FEWER_KEYS:,} for the last two rows.",
         ["Calls", "Bytes a key"],
     )
     lua = partial(redis_lua, allowance=1, seconds=1_000_000_000)
@@ -113,10 +112,10 @@ def burden(_rounds: int) -> Table:
 
     slots = shared(rule("concurrency", "max=1 redis=main") + holding("throttle r0;"))
     calls = capped(calls_per_thousand(slots, hold=True), MOST_CALLS_PER_THOUSAND)
-    table.row("Concurrency", [calls, bytes_per_key(slots, hold=True)])
-    # At a byte a second, a key stays live for as many seconds as its one response has bytes.
-    paced = shared(rule("bandwidth", "rate=1 burst=1k redis=main"))
-    table.row("Bandwidth", [NO_FIGURE, bytes_per_key(paced)])
+    table.row("Concurrency", [calls, bytes_per_key(slots, FEWER_KEYS, hold=True)])
+    # So slow that a key's one short response keeps it live for 4 s.
+    paced = shared(rule("bandwidth", "rate=10 burst=1k redis=main"))
+    table.row("Bandwidth", [NO_FIGURE, bytes_per_key(paced, FEWER_KEYS)])
     return table
 
 
@@ -134,8 +133,8 @@ def script_calls(redis: Redis) -> int:
     return sum(map(int, re.findall(r"(?<!_)calls=(\d+)", stats)))
 
 
-def bytes_per_key(contender: Contender, hold: bool = False) -> Cell:
-    keys = range(1, 1 + (HELD_SLOTS if hold else STORED_KEYS))
+def bytes_per_key(contender: Contender, count: int = STORED_KEYS, hold: bool = False) -> Cell:
+    keys = range(1, 1 + count)
     with node(contender) as it:
         # The first call loads the scripts.
         send_passing(it.nginx.port, SHORT_KEY, [0])
