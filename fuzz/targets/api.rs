@@ -33,12 +33,12 @@ fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -
             dry_run: false,
             tiered: key == "$account",
             cost: None,
+            care: Care::None,
             key: key.into(),
         },
         naming: Naming::new(b"secret", identity, Subnet::default()),
         spaces: KeySpaces::new(Subnet::default(), key_space),
         calendar: Calendar::utc(),
-        care: Care::None,
         zone: 0,
         link: None,
         ban: None,
@@ -54,7 +54,7 @@ fn keeper() -> Keeper {
     let panels = board.panels(&RULES.map(|(kind, ..)| kind.name().into()));
     let rules: Vec<_> = zip(RULES, panels).map(|(it, panel)| rule(it, &zone, panel)).collect();
     let changes = List::create(Changes::settings(None), NOW).unwrap();
-    let changes = Changes::new(changes, rules.iter().map(|rule| rule.written.clone()));
+    let changes = Changes::new(changes, rules.iter().map(|rule| rule.written.clone()), None, NOW);
     let (name, size) = ("default".into(), zone.size() as u64);
     let lists = [empty_list("ranges", false), empty_list("texts", true)];
     Keeper {
