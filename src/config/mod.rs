@@ -43,7 +43,7 @@ pub use list::ListConfig;
 pub use live::{Steering, Watch};
 pub use memory::Site;
 pub use name::LONGEST_NAME;
-pub use plan::{Checks, Lone, MOST_RULES, Plan, Stage};
+pub use plan::{Checks, MOST_RULES, Plan, Stage};
 pub use queue::Queue;
 pub use rule::Rule;
 pub use scope::Scope;

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use limits::RuleKind;
 
 use super::block::Logging;
-use super::{Counts, ListConfig, Scope, Step};
+use super::{ListConfig, Scope, Step};
 use crate::nginx::Slot;
+use crate::request::Lone;
 
 /// The most rules that apply in one block. A request locks a key of each at once.
 pub const MOST_RULES: usize = 32;
@@ -45,13 +46,6 @@ impl Checks {
             .map(|list| &list.scope)
             .chain(self.steps.iter().map(|step| &step.rule.scope))
     }
-}
-
-/// An early stage's one rule, on its usual terms, with a copy of how it counts. Each pointer
-/// that a request follows is a cache miss, since the kernel ran just before it.
-pub struct Lone {
-    pub step: Rc<Step>,
-    pub counts: Counts,
 }
 
 #[derive(Default)]
@@ -106,10 +100,7 @@ impl Plan {
 
     /// Follows [`Config::attach`](super::Config::attach).
     pub fn attach(&mut self) {
-        if let [step] = &*self.early.steps {
-            let counts = step.counts.get().filter(|counts| !counts.varies);
-            self.lone = counts.map(|counts| Lone { step: step.clone(), counts: counts.clone() });
-        }
+        self.lone = Lone::of(self);
     }
 
     #[inline(always)]

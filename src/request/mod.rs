@@ -10,6 +10,7 @@ mod key;
 mod lines;
 mod lists;
 mod log;
+mod lone;
 mod own;
 mod record;
 mod respond;
@@ -24,17 +25,18 @@ use std::slice;
 
 use arrayvec::ArrayVec;
 use limits::RuleKind;
-use store::{Claim, Figure, Measure, Verdict, decide, decide_alone};
+use store::decide;
 
 pub use bandwidth::{Flows, Pending};
 pub use headers::tidy_retry_after;
 pub use lines::listen_for_turns;
 pub use log::LogPace;
+pub use lone::Lone;
 pub use record::Newest;
 pub use ticket::deliver_answers;
 pub use variables::{VARIABLES, is_in_list};
 
-use crate::config::{Checks, Lone, MOST_RULES, Plan, Stage};
+use crate::config::{Checks, MOST_RULES, Plan, Stage};
 use crate::nginx::{OutOfMemory, Outcome, Request, now};
 use ask::Ask;
 use billing::Bill;
@@ -46,11 +48,7 @@ use trial::Trial;
 pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
     let plan = request.plan();
     if let (Stage::Early, Some(lone)) = (stage, &plan.lone) {
-        return match (request.has_captures(), &lone.counts.panel) {
-            (true, _) => enforce_lone_keeping_captures(request, plan, lone),
-            (false, None) => enforce_lone::<false>(request, plan, lone),
-            (false, Some(_)) => enforce_lone::<true>(request, plan, lone),
-        };
+        return lone.enforce(request);
     }
     match plan.checks_at(stage) {
         checks if checks.is_empty() => Outcome::PASS,
@@ -63,7 +61,7 @@ pub fn enforce_before_return(request: Request<'_>) -> Outcome {
     let plan = request.plan();
     let is_all_early = plan.checks_at(Stage::AfterAuth).is_empty();
     match plan.lone.as_ref().filter(|_| is_all_early && Record::of(request, plan).is_empty()) {
-        Some(lone) => enforce_lone_keeping_captures(request, plan, lone),
+        Some(lone) => lone.enforce(request),
         None => enforce(request, plan, &plan.all, true),
     }
 }
@@ -186,66 +184,6 @@ fn enforce_rules<'r>(
         paced.iter().try_for_each(|ask| Flows::add(record, ask))?;
     }
     Ok(outcome)
-}
-
-#[inline(never)]
-fn enforce_lone_keeping_captures<'r>(
-    request: Request<'r>,
-    plan: &'r Plan,
-    lone: &'r Lone,
-) -> Outcome {
-    request.keeping_captures(|| enforce_lone::<true>(request, plan, lone))
-}
-
-/// What [`enforce`] comes to where a request's first rule is alone and on its usual terms.
-/// It takes half the instructions. Unless it is `WATCHED`, it has no totals and no live changes.
-#[inline(never)]
-fn enforce_lone<'r, const WATCHED: bool>(
-    request: Request<'r>,
-    plan: &'r Plan,
-    Lone { step, counts }: &'r Lone,
-) -> Outcome {
-    let (record, checks) = (Record::of(request, plan), plan.checks_at(Stage::Early));
-    if !record.is_empty() || request.is_subrequest() || WATCHED && !counts.is_calm() {
-        return enforce(request, plan, checks, false);
-    }
-    if !checks.lists.is_empty()
-        && let Some(outcome) = lists::screen(record, plan, &checks.lists, false).transpose()
-    {
-        return outcome.into();
-    }
-    let Some((key, was_empty)) = key::fingerprint(request, &counts.key, &counts.spaces) else {
-        return Outcome::PASS;
-    };
-    let terms = &counts.terms;
-    #[expect(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
-    let decided = decide_alone(
-        Claim { terms, key },
-        #[inline(always)]
-        || now(),
-    );
-    match decided {
-        Ok(remaining) if record.is_empty() => {
-            record.begin(Newest::Passed(remaining, step));
-            if let Some(panel) = counts.panel.as_ref().filter(|_| WATCHED) {
-                panel.count(Figure::Passed);
-                if was_empty {
-                    panel.count(Figure::EmptyKey);
-                }
-            }
-            match terms.measure {
-                Measure::Slots(_) => {
-                    slot::hold(request, counts, key, terms.cost).map(|()| Outcome::PASS).into()
-                }
-                _ => Outcome::PASS,
-            }
-        }
-        verdict => {
-            let ask = Ask::usual(step, counts, (key, WATCHED && was_empty));
-            ask.verdict.set(verdict.map_or_else(|verdict| verdict, Verdict::passed));
-            ask.hold_slots(request).and_then(|()| conclude(record, plan, &[ask])).into()
-        }
-    }
 }
 
 #[inline(always)]

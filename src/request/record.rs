@@ -14,7 +14,7 @@ use super::trial::Trial;
 use super::waiting::Waiter;
 
 use crate::config::{ListConfig, Plan, Scope, Step};
-use crate::nginx::{OutOfMemory, Parking, Request};
+use crate::nginx::{OutOfMemory, Parking, Request, Slot};
 
 #[derive(Clone, Copy)]
 pub struct Judgement<'r> {
@@ -148,7 +148,12 @@ pub struct Record<'r> {
 impl<'r> Record<'r> {
     #[inline(always)]
     pub fn of(request: Request<'r>, plan: &Plan) -> Self {
-        Self { request, newest: request.record(plan.slot) }
+        Self::at(request, plan.slot)
+    }
+
+    #[inline(always)]
+    pub fn at(request: Request<'r>, slot: Slot) -> Self {
+        Self { request, newest: request.record(slot) }
     }
 
     /// Whether the request has met no list or rule at all.

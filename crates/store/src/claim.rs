@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use limits::{Algorithm, Kind, Lease, Limit, Millis, Now, with_algorithm};
+use limits::{Algorithm, Kind, Lease, Millis, Now, with_algorithm};
 
 use crate::chain::Chain;
 use crate::region::prefetch;
@@ -138,17 +138,9 @@ impl Claim<'_> {
     pub(crate) fn pass(self, chain: Chain<'_>, clock: impl Fn() -> Now) -> Option<u32> {
         match &self.terms.measure {
             _ if self.terms.detailed => None,
-            Measure::Rate(Limit::WarmBucket(_)) | Measure::Adaptive(_) | Measure::Breaker(_) => {
-                None
-            }
+            Measure::Adaptive(_) | Measure::Breaker(_) => None,
             Measure::Rate(limit) => {
-                let cell = chain.find_exactly(self.key)?;
-                with_algorithm!(limit, |rule| rates::pass(
-                    rule,
-                    cell,
-                    self.terms.cost,
-                    chain.zone.local(clock())
-                ))
+                with_algorithm!(limit, |rule| self.pass_rate(rule, chain, clock))
             }
             Measure::Slots(max) => self.pass_slots(*max, chain, move || chain.zone.local(clock())),
         }

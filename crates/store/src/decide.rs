@@ -1,7 +1,7 @@
 //! The decision: lock every rule's key, judge, and charge all or none.
 
 use arrayvec::ArrayVec;
-use limits::Now;
+use limits::{Algorithm, Now};
 
 use crate::chain::Chain;
 use crate::{Claim, Placement, Verdict};
@@ -50,8 +50,37 @@ pub fn decide<'a, const N: usize>(
 /// verdict comes as `Ok`, with what remains: it fits, and there is nothing more to say.
 #[inline(always)]
 pub fn decide_alone(claim: Claim<'_>, clock: impl Fn() -> Now + Copy) -> Result<u32, Verdict> {
+    decide_by(
+        claim,
+        clock,
+        #[inline(always)]
+        |chain| claim.pass(chain, clock),
+    )
+}
+
+/// [`decide_alone`] for a claim that is not `detailed`, where the caller knows its algorithm.
+#[inline(always)]
+pub fn decide_rate_alone(
+    claim: Claim<'_>,
+    rule: &impl Algorithm,
+    clock: impl Fn() -> Now + Copy,
+) -> Result<u32, Verdict> {
+    decide_by(
+        claim,
+        clock,
+        #[inline(always)]
+        |chain| claim.pass_rate(rule, chain, clock),
+    )
+}
+
+#[inline(always)]
+fn decide_by(
+    claim: Claim<'_>,
+    clock: impl Fn() -> Now,
+    pass: impl FnOnce(Chain<'_>) -> Option<u32>,
+) -> Result<u32, Verdict> {
     let Some(chain) = claim.terms.zone.lock_home(claim.key) else { return Err(Verdict::default()) };
-    match claim.pass(chain, clock) {
+    match pass(chain) {
         Some(remaining) => {
             chain.home.lock.release();
             Ok(remaining)

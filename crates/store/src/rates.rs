@@ -21,19 +21,26 @@ pub(crate) fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, n
     !rule.is_current(&usage, now) && usage.span().min(usage.wait(0, now)) > period
 }
 
-/// See [`Claim::pass`].
-#[inline(always)]
-pub(crate) fn pass<A: Algorithm>(rule: &A, cell: Cell<'_>, cost: u32, now: Now) -> Option<u32> {
-    let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
-    rule.is_current(&usage, now).then_some(())?;
-    usage.drain(now);
-    let remaining = rule.remaining_after(&usage, cost)?;
-    usage.charge(cost, now);
-    cell.update(usage.pack(), A::Usage::WIDE);
-    Some(remaining)
-}
-
 impl Claim<'_> {
+    /// See [`Claim::pass`].
+    #[inline(always)]
+    pub(crate) fn pass_rate<A: Algorithm>(
+        self,
+        rule: &A,
+        chain: Chain<'_>,
+        clock: impl Fn() -> Now,
+    ) -> Option<u32> {
+        let cell = chain.find_exactly(self.key)?;
+        let now = chain.zone.local(clock());
+        let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
+        rule.is_current(&usage, now).then_some(())?;
+        usage.drain(now);
+        let remaining = rule.remaining_after(&usage, self.terms.cost)?;
+        usage.charge(self.terms.cost, now);
+        cell.update(usage.pack(), A::Usage::WIDE);
+        Some(remaining)
+    }
+
     /// See [`Claim::apply`]. `ahead` requests of the same cost are to be served first.
     #[inline(always)]
     pub(crate) fn apply_rate<A: Algorithm>(
