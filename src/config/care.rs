@@ -6,6 +6,8 @@ use store::Care;
 use super::ConfigError;
 use super::parameters::{Parameters, Word, whole_number};
 
+pub(super) const ADAPTIVE: Word<'_> = Word { whole: "adaptive", value: "" };
+
 /// With the word that asks for it, if the rule could do without.
 pub(super) fn read<'a>(
     kind: RuleKind,
@@ -21,8 +23,7 @@ pub(super) fn read<'a>(
             (true, Some(word)) => {
                 Ok((Care::Adaptive(word.parse(whole_number(1..=MAX_COUNT))?), Some(word)))
             }
-            (true, None) => Err(Word { whole: "adaptive", value: "" }
-                .invalid("expected min= with it, such as min=4")),
+            (true, None) => Err(ADAPTIVE.invalid("expected min= with it, such as min=4")),
             (false, Some(word)) => Err(word.invalid("expected \"adaptive\" with it")),
             (false, None) => Ok((Care::None, None)),
         },

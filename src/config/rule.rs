@@ -131,6 +131,8 @@ impl Rule {
                 Err(word.invalid(format!("expected at most the limit, {}", clash.limit)))
             }
             (_, Some(word)) if self.sharing.is_some() => {
+                let word =
+                    if matches!(self.care, Care::Adaptive(_)) { care::ADAPTIVE } else { word };
                 Err(word
                     .invalid("expected no redis= with it: each node follows its backend by itself"))
             }

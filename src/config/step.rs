@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use limits::{Limit, RuleKind, SlidingWindow};
+use limits::{Limit, Quota, RuleKind, SlidingWindow};
 use store::{KeySpaces, Measure, Panel, Terms};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
@@ -29,6 +29,7 @@ pub struct Counts {
     pub key: KeyConfig,
     /// With the rule's defaults.
     pub terms: Terms,
+    pub quota: Quota,
     /// Whether a request may need other terms.
     pub varies: bool,
     pub spaces: KeySpaces,
@@ -80,11 +81,12 @@ impl Step {
         } else {
             self.block_is_dry && rule.enforced.get()
         };
-        let measure = rule.measure(rule.quota(rule.rate.default, rule.burst.default, self.dry));
-        let terms = Terms::plain(zone.clone(), measure, rule.cost.default);
+        let quota = rule.quota(rule.rate.default, rule.burst.default, self.dry);
+        let terms = Terms::plain(zone.clone(), rule.measure(quota), rule.cost.default);
         self.counts.get_or_init(|| Counts {
             key: rule.scope.key.clone(),
             terms: Terms { dry: self.dry, detailed: self.shown, ..terms },
+            quota,
             varies: rule.varies(),
             spaces: rule.spaces(zone, apart),
             zone_config: zone_config.clone(),

@@ -8,7 +8,7 @@ use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::module::config_of;
 use super::{Conf, OutOfMemory, Request};
-use crate::request::{learn, tidy_retry_after};
+use crate::request::{Moment, follow_up, tidy_retry_after};
 
 /// # Safety
 /// `list` is a live list of headers, which nothing else changes meanwhile.
@@ -94,7 +94,7 @@ unsafe extern "C" fn filter(r: *mut ngx_http_request_t) -> ngx_int_t {
         }
         let main = config_of(Request::new(r));
         if main.learns {
-            learn(Request::new(r));
+            follow_up(Request::new(r), Moment::Answered);
         }
         main.next_header_filter.map_or(NGX_ERROR as ngx_int_t, |next| next(r))
     }

@@ -30,4 +30,5 @@ pub use pacing::Valve;
 pub use parking::{Alarm, Parking};
 pub use phases::Outcome;
 pub use request::{OutOfMemory, Request, Slot};
+pub use upstream::{Mark, UpstreamAnswer};
 pub use value::{Value, variables_only};

@@ -81,6 +81,7 @@ pub(super) struct Main {
     has_error_pages: bool,
     pub learns: bool,
     pub next_header_filter: ngx_http_output_header_filter_pt,
+    pub next_request_body_filter: ngx_http_request_body_filter_pt,
     pub next_body_filter: ngx_http_output_body_filter_pt,
     pub cycle: Option<*mut ngx_cycle_t>,
     /// The zones that nginx has mapped anew, by name.
@@ -201,6 +202,9 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
         }
         if main.config.paces() {
             main.next_body_filter = conf.install_body_filter();
+        }
+        if main.learns {
+            main.next_request_body_filter = conf.install_trial_hooks()?;
         }
         if main.config.settles() {
             conf.install_ending()?;

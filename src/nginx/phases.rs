@@ -6,7 +6,7 @@ use ngx::ffi::*;
 
 use super::{Conf, OutOfMemory, Request};
 use crate::config::Stage;
-use crate::request::{end, enforce_stage};
+use crate::request::{Moment, enforce_stage, follow_up};
 
 pub(super) type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
@@ -63,7 +63,7 @@ impl Conf {
         self.add_handler(ngx_http_phases_NGX_HTTP_LOG_PHASE, ending, None)
     }
 
-    fn add_handler(
+    pub(super) fn add_handler(
         &self,
         phase: ngx_http_phases,
         ours: Handler,
@@ -101,6 +101,6 @@ unsafe extern "C" fn after_auth(r: *mut ngx_http_request_t) -> ngx_int_t {
 
 unsafe extern "C" fn ending(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
-    end(unsafe { Request::new(r) });
+    follow_up(unsafe { Request::new(r) }, Moment::Ended);
     NGX_OK as ngx_int_t
 }

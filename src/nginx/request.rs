@@ -192,10 +192,13 @@ impl<'r> Request<'r> {
     /// Whether the client went away, or was dropped, before it had the whole response.
     pub fn was_cut_short(self) -> bool {
         // SAFETY: a request has a connection.
-        let connection = unsafe { &*self.fields().connection };
-        connection.error() != 0
-            || connection.timedout() != 0
-            || self.fields().headers_out.status == NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_uint_t
+        let (r, connection) = (self.fields(), unsafe { &*self.fields().connection });
+        let length = r.headers_out.content_length_n;
+        let is_whole = r.header_sent() != 0
+            && length >= 0
+            && connection.sent >= r.header_size as off_t + length;
+        r.headers_out.status == NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_uint_t
+            || (connection.error() != 0 || connection.timedout() != 0) && !is_whole
     }
 
     /// nginx follows one `error_page` for a request. This grants another.

@@ -40,29 +40,31 @@ impl<'r> Bill<'r> {
 
     pub fn settle(&self, request: Request<'r>) {
         let claim = self.own.claim();
-        let cost =
-            (!request.was_cut_short()).then(|| parse_cost(self.final_cost.evaluate(request)));
-        let change = cost.flatten().map_or(0, |cost| i64::from(cost) - i64::from(claim.terms.cost));
+        let cost = parse_cost(self.final_cost.evaluate(request));
+        let change = cost.map_or(0, |cost| i64::from(cost) - i64::from(claim.terms.cost));
+        // Hanging up neither earns a refund nor spares a charge.
+        let change = if request.was_cut_short() { change.max(0) } else { change };
         match self.own.shared.zip(self.grant) {
             _ if change == 0 => {}
+            Some((sharer, grant)) => self.settle_shared(sharer, grant, change),
             None => claim.amend(change, self.paid, now()),
-            Some((sharer, Grant { target, .. })) if change > 0 && !sharer.link.is_alone() => {
-                let cost = change.try_into().unwrap_or(u32::MAX);
-                sharer.send(Errand::Ask(
-                    None,
-                    fleet::Ask { target, cost, forced: true, ..sharer.ask },
-                ));
-            }
-            Some((sharer, grant @ Grant { target, .. })) => {
-                let Terms { zone, measure: Measure::Rate(limit), .. } = claim.terms else { return };
-                let alone = Sharer { ask: fleet::Ask { target, ..sharer.ask }, ..sharer }.alone();
-                let units = zone.amend_debt(target.key, limit, alone, (change, self.paid), now());
-                if change > 0 {
-                    sharer.owe();
-                } else if units > 0 {
-                    sharer.send(Grant { units, ..grant }.undo());
-                }
-            }
+        }
+    }
+
+    fn settle_shared(&self, mut sharer: Sharer<'_>, grant: Grant, change: i64) {
+        sharer.ask.target = grant.target;
+        if change > 0 && !sharer.link.is_alone() {
+            let cost = change.try_into().unwrap_or(u32::MAX);
+            return sharer.send(Errand::Ask(None, fleet::Ask { cost, forced: true, ..sharer.ask }));
+        }
+        // A refund comes first off what the node has yet to be charged.
+        let Terms { zone, measure: Measure::Rate(limit), .. } = &self.own.terms else { return };
+        let units =
+            zone.amend_debt(grant.target.key, limit, sharer.alone(), (change, self.paid), now());
+        if change > 0 {
+            sharer.owe();
+        } else if units > 0 {
+            sharer.send(Grant { units, ..grant }.undo());
         }
     }
 }

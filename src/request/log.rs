@@ -7,7 +7,7 @@ use store::{Key, Placement};
 
 use super::key;
 use super::record::{Judgement, Wait};
-use crate::config::{Counts, ListConfig, Plan, Scope};
+use crate::config::{Counts, ListConfig, Plan, Scope, Step};
 use crate::nginx::{self, Level, Request, now};
 
 const BETWEEN_REFUSALS: Millis = 1000;
@@ -90,12 +90,13 @@ fn paced(request: Request<'_>, plan: &Plan, pace: &LogPace, line: impl FnOnce() 
 }
 
 /// It concerns the backend, not the request that happened to show it.
-pub fn breaker(request: Request<'_>, rule: &Scope, change: &str) {
+pub fn breaker(request: Request<'_>, step: &Step, change: &str) {
+    let (rule, dry) = (&step.rule.scope, if step.dry { " in a dry run" } else { "" });
     let key =
         rule.key.source.contains('$').then(|| format!(" for key {}", describe_key(request, rule)));
     nginx::log(
         Level::Warn,
-        format_args!("breaker \"{}\" {change}{}", rule.name.text, key.unwrap_or_default()),
+        format_args!("breaker \"{}\" {change}{}{dry}", rule.name.text, key.unwrap_or_default()),
     );
 }
 

@@ -103,21 +103,24 @@ fn enforce<'r>(
     outcome
 }
 
-/// The response begins.
-pub fn learn(request: Request<'_>) {
-    follow_up(request, false);
-}
-
-pub fn end(request: Request<'_>) {
-    follow_up(request, true);
+/// A point in a request's life after its rules are decided.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// The last of a body that is streamed has come.
+    Uploaded,
+    /// It has entered another block.
+    Redirected,
+    /// The response begins.
+    Answered,
+    Ended,
 }
 
 /// Does what the rules have left for later.
-fn follow_up(request: Request<'_>, has_ended: bool) {
-    for event in Record::of(request, request.plan()).events().filter(|_| !request.is_subrequest()) {
+pub fn follow_up(request: Request<'_>, moment: Moment) {
+    for event in Record::of(request, request.plan()).kept().filter(|_| !request.is_subrequest()) {
         match event {
-            Event::Tried(trial) => trial.conclude(request),
-            Event::Billed(bill) if has_ended => bill.settle(request),
+            Event::Tried(trial) => trial.follow(request, moment),
+            Event::Billed(bill) if moment == Moment::Ended => bill.settle(request),
             _ => {}
         }
     }

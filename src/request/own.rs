@@ -106,7 +106,11 @@ impl<'r> Own<'r> {
         });
         let terms = Terms {
             zone: counts.terms.zone.clone(),
-            measure: rule.measure(quota),
+            measure: if quota == counts.quota {
+                counts.terms.measure.clone()
+            } else {
+                rule.measure(quota)
+            },
             cost,
             usual_cost: counts.terms.usual_cost,
             seniority,

@@ -180,8 +180,15 @@ impl<'r> Record<'r> {
         Ok(())
     }
 
+    /// The events that have entries of their own, which all but the first judgement do.
+    #[inline(always)]
+    pub fn kept(self) -> impl Iterator<Item = &'r Event<'r>> {
+        let entry = |newest| if let Newest::Entry(entry) = newest { Some(entry) } else { None };
+        iter::successors(entry(self.newest.get()), move |it| entry(it.earlier)).map(|it| &it.event)
+    }
+
     /// Newest first.
-    pub fn events(self) -> impl Iterator<Item = Event<'r>> {
+    fn events(self) -> impl Iterator<Item = Event<'r>> {
         iter::successors(self.newest.get().entry(), |entry| entry.earlier.entry())
             .map(|it| it.event)
     }
@@ -201,19 +208,19 @@ impl<'r> Record<'r> {
 
     /// The last, if a block took the request over and refused it again.
     pub fn refusal(self) -> Option<Refusal<'r>> {
-        self.events().find_map(|event| match event {
+        self.kept().find_map(|event| match *event {
             Event::Refused(refusal) => Some(refusal),
             _ => None,
         })
     }
 
     pub fn waiter(self) -> Option<&'r Waiter<'r>> {
-        self.events()
-            .find_map(|event| if let Event::Queued(waiter) = event { Some(waiter) } else { None })
+        self.kept()
+            .find_map(|event| if let Event::Queued(waiter) = *event { Some(waiter) } else { None })
     }
 
     pub fn parked(self) -> Option<&'r Parking> {
-        self.events().find_map(|event| if let Event::Parked(it) = event { Some(it) } else { None })
+        self.kept().find_map(|event| if let Event::Parked(it) = *event { Some(it) } else { None })
     }
 
     /// A request has one, whatever it waits for.
@@ -226,27 +233,25 @@ impl<'r> Record<'r> {
 
     #[inline(always)]
     pub fn questions(self) -> Option<&'r Questions<'r>> {
-        matches!(self.newest.get(), Newest::Entry(_)).then_some(())?;
-        self.events().find_map(|event| if let Event::Asking(it) = event { Some(it) } else { None })
+        self.kept().find_map(|event| if let Event::Asking(it) = *event { Some(it) } else { None })
     }
 
     #[inline(always)]
     pub fn flows(self) -> Option<&'r Flows<'r>> {
-        matches!(self.newest.get(), Newest::Entry(_)).then_some(())?;
-        self.events()
-            .find_map(|event| if let Event::Paced(flows) = event { Some(flows) } else { None })
+        self.kept()
+            .find_map(|event| if let Event::Paced(flows) = *event { Some(flows) } else { None })
     }
 
     pub fn whitelist(self) -> Option<&'r ListConfig> {
-        self.events().find_map(|event| match event {
+        self.kept().find_map(|event| match *event {
             Event::Listed(list) if list.settings.is_whitelist() => Some(list),
             _ => None,
         })
     }
 
     pub fn has_met_list(self, list: &ListConfig) -> bool {
-        self.events().any(
-            |event| matches!(event, Event::Listed(met) | Event::Banned(met) if ptr::eq(met, list)),
+        self.kept().any(
+            |event| matches!(*event, Event::Listed(met) | Event::Banned(met) if ptr::eq(met, list)),
         )
     }
 

@@ -3,23 +3,24 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{Sample, Shift};
-use store::{Admission, Figure, Measure};
+use limits::{Millis, Sample, Shift};
+use store::{Admission, Figure, Measure, Terms};
 
 use super::ask::Ask;
-use super::log;
 use super::own::Own;
 use super::record::{Event, Record};
-use crate::config::Scope;
-use crate::nginx::{OutOfMemory, Request, now};
+use super::{Moment, log};
+use crate::config::Step;
+use crate::nginx::{Mark, OutOfMemory, Request, UpstreamAnswer, now};
 
 /// It is dropped with the request.
 pub struct Trial<'r> {
-    rule: &'r Scope,
+    step: &'r Step,
     own: Rc<Own<'r>>,
     in_flight: u32,
-    /// Upstreams before this mark are not the rule's.
-    mark: usize,
+    mark: Mark,
+    /// When the last of a streamed body came.
+    uploaded: Cell<Option<Millis>>,
     /// Until it has been told.
     admission: Cell<Option<Admission>>,
 }
@@ -29,47 +30,65 @@ impl<'r> Trial<'r> {
     pub fn open(record: Record<'r>, ask: &Ask<'r>, own: &Rc<Own<'r>>) -> Result<(), OutOfMemory> {
         let verdict = ask.verdict.get();
         let trial = record.request.own(Self {
-            rule: &ask.step.rule.scope,
+            step: ask.step,
             own: own.clone(),
             in_flight: verdict.adapted.saturating_sub(verdict.remaining),
-            mark: record.request.upstream_tries(),
+            mark: record.request.mark(),
+            uploaded: Cell::new(None),
             admission: Some(own.terms.zone.admission(own.key, verdict, now())).into(),
         })?;
         record.add(Event::Tried(trial))
     }
 
-    /// The response begins, or the request ends without one.
-    pub fn conclude(&self, request: Request<'r>) {
+    pub fn follow(&self, request: Request<'r>, moment: Moment) {
+        match moment {
+            Moment::Uploaded => self.uploaded.set(Some(now().steady)),
+            Moment::Redirected if !request.has_failed_since(self.mark) => {}
+            _ => self.conclude(request),
+        }
+    }
+
+    fn conclude(&self, request: Request<'r>) {
         let Some(admission) = self.admission.take() else { return };
-        let (answer, zone) = (request.upstream_answer(self.mark), &self.own.terms.zone);
-        match &self.own.terms.measure {
-            Measure::Breaker(breaker) => {
+        let answer = request.upstream_answer(self.mark);
+        // The time for which the backend waited for the client is not its own.
+        let millis =
+            answer.and_then(|UpstreamAnswer { millis, .. }| match request.streams_body() {
+                true => self.uploaded.get().map(|at| millis.min(now().steady.saturating_sub(at))),
+                false => Some(millis),
+            });
+        let Own { terms: Terms { zone, measure, .. }, key, .. } = &*self.own;
+        match (measure, answer, millis) {
+            (Measure::Breaker(breaker), ..) => {
                 // A client that gave up tells only that the backend was at least so slow.
-                let is_slow = |millis| breaker.slow.is_some_and(|(_, slow)| millis > slow);
-                let answer = answer.filter(|it| it.status != 0 || is_slow(it.millis));
-                let answer = answer.map(|it| (it.status >= 500, it.millis));
-                match zone.tell_breaker(self.own.key, breaker, admission, answer, now()) {
-                    Some(Shift::Tripped) => {
-                        self.rule.count(Figure::Trips);
-                        log::breaker(request, self.rule, "opened");
-                    }
-                    Some(Shift::Closed) => log::breaker(request, self.rule, "closed"),
-                    Some(Shift::Reopened) | None => {}
-                }
+                let millis = millis.unwrap_or(0);
+                let answer = answer.filter(|it| !it.was_given_up() || breaker.is_slow(millis));
+                let outcome = answer.map(|it| admission.outcome(it.has_failed(), millis));
+                self.report(request, zone.tell_breaker(*key, breaker, admission, outcome, now()));
             }
-            Measure::Adaptive(adaptive) => {
-                let Some(answer) = answer else { return };
+            (Measure::Adaptive(adaptive), Some(answer), Some(millis)) => {
                 // nginx counts whole milliseconds. One more keeps 0 and 2 from looking far apart.
                 let (micros, failed) =
-                    ((answer.millis + 1) * 1000, !(1..500).contains(&answer.status));
+                    ((millis + 1) * 1000, answer.has_failed() || answer.was_given_up());
                 zone.tell_gauge(
-                    self.own.key,
+                    *key,
                     *adaptive,
                     Sample { micros, failed, in_flight: self.in_flight },
                     now(),
                 );
             }
-            Measure::Rate(_) | Measure::Slots(_) => {}
+            _ => {}
+        }
+    }
+
+    fn report(&self, request: Request<'r>, shift: Option<Shift>) {
+        match shift {
+            Some(Shift::Tripped) => {
+                self.step.rule.scope.count(Figure::Trips);
+                log::breaker(request, self.step, "opened");
+            }
+            Some(Shift::Closed) => log::breaker(request, self.step, "closed"),
+            Some(Shift::Reopened) | None => {}
         }
     }
 }

@@ -45,8 +45,11 @@ impl From<bytes::TryGetError> for Failure {
 }
 
 pub(crate) fn open(info: &ConnectionInfo, timeout: Duration) -> Result<redis::Connection, Failure> {
-    let link =
-        redis::Client::open(info.clone())?.get_connection_with_timeout(timeout.max(HANDSHAKE))?;
+    let patience = timeout.max(HANDSHAKE);
+    let mut link = redis::Client::open(info.clone())?.get_connection_with_timeout(patience)?;
+    // A proxy may accept at once, and only then make its own connection.
+    link.set_read_timeout(Some(patience))?;
+    redis::cmd("PING").exec(&mut link)?;
     link.set_read_timeout(Some(timeout))?;
     link.set_write_timeout(Some(timeout))?;
     Ok(link)

@@ -17,8 +17,11 @@ pub static SLOTS: LazyLock<Script> =
 /// Under a third of the time for which the script keeps them.
 const BETWEEN_RENEWALS: Millis = 3000;
 
-/// Nobody says when a slot on another node is free.
+/// Nobody says when a slot on another node is free. The first in a queue asks this often...
 pub const BETWEEN_LOOKS: Millis = 20;
+
+/// ...and other requests, once they have been refused, this often.
+const REFUSAL_LIFE: Millis = 50;
 
 /// Redis lets go of slots by itself in time, so an outage keeps only so many keys to tell it of.
 const MOST_UNTOLD: usize = 10_000;
@@ -119,7 +122,7 @@ impl Holdings {
             if let Some(zone) = round.zone(target).filter(|_| granted < group.times()) {
                 let mark = group.ask.quota.mark();
                 zone.with_lease(target.key, now, |it, now| {
-                    it.refuse(cost, mark, BETWEEN_LOOKS, BETWEEN_LOOKS, now)
+                    it.refuse(cost, mark, REFUSAL_LIFE, REFUSAL_LIFE, now)
                 });
             }
             let grant = Some(Grant { target, units: cost, paid_at: None });

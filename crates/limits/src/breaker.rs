@@ -159,11 +159,15 @@ impl Breaker {
         }
     }
 
+    pub fn is_slow(&self, millis: Millis) -> bool {
+        self.slow.is_some_and(|(_, limit)| millis > limit)
+    }
+
     pub fn record(&self, circuit: &mut Circuit, outcome: Outcome, now: Now) -> Option<Shift> {
         if outcome.admitted < circuit.since {
             return None;
         }
-        let slow = self.slow.is_some_and(|(_, limit)| outcome.millis > limit);
+        let slow = self.is_slow(outcome.millis);
         let shift = match circuit.state {
             State::Closed(slices) => {
                 let begun =

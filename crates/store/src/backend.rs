@@ -17,6 +17,12 @@ pub struct Admission {
     probe: Option<Probe>,
 }
 
+impl Admission {
+    pub fn outcome(self, failed: bool, millis: Millis) -> Outcome {
+        Outcome { failed, millis, probe: self.probe.is_some(), admitted: self.at }
+    }
+}
+
 impl Chain<'_> {
     /// A probe whose worker has died is given up.
     pub(crate) fn circuit(self, key: Fingerprint, now: Now) -> Circuit {
@@ -70,48 +76,44 @@ impl Zone {
         Admission { at: probe.map_or(now.steady, |probe| probe.admitted), probe }
     }
 
-    /// Tells a breaker whether the backend `failed`, and how long it took. With no answer,
-    /// a probe passes to the next request.
+    /// Tells a breaker how the backend answered. With no outcome, a probe passes to the next request.
     pub fn tell_breaker(
         &self,
         key: Fingerprint,
         breaker: &Breaker,
-        Admission { at, probe }: Admission,
-        answer: Option<(bool, Millis)>,
+        Admission { probe, .. }: Admission,
+        outcome: Option<Outcome>,
         now: Now,
     ) -> Option<Shift> {
-        (answer.is_some() || probe.is_some()).then_some(())?;
+        if outcome.is_none() && probe.is_none() {
+            return None;
+        }
         let now = self.local(now);
-        let shift = self.with_key(key, |chain, _| {
+        self.changing(key, |chain, _| {
             let mut circuit = chain.circuit(key, now);
-            let outcome = answer.map(|(failed, millis)| Outcome {
-                failed,
-                millis,
-                probe: probe.is_some(),
-                admitted: at,
-            });
             let shift = outcome.and_then(|outcome| breaker.record(&mut circuit, outcome, now));
-            probe.inspect(|probe| circuit.abandon_probe(*probe));
+            if let Some(probe) = probe {
+                circuit.abandon_probe(probe);
+            }
             // A full zone must not forget an open circuit.
             let is_open = breaker.judge(&circuit, now) != Passage::Pass;
-            chain.put(key.with_refused(is_open), circuit, now);
-            shift
-        });
-        self.grow();
-        shift?
+            (shift, chain.put(key.with_refused(is_open), circuit, now))
+        })
     }
 
     /// Tells an adaptive limit of an answer, and calls a waiter if the limit has risen.
     pub fn tell_gauge(&self, key: Fingerprint, adaptive: Adaptive, sample: Sample, now: Now) {
         let now = self.local(now);
-        let next = self.with_key(key, |chain, _| {
+        let next = self.changing(key, |chain, _| {
             let mut gauge = chain.gauge(key, now);
             let before = adaptive.limit(&gauge, now);
             adaptive.record(&mut gauge, sample, now);
-            chain.put(key.companion(Kind::Adaptive), gauge, now);
-            (adaptive.limit(&gauge, now) > before).then(|| chain.call_first(key, now))?
+            let placement = chain.put(key.companion(Kind::Adaptive), gauge, now);
+            let has_risen = adaptive.limit(&gauge, now) > before;
+            (has_risen.then(|| chain.call_first(key, now)).flatten(), placement)
         });
-        next.flatten().inspect(|worker| self.ring(*worker, key));
-        self.grow();
+        if let Some(worker) = next {
+            self.ring(worker, key);
+        }
     }
 }

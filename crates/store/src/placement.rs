@@ -31,11 +31,20 @@ impl Zone {
         change: impl FnOnce(&mut T, Now) -> R,
     ) -> R {
         let now = self.local(now);
-        let edited = self.with_key(key, |chain, _| {
+        self.changing(key, |chain, _| {
             let mut value = chain.get(key);
             (change(&mut value, now), chain.put(key, value, now))
-        });
-        let (result, placement) = edited.unwrap_or_default();
+        })
+    }
+
+    /// [`Zone::with_key`] for a change that may add a key, and says if it did.
+    #[inline(always)]
+    pub(crate) fn changing<R: Default>(
+        &self,
+        key: Fingerprint,
+        change: impl FnOnce(Chain<'_>, Option<Cell<'_>>) -> (R, Placement),
+    ) -> R {
+        let (result, placement) = self.with_key(key, change).unwrap_or_default();
         if placement != Placement::Known {
             self.grow();
         }

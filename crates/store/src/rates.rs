@@ -89,19 +89,24 @@ impl Claim<'_> {
         verdict
     }
 
-    /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt.
+    /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt, and
+    /// a refund calls the first who waits.
     pub fn amend(self, change: i64, paid: Now, now: Now) {
         let (Measure::Rate(limit), zone) = (&self.terms.measure, &self.terms.zone) else { return };
         let (paid, now) = (zone.local(paid), zone.local(now));
-        zone.with_key(self.key, |chain, cell| {
-            let offender = cell.is_some_and(|it| it.fingerprint().was_refused());
-            with_algorithm!(limit, |rule| {
+        let next = zone.changing(self.key, |chain, cell| {
+            let was_refused = cell.is_some_and(|it| it.fingerprint().was_refused());
+            let placement = with_algorithm!(limit, |rule| {
                 let mut usage = settle(rule, cell, now);
                 amend(rule, &mut usage, change, paid, now);
-                chain.put(self.key.with_refused(offender), usage, now)
-            })
+                chain.put(self.key.with_refused(was_refused && usage.used() > 0), usage, now)
+            });
+            let may_help = change < 0 && self.terms.seniority.is_some();
+            (may_help.then(|| chain.call_first(self.key, now)).flatten(), placement)
         });
-        zone.grow();
+        if let Some(worker) = next {
+            zone.ring(worker, self.key);
+        }
     }
 }
 

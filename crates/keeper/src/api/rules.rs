@@ -1,6 +1,7 @@
 //! The calls about whole rules.
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
 
 use limits::Phase;
 use serde_json::{Map, Value, json};
@@ -120,9 +121,13 @@ impl Keeper {
     pub(super) fn describe_rules(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
         let living = self.roll_call();
-        let rules: Result<Vec<_>, _> =
-            self.rules.iter().map(|rule| self.describe_rule(rule, &living)).collect();
-        Ok(Reply::json(200, &Map::from_iter([("rules".into(), rules?.into())])))
+        // Each is written out at once, while it is still in the cache.
+        let write = |rule| {
+            serde_json::value::to_raw_value(&self.describe_rule(rule, &living)?)
+                .map_err(|it| Reply::problem(500, it))
+        };
+        let rules: Vec<_> = self.rules.iter().map(write).collect::<Result<_, _>>()?;
+        Ok(Reply::json(200, &BTreeMap::from([("rules", rules)])))
     }
 
     pub(super) fn read_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
