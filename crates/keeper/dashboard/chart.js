@@ -40,10 +40,11 @@ export class Chart {
   /** @param {Point[]} points */
   show(points) {
     const values = this.#lines.map(({ measure }) => points.map((point) => point[measure] ?? null));
+    // First, since setSeries on an empty plot pins the y axis to its least range.
+    this.#plot.setData([points.map(({ time }) => time), ...values]);
     for (const [index, { rare }] of this.#lines.entries()) {
       if (rare) this.#plot.setSeries(index + 1, { show: values[index]?.some(Boolean) ?? false });
     }
-    this.#plot.setData([points.map(({ time }) => time), ...values]);
   }
 
   close() {

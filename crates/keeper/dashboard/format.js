@@ -48,6 +48,15 @@ export function bytes(value) {
   return `${TENTHS.format(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
+/**
+ * Exactly, in nginx's notation.
+ * @param {number} value
+ */
+export function size(value) {
+  const power = [3, 2, 1].find((each) => value >= 1024 ** each && value % 1024 ** each === 0) ?? 0;
+  return `${value / 1024 ** power}${["", "k", "m", "g"][power]}`;
+}
+
 /** @param {number} seconds */
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(0, Math.ceil(seconds))} s`;

@@ -2,10 +2,11 @@
 
 /** @import { Key, Limit, List, Rule, RuleDetail, Snapshot } from "./types.js" */
 import { change } from "./api.js";
+import { listsThatCanBan } from "./bans.js";
 import { ask, reach } from "./dialog.js";
 import { el } from "./dom.js";
 import { ttlField } from "./form.js";
-import { addEntry, looksLikeAddress } from "./list-actions.js";
+import { addEntry, removeEntry } from "./list-actions.js";
 import { limitFields } from "./rule-settings.js";
 import { hasManyKeys } from "./rule-summary.js";
 import { rowButton } from "./widgets.js";
@@ -14,18 +15,17 @@ import { rowButton } from "./widgets.js";
  * @param {Rule} rule
  * @param {Key} key
  * @param {Limit | undefined} own The key's own limit, if it has one.
+ * @param {List[]} holders The blacklists that hold it.
  * @param {Snapshot} snapshot
  */
-export function keyButtons(rule, key, own, { lists }) {
+export function keyButtons(rule, key, own, holders, { lists }) {
   const counts = rule.kind !== "breaker";
-  const blacklists = listsThatCanBan(rule, key, lists);
-  const ban = () => addEntry(blacklists, { entry: key.key, list: rule.ban, note: `refused by ${rule.name}` });
   return el(
     "div",
     { class: "row" },
     counts && rule.kind !== "concurrency" && rowButton("Forgive", key.key, () => forgive(rule, key)),
     counts && hasManyKeys(rule) && rowButton("Own limit", key.key, () => setOwnLimit(rule, key, own)),
-    blacklists.length > 0 && rowButton("Ban", key.key, ban, "bad"),
+    banButton(rule, key, holders, lists),
   );
 }
 
@@ -48,21 +48,27 @@ export function ownLimitButtons(rule, key) {
  * @param {Key} key
  * @returns {Record<string, string>}
  */
-export function naming(rule, { id, key }) {
+export function naming(rule, { id, key, by }) {
   if (id) return { id };
-  return hasManyKeys(rule) ? { key } : {};
+  return hasManyKeys(rule) ? { [by]: key } : {};
 }
 
 /**
- * A ban needs the key's text, which a masked key does not give away.
  * @param {Rule} rule
  * @param {Key} key
+ * @param {List[]} holders
  * @param {List[]} lists
  */
-function listsThatCanBan(rule, { key, masked }, lists) {
-  if (masked || !hasManyKeys(rule)) return [];
-  const holds = looksLikeAddress(key) ? "addresses" : "texts";
-  return lists.filter((list) => list.type === "blacklist" && (list.holds === holds || list.name === rule.ban));
+function banButton(rule, key, holders, lists) {
+  const others = listsThatCanBan(rule, key, lists).filter(({ name }) => !holders.some((list) => list.name === name));
+  const [holder] = holders;
+  const ban = () => addEntry(others, { entry: key.key, list: rule.ban, note: `refused by ${rule.name}` });
+  const node = others.length
+    ? rowButton("Ban", key.key, ban, "bad")
+    : holder && rowButton("Unban", key.key, () => removeEntry(holder, key.key));
+  // Both are one element, which keeps the keyboard's focus.
+  node?.setAttribute("data-key", "ban");
+  return node;
 }
 
 /**

@@ -1,27 +1,30 @@
 // How much of a rule's allowance one key has left.
 
-/** @import { Key, Rule, Snapshot, Standing } from "./types.js" */
+/** @import { Key, List, Rule, Snapshot, Standing } from "./types.js" */
 import { explain, read } from "./api.js";
+import { banFinder } from "./bans.js";
 import { el, patch } from "./dom.js";
 import { refresh } from "./feed.js";
 import { input } from "./form.js";
 import { bytes, count, duration, limit } from "./format.js";
 import { keyButtons, naming } from "./key-actions.js";
-import { hasManyKeys } from "./rule-summary.js";
+import { keyText } from "./key-tables.js";
+import { looksLikeAddress } from "./list-actions.js";
+import { hasManyKeys, isByAddress } from "./rule-summary.js";
 import { card, facts } from "./widgets.js";
 
 /** @param {Rule} first The rule as it is when the page opens. */
 export function keyLookup(first) {
   const many = hasManyKeys(first);
-  /** @type {Key | null} */
-  let key = many ? null : { key: first.key, masked: false };
+  let keys = many ? [] : readings(first, first.key);
+  const findBans = banFinder();
   const result = el("div", { class: "stack" });
-  const label = first.key === "$throttle_client" ? "Client address" : "Key";
+  const label = isByAddress(first) ? "Client address" : "Key";
   const text = input({ class: "grow", "aria-label": label, placeholder: label, required: true });
   const search = el("form", { class: "row" }, text, el("button", {}, "Look up"));
   search.onsubmit = (event) => {
     event.preventDefault();
-    key = { key: text.value.trim(), masked: false };
+    keys = readings(first, text.value.trim());
     refresh();
   };
 
@@ -32,13 +35,12 @@ export function keyLookup(first) {
      * @param {Snapshot} snapshot
      */
     async show(rule, snapshot) {
-      const asked = key;
-      if (!asked) return;
+      const asked = keys;
       try {
-        /** @type {Standing} */
-        const standing = await read(["rules", rule.name, "keys"], naming(rule, asked));
-        const buttons = !snapshot.readOnly && keyButtons(rule, asked, standing.override?.settings, snapshot);
-        patch(result, describe(rule, asked, standing), buttons);
+        const bans = await findBans(rule, asked, snapshot);
+        const [main, other] = asked.map((key) => report(rule, key, bans(key), snapshot));
+        // A text that only resembles a client's address has no second reading.
+        patch(result, await Promise.all([main, other?.catch(() => null)]));
       } catch (error) {
         patch(result, el("p", { class: "problem", role: "alert" }, explain(error)));
       }
@@ -47,17 +49,34 @@ export function keyLookup(first) {
 }
 
 /**
+ * Where keys are texts, an address may be one, or else the client of requests that had none.
+ * @param {Rule} rule
+ * @param {string} text
+ * @returns {Key[]}
+ */
+function readings(rule, text) {
+  const as = (/** @type {Key["by"]} */ by) => ({ key: text, masked: false, by });
+  if (rule.key === "$throttle_client") return [as("client")];
+  return hasManyKeys(rule) && !isByAddress(rule) && looksLikeAddress(text) ? [as("key"), as("client")] : [as("key")];
+}
+
+/**
  * @param {Rule} rule
  * @param {Key} key
- * @param {Standing} standing
+ * @param {List[]} holders The blacklists that hold it.
+ * @param {Snapshot} snapshot
  */
-function describe(rule, { key }, { limit: most, remaining, reset, override }) {
+async function report(rule, key, holders, snapshot) {
+  /** @type {Standing} */
+  const { limit: most, remaining, reset, override } = await read(["rules", rule.name, "keys"], naming(rule, key));
   const amount = rule.kind === "bandwidth" ? bytes : count;
-  return facts({
-    Key: hasManyKeys(rule) && el("code", {}, key),
+  const values = facts({
+    Key: hasManyKeys(rule) && keyText(rule, key, holders),
     Left: most === null || remaining === null ? "no limit" : `${amount(remaining)} of ${amount(most)}`,
     "All back in": reset ? duration(reset) : null,
     "Own limit": override && limit(override.settings),
     "Tier assumed": rule.tiered && !override && "the default",
   });
+  const buttons = !snapshot.readOnly && keyButtons(rule, key, override?.settings, holders, snapshot);
+  return el("div", { class: "stack", role: "group", "aria-label": `As a ${key.by}` }, values, buttons);
 }

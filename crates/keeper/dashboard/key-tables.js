@@ -1,9 +1,12 @@
 // The keys that a rule refuses most, and those with a limit of their own.
 
-/** @import { Key, RuleDetail, Snapshot } from "./types.js" */
+/** @import { Bans } from "./bans.js" */
+/** @import { Key, List, Rule, RuleDetail, Snapshot } from "./types.js" */
+import { banFinder } from "./bans.js";
 import { el, patch } from "./dom.js";
 import { count, ends, limit } from "./format.js";
 import { keyButtons, ownLimitButtons } from "./key-actions.js";
+import { hasDryRuns, isByAddress } from "./rule-summary.js";
 import { Pages, steadied, table } from "./table.js";
 import { aside, badge, card, meter, muted } from "./widgets.js";
 
@@ -14,6 +17,7 @@ const idOf = (/** @type {{id: string}} */ key) => key.id;
 export function keyTables() {
   const refused = el("div");
   const own = el("div");
+  const findBans = banFinder();
   let drawOwn = () => {};
   const pages = new Pages(PAGE_ROWS, () => drawOwn());
   return {
@@ -22,33 +26,52 @@ export function keyTables() {
      * @param {RuleDetail} rule
      * @param {Snapshot} snapshot
      */
-    show(rule, snapshot) {
-      patch(refused, refusedCard(rule, steadied(refused, rule.refused_most, idOf), snapshot));
+    async show(rule, snapshot) {
+      const bans = await findBans(rule, rule.refused_most, snapshot);
+      patch(refused, refusedCard(rule, steadied(refused, rule.refused_most, idOf), bans, snapshot));
       drawOwn = () => patch(own, rule.key_overrides.length > 0 && ownLimitsCard(rule, pages, snapshot));
       drawOwn();
     },
   };
 }
 
-/** @param {Key} key */
-function keyText({ key, masked }) {
-  return el("div", { class: "row" }, el("code", {}, key), masked && badge("Masked"));
+/**
+ * @param {Rule} rule
+ * @param {Key} key
+ * @param {List[]} [holders] The blacklists that hold it.
+ */
+export function keyText(rule, { key, masked, by }, holders = []) {
+  return el(
+    "div",
+    { class: "row" },
+    el("code", {}, key),
+    masked && badge(whyInexact(key)),
+    by === "client" && !isByAddress(rule) && badge("Client with no key"),
+    holders.map(({ name }) => badge(`Banned: ${name}`, "bad")),
+  );
+}
+
+/** @param {string} text */
+function whyInexact(text) {
+  if (/^#[\da-f]{8}$/.test(text)) return "Masked";
+  return text.endsWith("...") ? "Cut short" : "Not UTF-8";
 }
 
 /**
  * @param {RuleDetail} rule
  * @param {RuleDetail["refused_most"]} rows
+ * @param {Bans} bans
  * @param {Snapshot} snapshot
  */
-function refusedCard(rule, rows, snapshot) {
+function refusedCard(rule, rows, bans, snapshot) {
   const all = rows.reduce((sum, { refused }) => sum + refused, 0) || 1;
   const ownLimits = new Map(rule.key_overrides.map(({ id, settings }) => [id, settings]));
   const ranking = table({
     rows,
     key: idOf,
-    empty: "Nobody has been refused.",
+    empty: "No key has been refused lately.",
     columns: [
-      { title: "Key", cell: keyText },
+      { title: "Key", cell: (key) => keyText(rule, key, bans(key)) },
       {
         title: "Share",
         class: "wide",
@@ -58,15 +81,12 @@ function refusedCard(rule, rows, snapshot) {
       !snapshot.readOnly && {
         title: "Actions",
         class: "actions",
-        cell: (key) => keyButtons(rule, key, ownLimits.get(key.id), snapshot),
+        cell: (key) => keyButtons(rule, key, ownLimits.get(key.id), bans(key), snapshot),
       },
     ],
   });
-  return card(
-    "Refused most",
-    muted(`${rule.settings.dry_run ? "dry run, " : ""}last 10 minutes, on this node`),
-    ranking,
-  );
+  const span = `${hasDryRuns(rule) ? "with dry runs, " : ""}last 5 to 10 minutes, on this node`;
+  return card("Refused most", muted(span), ranking);
 }
 
 /**
@@ -81,7 +101,7 @@ function ownLimitsCard(rule, pages, { now, readOnly }) {
     key: idOf,
     empty: "",
     columns: [
-      { title: "Key", cell: keyText },
+      { title: "Key", cell: (key) => keyText(rule, key) },
       { title: "Limit", class: "number", cell: (key) => [limit(key.settings), aside(ends(key.expires, now))] },
       !readOnly && { title: "Actions", class: "actions", cell: (key) => ownLimitButtons(rule, key) },
     ],

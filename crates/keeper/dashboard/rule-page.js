@@ -46,7 +46,7 @@ export function rulePage(first) {
       traffic.show(pointsOf(name));
       slots?.show(pointsOf(name));
 
-      keys?.show(await read(["rules", name]), snapshot);
+      await keys?.show(await read(["rules", name]), snapshot);
       await lookup?.show(rule, snapshot);
     },
     close() {

@@ -6,7 +6,7 @@ import { change } from "./api.js";
 import { ask, reach } from "./dialog.js";
 import { el } from "./dom.js";
 import { field, input, ttlField } from "./form.js";
-import { ends, limit, setting } from "./format.js";
+import { ends, limit, setting, size } from "./format.js";
 import { isChanged } from "./rule-summary.js";
 import { aside, button, card, facts } from "./widgets.js";
 
@@ -44,21 +44,33 @@ export function settingsCard(rule, { now, readOnly }) {
  * A field for each number that this kind of rule has.
  * @param {Rule} rule
  * @param {Limit} values
- * @param {boolean} clearable Whether a burst that is set can be left empty.
+ * @param {boolean} forKey A key's burst can be left empty, and is then the rule's.
  */
-export function limitFields(rule, values, clearable) {
+export function limitFields(rule, values, forKey) {
   const inBytes = rule.kind === "bandwidth";
   const hints = {
     rate: inBytes ? "Bytes a second, such as 500k or 2m." : "Such as 10r/s, 100r/m or 5r/10m.",
-    burst: inBytes ? "Bytes that may be sent at once." : "Requests that may come at once.",
+    burst: inBytes ? "Bytes that may be sent at once, such as 1m." : "Requests that may come at once.",
     max: "Requests in flight.",
   };
   return limitNames(rule).map((name) => {
-    const value = values[name] ?? "";
-    const required = name !== "burst" || (value !== "" && !clearable);
-    const control = input({ name, value, required, placeholder: name === "burst" && "default" });
+    const value = typed(rule, values, name);
+    const required = name !== "burst" || (value !== "" && !forKey);
+    const inherited = forKey && rule.settings.burst ? `the rule’s, ${typed(rule, rule.settings, name)}` : "default";
+    const control = input({ name, value, required, placeholder: name === "burst" && inherited });
     return field(LABELS[name], control, hints[name]);
   });
+}
+
+/**
+ * A setting as one would write it in the file.
+ * @param {Rule} rule
+ * @param {Limit} values
+ * @param {keyof Limit} name
+ */
+function typed(rule, values, name) {
+  const value = values[name] ?? "";
+  return rule.kind === "bandwidth" && typeof value === "number" ? size(value) : String(value);
 }
 
 /** @param {Rule} rule */
@@ -91,7 +103,7 @@ function editLimit(rule) {
     async perform(values) {
       // A setting that still has the file's value is not made a live change.
       const names = limitNames(rule).filter(
-        (name) => values[name] && (rule.overrides[name] || values[name] !== String(rule.configured[name])),
+        (name) => values[name] && (rule.overrides[name] || values[name] !== typed(rule, rule.configured, name)),
       );
       if (!names.length) throw new Error("That is the limit in force.");
       const settings = Object.fromEntries(names.map((name) => [name, values[name]]));
@@ -106,7 +118,9 @@ function switchDryRun(rule) {
   const dry = !rule.settings.dry_run;
   ask({
     title: dry ? `Put “${rule.name}” in dry run?` : `Enforce “${rule.name}”?`,
-    text: dry ? "It will go on counting, but refuse, delay and ban nobody." : "It will refuse what is over its limit.",
+    text: dry
+      ? `It will go on counting, but refuse, delay and ban nobody.${rule.ban ? " Bans already made stay." : ""}`
+      : "It will refuse what is over its limit, except under “throttle_dry_run on”.",
     fields: [ttlField("Until it is changed again", "")],
     action: dry ? "Start dry run" : "Enforce",
     async perform({ ttl }) {

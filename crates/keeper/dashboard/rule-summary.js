@@ -25,6 +25,19 @@ export function hasManyKeys(rule) {
 }
 
 /** @param {Rule} rule */
+export function isByAddress(rule) {
+  return ["$throttle_client", "$remote_addr", "$binary_remote_addr"].includes(rule.key);
+}
+
+/**
+ * A block can be a dry run while its rule is not.
+ * @param {Rule} rule
+ */
+export function hasDryRuns({ settings, totals }) {
+  return settings.dry_run || totals.would_reject > 0;
+}
+
+/** @param {Rule} rule */
 export function ruleBadges(rule) {
   const state = rule.state && BREAKER_STATES[rule.state];
   return [
@@ -50,6 +63,6 @@ export function trafficTiles(rules, points) {
   return [
     tile("Admitted", "", "passed", "delayed"),
     tile("Refused", "bad", "rejected"),
-    rules.some(({ settings }) => settings.dry_run) && tile("Would refuse", "info", "would_reject"),
+    rules.some(hasDryRuns) && tile("Would refuse", "info", "would_reject"),
   ];
 }

@@ -29,7 +29,7 @@
  */
 
 /**
- * @typedef {{id?: string, key: string, masked: boolean}} Key Named by `id` if it has one, else by its text.
+ * @typedef {{id?: string, key: string, masked: boolean, by: "key" | "client"}} Key Named by `id`, or else by its text.
  * @typedef {Key & {id: string, refused: number}} RefusedKey
  * @typedef {{settings: Limit, expires: string | null}} OwnLimit
  * @typedef {Rule & {refused_most: RefusedKey[], key_overrides: (Key & OwnLimit & {id: string})[]}} RuleDetail
