@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -25,6 +26,8 @@ PHASE_TIMER = module("bench/phase_timer.so") + STOPWATCH
 BOTH_ENDS_TIMER = module("bench/both_ends_timer.so") + STOPWATCH
 PEAK_TIMER = module("bench/peak_timer.so") + STOPWATCH
 COUNTED_REQUESTS = 5_000
+# So few are cached at once, and cost so little that drift matters most: they get more and shorter rounds.
+FEW_KEYS = 100
 
 # Keeps the server on a port in some state while it is measured.
 Setting = Callable[[int], AbstractContextManager[object]]
@@ -58,6 +61,8 @@ def nanoseconds(
 def time_phases(ports: Sequence[int], template: str, keys: int, rounds: int, stride: int = 1) -> list[float]:
     """As `nanoseconds`, on servers that are running with a timer."""
     flood = Flood(template, keys, connections=16, depth=16, stride=stride)
+    if keys <= FEW_KEYS:
+        flood, rounds = replace(flood, seconds=0.2), 4 * rounds
 
     def sample(port: int) -> float:
         read_timer(port)

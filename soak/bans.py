@@ -10,7 +10,9 @@ from ipaddress import IPv4Network
 from soak.node import Node
 from soak.record import Record
 
-PAUSE_SECONDS = 0.3
+LEAST_PAUSE_SECONDS = 0.3
+# A worker's buffers grow with the lists, which must not pass for a leak however long the run.
+MOST_BANS = 500
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Bans:
             if self.confirmed:
                 earlier = self.draw.choice(self.confirmed)
                 await self.check(earlier, earlier.node)
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(max(LEAST_PAUSE_SECONDS, seconds / MOST_BANS))
 
     async def through_api(self, ban: Ban, method: str = "POST") -> bool:
         response = await ban.node.call(f"/api/lists/{ban.list_name}", method, {"entry": ban.address})
