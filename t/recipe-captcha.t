@@ -58,6 +58,13 @@ solve('2001:db8::1');
 is pages('2001:db8::2', 31), 31, 'an IPv6 client keeps it within its /64';
 is join(' ', map { visit('192.0.2.3', '/challenge')->code } 1 .. 11), join(' ', (200) x 10, 429),
     'challenges are limited too';
+is visit('192.0.2.3', $_)->code, 429, "$_ is no way round" for qw(/challenge/ /Challenge);
+
+for my $path (qw(/challenge/ /Challenge /elsewhere)) {
+    my $held = intercept($nginx, $nginx->send_as('192.0.2.4', "POST $path", 'X-Client: 0.0.0.0/0'));
+    is $held->header('X-Client'), '192.0.2.4', "X-Client cannot be forged at $path";
+    $held->answer->client->response;
+}
 
 my $entry = { entry => '192.0.2.9' };
 is call(POST => 'lists/humans', $entry),                                         401, 'the list needs the token';

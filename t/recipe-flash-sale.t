@@ -37,7 +37,8 @@ for my $shopper ([ 101, 'visitor' ], [ 101, 'again' ], [ 102, 'member', 'X-Membe
     await_waiting($east, scalar @waiting);
 }
 ok $east->upstream_is_idle, 'with 5 checkouts on one node and 15 on the other, the next ones wait';
-is statuses($east->send_as('192.0.2.101', 'POST /checkout')), 429, 'an address has two places at most';
+is statuses($east->send_as('192.0.2.101', "POST $_")), 429, "an address has two places at most, at $_"
+    for qw(/checkout /Checkout);
 
 my $browsing = $east->send_as('192.0.2.101', 'GET /catalogue');
 is statuses($east->upstream->take($browsing)->answer->client), 200, 'the rest of the site is open';
@@ -49,6 +50,13 @@ ok $east->upstream_is_idle, 'and to nobody else';
 $next->answer;
 is $east->upstream->serve(2), 'visitor again', 'visitors follow in order';
 is statuses(@waiting),        '200 200 200',   'and all are answered';
+
+is statuses($east->send_as('192.0.2.103', 'POST /checkout', 'Content-Length: 20000')), 413, 'a long body is refused';
+my $stalled = $east->send_identified([204], '192.0.2.103', 'POST /checkout', 'Content-Length: 9');
+$east->settle;
+my $patient = shop($east, 104, 'patient');
+is $stalled->rest, '', 'a client whose body stalls in the last slot is dropped';
+is statuses($east->upstream->take($patient)->answer->client), 200, 'and the next shopper gets the slot';
 
 $_->answer for @held;
 $_->stop   for @nodes;

@@ -32,8 +32,18 @@ conclude($nginx, prompt('ann'), 200, 'X-Tokens-Used: 9850');
 is budget('ann'), 50_000, 'and so does a long one';
 conclude($nginx, prompt('ann'), 200);
 is budget('ann'), 46_000, 'with no figure the estimate stands, whatever the client says';
-conclude($nginx, prompt('ann'), 503);
-is budget('ann'), 46_000, 'an outage is free';
+conclude($nginx, prompt('ann'), $_) for 404, 429, 502, 503;
+is budget('ann'), 46_000, 'a rejected request and an outage are free';
+is conclude($nginx, $nginx->send_identified([ 204, 'X-Account: ann' ], '192.0.2.1', 'GET /v1/models'))->code, 200,
+    'the list of models is served';
+is budget('ann'), 46_000, 'for nothing';
+is conclude($nginx, $nginx->send_identified([401], '192.0.2.1', 'GET /v1/models'))->code, 401, 'but not to a stranger';
+
+conclude($nginx, prompt('eve'), 400, 'X-Tokens-Used: 1000');
+is budget('eve'), 59_000, 'an error with a figure costs that';
+my $left = intercept($nginx, prompt('eve'));
+ok $left->disconnect_client->is_abandoned, 'a client hangs up';
+is budget('eve'), 55_000, 'and pays the estimate';
 
 is conclude($nginx, prompt('ann'), 200, 'X-Tokens-Used: 52000')->code, 200, 'an answer may overdraw the budget';
 is conclude($nginx, prompt('ann'))->header('Retry-After'), 600, 'the next waits for the debt and its own estimate';
