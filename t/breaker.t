@@ -139,6 +139,7 @@ subtest 'a dry run' => sub {
     outcomes('/trial', 500, 500);
     my $response = conclude($nginx, $nginx->ask(0, '/trial'));
     is $response->code . ' ' . $response->header('X-Would-Refuse'), '200 trial', 'only says that it would refuse';
+    is scalar(() = $nginx->error_log->lines(qr/breaker "trial" opened in a dry run/)), 1, 'and the log says so';
 };
 
 $nginx->stop;

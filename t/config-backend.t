@@ -59,9 +59,9 @@ config_passes("throttle_$_;")
 
 subtest 'what a node learns of its backend is not shared' => sub {
     my $redis = 'throttle_redis fleet unix:///nowhere/redis.sock;';
-    config_fails("$redis throttle_token_bucket a rate=10r/s warmup=1s redis=fleet;", 'warmup', 'no redis=');
-    config_fails("$redis throttle_concurrency a max=10 adaptive min=1 redis=fleet;", 'min',    'no redis=');
-    config_fails("$redis throttle_breaker a redis=fleet;",                           'redis',  'error_ratio=');
+    config_fails("$redis throttle_token_bucket a rate=10r/s warmup=1s redis=fleet;", 'warmup',   'no redis=');
+    config_fails("$redis throttle_concurrency a max=10 adaptive min=1 redis=fleet;", 'adaptive', 'no redis=');
+    config_fails("$redis throttle_breaker a redis=fleet;",                           'redis',    'error_ratio=');
     config_passes("$redis throttle_sliding_window a rate=5r/10m final_cost=\$status redis=fleet;");
 };
 

@@ -7,14 +7,22 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
+use IO::Socket::INET;
 use Test::Throttle::Clock;
 use Test::Throttle::Exchange qw(conclude);
+use Test::Throttle::Process  qw($PATIENCE);
 use Test::Throttle::Proxy    qw(start_proxy statuses);
+
+my $FASTCGI_STDOUT = 6;
+my $fastcgi = IO::Socket::INET->new(LocalAddr => '127.0.0.1:0', Listen => 1, Timeout => $PATIENCE)
+    or die "cannot listen: $@";
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
 my $TERMS = 'rate=100r/10m key=$arg_key cost=$arg_cost final_cost=$upstream_http_x_cost';
 my $RULES = join '', map {"throttle_$_ $_ $TERMS;\n"} @KINDS;
 my $PATHS = join '', map {"location /$_ { throttle $_; proxy_pass http://backend; }\n"} @KINDS;
+$RULES .= 'upstream fastcgi { server 127.0.0.1:' . $fastcgi->sockport . "; }\n";
+
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:20:00');
 my $nginx = start_proxy(clock => $clock, http => $RULES . <<'HTTP', server => $PATHS . <<'SERVER');
 proxy_read_timeout 1h;
@@ -27,6 +35,7 @@ throttle_leaky_bucket   leaky  rate=1r/s final_cost=$upstream_http_x_cost;
 throttle_token_bucket   plain  rate=100r/10m;
 throttle_token_bucket   none   rate=0r/s;
 throttle_token_bucket   always rate=100r/10m key=$arg_key cost=$arg_cost final_cost=$arg_final;
+throttle_token_bucket   queued rate=1r/m queue=5 max_wait=10m final_cost=$failed;
 HTTP
 location /login    { throttle login;              proxy_pass http://backend; }
 location /misses   { throttle misses;             proxy_pass http://backend; proxy_cache pages; proxy_cache_valid 1h; }
@@ -35,6 +44,9 @@ location /both     { throttle plain token_bucket; proxy_pass http://backend; }
 location /plain    { throttle plain;              proxy_pass http://backend; }
 location /always   { throttle always;             proxy_pass http://backend; }
 location /refused  { throttle always none;        proxy_pass http://backend; }
+location /queued   { throttle queued;             proxy_pass http://backend; }
+location /streamed { throttle token_bucket;       proxy_pass http://backend; proxy_buffering off; }
+location /fastcgi  { throttle token_bucket;       fastcgi_pass fastcgi;      fastcgi_buffering off; }
 location /return   { throttle always;             return 204; }
 location /redirect { throttle always;             try_files /missing /always?$args; }
 SERVER
@@ -116,6 +128,38 @@ subtest 'a leaky bucket' => sub {
     is request('/leaky')->header('Retry-After'),   30,  'and holds it back for a larger cost';
 };
 
+subtest 'a refund calls the first waiter' => sub {
+    my $held   = $nginx->hold(0, '/queued');
+    my $waiter = $nginx->ask(1, '/queued');
+    ok $nginx->upstream_is_idle, 'a request waits on the other worker';
+    $held->answer;
+    is conclude($nginx, $waiter)->code, 200, 'and passes while the clock stands';
+};
+
+subtest 'a client that hangs up in the middle of an answer' => sub {
+    for my $case ([ 3, 90, 'earns no refund' ], [ 50, 50, 'is spared no charge' ]) {
+        my ($final, $left, $name) = @$case;
+        my $held = $nginx->hold(0, "/streamed?key=cut$final&cost=10");
+        $held->send_head(200, "X-Cost: $final")->send_text('a')->client->response;
+        ok $held->disconnect_client->is_abandoned, 'is dropped';
+        is left(token_bucket => "cut$final"), $left, $name;
+    }
+};
+
+subtest 'a client that closes once it has the whole Content-Length' => sub {
+
+    # Unlike an HTTP upstream, a FastCGI one can send all of that and keep the request open.
+    my $client = $nginx->ask(0, '/fastcgi?key=whole&cost=10');
+    my $app    = $fastcgi->accept or die "accept: $!";
+    my $answer = "X-Cost: 3\r\nContent-Length: 2\r\n\r\nok";
+    print {$app} pack('C C n n x2', 1, $FASTCGI_STDOUT, 1, length $answer), $answer;
+    is $client->response->content,    'ok', 'has its answer';
+    is left(token_bucket => 'whole'), 90,   'before the request ends';
+    undef $client;
+    $nginx->settle;
+    is left(token_bucket => 'whole'), 97, 'and gets its refund';
+};
+
 subtest 'which requests are settled' => sub {
     request("/$_?key=$_&cost=10&final=30") for qw(refused return redirect);
     is left(always => 'refused'),  100, 'not one that was refused';
@@ -135,6 +179,8 @@ subtest 'which requests are settled' => sub {
     is left(token_bucket => 'both') . ' ' . left(plain => 'both'), '50 98', 'and only in the rule that asks for it';
 };
 
+# A worker that has had a queue waits for one more timer.
+$clock->advance(1);
 $nginx->stop;
 
 done_testing;
