@@ -9,7 +9,7 @@ use lib 't/lib';
 use Test::More;
 use List::Util              qw(uniq);
 use Test::Throttle::Cluster qw(start_cluster);
-use Test::Throttle::Fleet   qw(holds_within_a_second in_turn is_used_up seconds_for);
+use Test::Throttle::Fleet   qw(holds_within_a_second in_turn is_used_up outlast_leases seconds_for);
 use Test::Throttle::Flood   qw(flood);
 use Test::Throttle::Load;
 use Test::Throttle::Node    qw($ON_ITS_OWN start_nodes);
@@ -112,6 +112,21 @@ subtest 'a primary that hangs' => sub {
         $_->await_redis for @nodes;
         is in_turn(\@nodes, 6, "/five?thawed$number"), 5, 'and then shares counts again';
     }
+};
+
+subtest 'a primary that has handed over its slots can be stopped' => sub {
+    my $slot = $cluster->slot_of('a');
+    ($cluster->servers)[-1]->call(SET => a => 'marks the slot');
+    my $leaver = $cluster->grow;
+    $cluster->move_slot($slot, sub { });
+    my ($node) = start_nodes(1, %setting, redis => $cluster->url . ' cluster');
+    $cluster->move_slot($slot, sub { });
+    $leaver->halt;
+    outlast_leases();
+    $node->await_redis;
+    is $node->redis_metric('errors_total'),       0, 'no call fails';
+    is in_turn([ $node, @nodes ], 9, '/five?in'), 5, 'and counts are shared';
+    $node->stop;
 };
 
 $_->stop for @nodes;

@@ -82,6 +82,20 @@ subtest 'prefix= and secret_file= keep fleets apart' => sub {
     $_->stop for @apart;
 };
 
+subtest 'what something else has put under a counter\'s name is written over' => sub {
+    my $own = start_redis();
+    my ($writer) = start_nodes(1, %setting, redis => $own->url . ' on_failure=deny');
+    $writer->get('/fixed_window?key=a');
+    my ($counter) = $own->counters;
+    for my $command (qw(SET LPUSH)) {
+        $own->call(DEL      => $counter);
+        $own->call($command => $counter, 0);
+        is $writer->get('/fixed_window?key=a')->code, 200, "after $command, a request passes";
+    }
+    is $writer->remaining(fixed_window => 'a'), 2, 'and the count goes on';
+    $writer->stop;
+};
+
 my ($behind, $ahead) = map { start_nodes(1, %setting, skewed_by($_)) } '-10', '+10';
 
 subtest 'nodes whose clocks differ by 10 s admit no extra' => sub {

@@ -7,9 +7,11 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
-use Test::Throttle::Fleet qw(in_turn is_used_up);
+use List::Util            qw(sum0);
+use Time::HiRes           qw(sleep);
+use Test::Throttle::Fleet qw(in_turn is_used_up outlast_leases);
 use Test::Throttle::Load;
-use Test::Throttle::Node  qw(start_nodes);
+use Test::Throttle::Node  qw(start_node start_nodes);
 use Test::Throttle::Redis qw(start_redis);
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
@@ -85,6 +87,34 @@ subtest 'a reload can name another Redis' => sub {
     $_->reload(redis => $other->url) for @nodes;
     is in_turn(\@nodes, 30, '/token_bucket?moved'), 10, 'the count is shared';
     ok scalar $other->counters, 'in the new one';
+};
+
+subtest 'a sliding window empties while nodes differ in its period' => sub {
+    $old->reload(http => rules('10r/400ms'));
+    $new->reload(http => rules('20r/800ms'));
+    is sum0(map { sleep 0.1; $_->admitted(1, '/sliding_window?periods') } (@nodes) x 8), 16,
+        'a key that keeps to both rates is never refused';
+};
+
+subtest 'a retired worker with a wrong password does not keep the node on its own' => sub {
+    my $guarded = start_redis(password => 'right');
+    my $login   = sub { "redis://:$_[0]\@127.0.0.1:" . $guarded->port };
+    my $node    = start_node(%setting, workers => 1, redis => $login->('wrong'));
+    $node->await_on_its_own;
+    my $lingerer = $node->client;
+    $lingerer->send_text("GET /worker HTTP/1.1\r\n");
+    $node->get('/worker');
+    $node->reload(redis => $login->('right'));
+    $node->await_redis;
+
+    outlast_leases();
+    my $errors = $node->redis_metric('errors_total');
+    outlast_leases();
+    is $node->redis_metric('errors_total'), $errors, 'calls have stopped failing';
+    is $node->redis_metric('up'),           1,       'and the node is up';
+    is scalar $node->workers,               2,       'while the old worker lives';
+    undef $lingerer;
+    $node->stop;
 };
 
 $_->stop for @nodes;

@@ -1,26 +1,32 @@
 #!/usr/bin/env perl
 
-# A Redis that restarts empty gets back bans and long counts, but no ban that was lifted.
+# A Redis that has lost data gets back bans, slots and long counts, but nothing that was lifted or forgiven.
 
 use v5.20;
 use warnings;
 
 use lib 't/lib';
 use Test::More;
-use Test::Throttle::Fleet qw(in_turn outlast_leases);
+use Test::Throttle::Fleet qw(holds_within_a_second in_turn outlast_leases);
 use Test::Throttle::Link;
 use Test::Throttle::Node    qw(start_nodes);
 use Test::Throttle::Process qw(wait_until);
 use Test::Throttle::Redis   qw(start_redis);
+use Test::Throttle::Upstream;
 
-my %setting = (workers => 2, http => <<'HTTP', server => <<'SERVER');
+my $upstream = Test::Throttle::Upstream->new;
+my $backend  = $upstream->address;
+my %setting  = (workers => 2, http => <<'HTTP', server => <<"SERVER");
 throttle_blacklist banned redis=fleet;
 throttle_fixed_window   monthly key=$args rate=10r/month redis=fleet;
 throttle_sliding_window daily   key=$args rate=10r/d redis=fleet;
+throttle_concurrency    slots   key=all max=1 redis=fleet;
 throttle banned;
 HTTP
 location /monthly { throttle monthly; empty_gif; }
 location /daily   { throttle daily;   empty_gif; }
+location /hold    { throttle slots;   proxy_pass http://$backend; }
+location /try     { throttle slots;   empty_gif; }
 SERVER
 
 my $redis = start_redis();
@@ -125,6 +131,66 @@ for my $case ([ last => '203.0.113.2', @links ], [ first => '203.0.113.3', rever
         stays_lifted($address);
     };
 }
+
+subtest 'a list that has lost one of its parts' => sub {
+    ban_everywhere('203.0.113.4');
+    is $redis->call(DEL => 'throttle:1:{banned.blacklist}:log'), 1, 'as by eviction';
+    with_new_node(
+        sub {
+            my ($node) = @_;
+            ok wait_until('a new node has the ban', sub { $node->statuses('203.0.113.4') == 403 }), 'is sent again';
+        }
+    );
+};
+
+subtest 'a Redis that comes back from an old snapshot' => sub {
+    $stale->get('/monthly?saved');
+    $redis->call('SAVE');
+    is $stale->admitted(8, "/monthly?$_"), 8, "\"$_\" uses 8 after it" for qw(saved unsaved);
+    outlast_leases();
+    $stale->await_redis;
+    $redis->halt;
+    $_->await_on_its_own for @nodes;
+    $redis->start_from_snapshot;
+    $_->await_redis for @nodes;
+    is $fresh->admitted(10, '/monthly?saved'),   1, 'gets back the count of a key that it had';
+    is $fresh->admitted(10, '/monthly?unsaved'), 2, 'and of one that it had not';
+};
+
+subtest 'a key that another node has forgiven' => sub {
+    is $stale->admitted(10, "/monthly?$_"), 10, "\"$_\" is spent" for qw(forgiven kept);
+    my ($other) = start_nodes(1, %setting, redis => $redis->url);
+    $other->reply(DELETE => 'rules/monthly/keys?key=forgiven');
+
+    # Live changes arrive in order, so this one shows that the node has heard.
+    $other->reply(PUT => 'rules/daily/keys/override?key=mark', { rate => 'off' });
+    wait_until('the node has heard', sub { @{ $stale->reply(GET => 'rules/daily')->{key_overrides} } });
+    outlast_leases();
+    $redis->call('FLUSHALL');
+    wait_until('Redis has the counts again', sub { !$other->remaining(monthly => 'kept') });
+    is $other->admitted(10, '/monthly?forgiven'), 10, 'stays forgiven';
+    $other->stop;
+};
+
+subtest 'a slot that is held' => sub {
+    my $client = $stale->client;
+    $client->send_gets('/hold');
+    my $held = $upstream->take($client);
+    $redis->call('FLUSHALL');
+    holds_within_a_second [$fresh], sub { !$_->admitted(1, '/try') }, 'counts again, before it is due for renewal';
+    $held->answer;
+};
+
+subtest 'a reload that names another Redis ahead of a rule\'s own' => sub {
+    my ($own, $other) = map { "throttle_redis $_ " . $redis->url . " prefix=$_ timeout=10s;" } qw(own other);
+    my $rules = $setting{http} =~ s/month redis=fleet/month redis=own/r;
+    $stale->reload(http => "$own\n$rules");
+    is $stale->admitted(6, '/monthly?moved'), 6, 'a key uses 6 of 10';
+    $stale->reload(http => "$other\n$own\n$rules");
+    $redis->call('FLUSHALL');
+    wait_until('Redis has the count again', sub { scalar $redis->names('own:1:c:*') });
+    is $stale->remaining(monthly => 'moved'), 4, 'which is restored';
+};
 
 $_->stop for @nodes;
 

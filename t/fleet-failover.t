@@ -115,4 +115,17 @@ subtest 'a Sentinel that fails does not stop the counting' => sub {
     }
 };
 
+subtest 'with no Sentinel left, a node comes back to the last primary' => sub {
+    my $sentinel = start_sentinel();
+    my $primary  = $sentinel->primary;
+    my @nodes    = start_nodes(2, %setting, redis => $sentinel->url . ' sentinel=main', timeout => '1s');
+    $sentinel->watcher->halt;
+    $primary->freeze;
+    $_->await_on_its_own for @nodes;
+    $primary->thaw;
+    $_->await_redis for @nodes;
+    is in_turn(\@nodes, 12, '/five?back'), 5, 'and shares counts again';
+    $_->stop for @nodes;
+};
+
 done_testing;

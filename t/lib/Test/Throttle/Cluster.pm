@@ -19,21 +19,21 @@ my ($PRIMARIES, $SLOTS) = (3, 16_384);
 # Takes the settings of Test::Throttle::Redis but "config".
 sub start_cluster {
     my (%setting) = @_;
-    my @buses     = map { reserve_port() } 1 .. $PRIMARIES;
-    my @servers   = map { start_redis(%setting, config => "cluster-enabled yes\ncluster-port $_") } @buses;
-    for my $number (keys @servers) {
+    my $self      = bless { setting => \%setting, servers => [] }, __PACKAGE__;
+    for my $number (0 .. $PRIMARIES - 1) {
         my ($first, $end) = map { int($_ * $SLOTS / $PRIMARIES) } $number, $number + 1;
-        $servers[$number]->call(CLUSTER => 'ADDSLOTSRANGE',    $first, $end - 1);
-        $servers[$number]->call(CLUSTER => 'SET-CONFIG-EPOCH', $number + 1);
-        $servers[$number]->call(CLUSTER => 'MEET', '127.0.0.1', $servers[$_]->port, $buses[$_]) for 0 .. $number - 1;
+        $self->_join->call(CLUSTER => 'ADDSLOTSRANGE', $first, $end - 1);
     }
-    wait_until(
-        'the cluster has formed',
-        sub {
-            all { $_->call(qw(CLUSTER INFO)) =~ /cluster_state:ok/ } @servers;
-        }
-    );
-    return bless { servers => \@servers }, __PACKAGE__;
+    $self->_await_agreement;
+    return $self;
+}
+
+# Returns one more primary, which has no slot yet.
+sub grow {
+    my ($self) = @_;
+    my $server = $self->_join;
+    $self->_await_agreement;
+    return $server;
 }
 
 # Each is a Test::Throttle::Redis.
@@ -69,7 +69,7 @@ sub move_slot {
     my ($self, $slot, $meanwhile) = @_;
     my @servers = $self->servers;
     my $holder  = first { $servers[$_]->call(CLUSTER => 'COUNTKEYSINSLOT', $slot) } keys @servers;
-    my ($from, $to, $other) = map { $servers[ ($holder + $_) % @servers ] } keys @servers;
+    my ($from, $to, @others) = map { $servers[ ($holder + $_) % @servers ] } keys @servers;
     my ($from_id, $to_id) = map { $_->call(qw(CLUSTER MYID)) } $from, $to;
 
     $to->call(CLUSTER => 'SETSLOT', $slot, IMPORTING => $from_id);
@@ -79,9 +79,32 @@ sub move_slot {
         $from->call(MIGRATE => '127.0.0.1', $to->port, '', 0, 1000 * $PATIENCE, KEYS => @names);
     }
     $meanwhile->();
-    $_->call(CLUSTER => 'SETSLOT', $slot, NODE => $to_id) for $to, $from, $other;
+    $_->call(CLUSTER => 'SETSLOT', $slot, NODE => $to_id) for $to, $from, @others;
     $meanwhile->();
     return;
+}
+
+# A primary that loses its last slot stays a primary.
+sub _join {
+    my ($self) = @_;
+    my $bus    = reserve_port();
+    my $server = start_redis(%{ $self->{setting} },
+        config => "cluster-enabled yes\ncluster-port $bus\ncluster-allow-replica-migration no");
+    $server->call(CLUSTER => 'SET-CONFIG-EPOCH', 1 + $self->servers);
+    $_->call(CLUSTER => 'MEET', '127.0.0.1', $server->port, $bus) for $self->servers;
+    push @{ $self->{servers} }, $server;
+    return $server;
+}
+
+sub _await_agreement {
+    my ($self) = @_;
+    my $agrees = sub { $_->call(qw(CLUSTER INFO)) =~ /cluster_state:ok/ && $_->call(qw(CLUSTER NODES)) !~ /handshake/ };
+    return wait_until(
+        'the cluster has formed',
+        sub {
+            all { $agrees->() } $self->servers;
+        }
+    );
 }
 
 1;

@@ -41,6 +41,18 @@ sub hang {
     return $self->{relay}->ask('hang');
 }
 
+# From now on, a new connection passes nothing for that long.
+sub slow_handshakes {
+    my ($self, $seconds) = @_;
+    return $self->{relay}->ask("handshake $seconds");
+}
+
+# The round trips so far on connections that carry calls about counters.
+sub trips {
+    my ($self) = @_;
+    return 0 + $self->{relay}->ask('trips');
+}
+
 # These three wait for the next call about a rule's counter, so that no heartbeat meets the fault first.
 
 # From that call on, nothing passes.

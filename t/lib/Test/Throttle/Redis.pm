@@ -1,6 +1,6 @@
 package Test::Throttle::Redis;
 
-# A real Redis or Valkey on loopback, which saves nothing and ends with the test.
+# A real Redis or Valkey on loopback, which saves nothing unasked and ends with the test.
 
 use v5.20;
 use warnings;
@@ -48,8 +48,14 @@ sub new {
 # It starts empty, also after "halt".
 sub start {
     my ($self) = @_;
-    my $file = "$self->{folder}/redis.conf";
     unlink "$self->{folder}/dump.rdb";
+    return $self->start_from_snapshot;
+}
+
+# It starts with what the last SAVE wrote.
+sub start_from_snapshot {
+    my ($self) = @_;
+    my $file = "$self->{folder}/redis.conf";
     write_file($file, $self->_text);
     $self->{child} = Test::Throttle::Child->new($self->{program}, $file, @{ $self->{arguments} });
     return $self->reconnect;
@@ -65,7 +71,8 @@ sub reconnect {
             Test::Throttle::Resp->new($self->{plain_port});
         }
     );
-    $self->call(defined $self->{password} ? (AUTH => $self->{password}) : 'PING');
+    $self->call(AUTH => $self->{password}) if defined $self->{password};
+    wait_until('Redis has loaded its data', sub { !$self->info('loading') });
     return $self;
 }
 

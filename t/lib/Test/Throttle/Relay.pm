@@ -8,7 +8,8 @@ use warnings;
 
 use IO::Select;
 use IO::Socket::INET;
-use Socket qw(IPPROTO_TCP TCP_NODELAY);
+use Socket      qw(IPPROTO_TCP TCP_NODELAY);
+use Time::HiRes qw(time);
 
 my ($own_port, $redis_port, $listener);
 
@@ -17,6 +18,9 @@ my %ends;
 
 # The sides that are not read for now, and what the next call about a counter sets off.
 my (%held, $trap);
+
+# Seconds for which a new connection is not read, and the writes on those that have named a counter.
+my ($handshake, $trips) = (0, 0);
 
 my %ORDERS = (
     mend => sub {
@@ -27,6 +31,8 @@ my %ORDERS = (
     },
     cut        => sub { undef $listener; _close($_) for values %{ {%ends} } },
     hang       => \&_hang,
+    handshake  => sub { ($handshake) = @_ },
+    trips      => sub {$trips},
     hold_call  => sub { $trap = \&_hang },
     hold_reply => sub {
         $trap = sub { $held{replies} = 1 }
@@ -40,11 +46,11 @@ sub run {
     ($own_port, $redis_port) = @_;
     local $SIG{PIPE} = 'IGNORE';
     while (1) {
-        my @open = grep { !$held{ $_->{side} } } values %ends;
+        my @open = grep { !$held{ $_->{side} } && $_->{opens} <= time } values %ends;
         _pass_on($_) for @open;
 
         # One at a time, since each may close or hold the others.
-        my @ready = IO::Select->new(\*STDIN, $listener // (), map { $_->{socket} } @open)->can_read or next;
+        my @ready = IO::Select->new(\*STDIN, $listener // (), map { $_->{socket} } @open)->can_read(0.02) or next;
         my $ready = $ready[ rand @ready ];
         if    (my $end = $ends{ fileno $ready }) { _read($end) }
         elsif (fileno $ready != fileno STDIN)    { _accept() }
@@ -59,10 +65,10 @@ sub _hang {
 }
 
 sub _obey {
-    sysread STDIN, my $order, 100 or return 0;
-    chomp $order;
-    $ORDERS{$order}->();
-    return syswrite STDOUT, "done\n";
+    sysread STDIN, my $line, 100 or return 0;
+    my ($order, @arguments) = split ' ', $line;
+    my $answer = $ORDERS{$order}->(@arguments) // '';
+    return syswrite STDOUT, "$answer\n";
 }
 
 sub _accept {
@@ -72,6 +78,7 @@ sub _accept {
     my $replies = { socket => $redis, side => 'replies', unsent => '', peer => $calls };
     $calls->{peer} = $replies;
     for my $end ($calls, $replies) {
+        $end->{opens} = time + $handshake;
         $end->{socket}->setsockopt(IPPROTO_TCP, TCP_NODELAY, 1);
         $ends{ fileno $end->{socket} } = $end;
     }
@@ -81,7 +88,9 @@ sub _accept {
 sub _read {
     my ($end) = @_;
     return _close($end) if !sysread($end->{socket}, $end->{unsent}, 65_536) || $end->{doomed};
-    if ($trap && $end->{side} eq 'calls' && $end->{unsent} =~ /:1:c:/) {
+    my $names_counter = $end->{side} eq 'calls' && $end->{unsent} =~ /:1:c:/;
+    $trips++ if $end->{counts} ||= $names_counter;
+    if ($trap && $names_counter) {
         $trap->($end);
         undef $trap;
     }
