@@ -13,6 +13,8 @@ use support::server::{Redis, runner};
 use throttle_fleet::{Client, Health, Server, Topology, Trust};
 
 const NODES: usize = 3;
+const HOUR: i64 = 3_600_000;
+const DAY: i64 = 24 * HOUR;
 
 fn clock<const AHEAD: u64>() -> Now {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + AHEAD;
@@ -24,7 +26,7 @@ struct Node {
     client: Client,
     clock: fn() -> Now,
     /// Added to its clock for a change.
-    elapsed: u64,
+    elapsed: i64,
 }
 
 impl Node {
@@ -53,7 +55,7 @@ impl Node {
     }
 
     fn now(&self) -> Now {
-        Now { wall: (self.clock)().wall + self.elapsed, ..(self.clock)() }
+        Now { wall: (self.clock)().wall.saturating_add_signed(self.elapsed), ..(self.clock)() }
     }
 
     fn exchange(&mut self) {
@@ -68,6 +70,10 @@ impl Node {
             note: note.into(),
         };
         self.list.add(entries.map(listing).collect(), None, self.now(), &mut drop).unwrap();
+    }
+
+    fn remove(&self, entry: &str) {
+        self.list.remove(&[Entry::Text(entry.into())], None, self.now(), &mut drop).unwrap();
     }
 
     fn entries(&self) -> BTreeMap<String, String> {
@@ -98,16 +104,14 @@ fn the_last_change_to_each_entry_holds_everywhere() {
         for (step, (action, node, entry)) in actions.into_iter().enumerate() {
             let (node, text) = (&mut nodes[node], format!("{{{entry}}} \r\n"));
             // Changes are further apart than a busy machine can put the clocks out.
-            node.elapsed = step as u64 * 3000;
+            node.elapsed = step as i64 * 3000;
             match action {
                 0..3 => {
                     node.add([text.clone()].into_iter(), &step.to_string());
                     expected.insert(text, step.to_string());
                 }
                 3..5 if node.entries().contains_key(&text) => {
-                    node.list
-                        .remove(&[Entry::Text(text.clone())], None, node.now(), &mut drop)
-                        .unwrap();
+                    node.remove(&text);
                     expected.remove(&text);
                 }
                 5 => flush(&redis),
@@ -150,4 +154,37 @@ fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of()
         converge(&mut nodes);
         nodes.iter().for_each(|node| assert_eq!(node.list.find_text(b"key"), Some(Until::FOREVER)));
     }
+}
+
+/// How many nodes end up with an entry that was removed so long ago, when the others missed the
+/// removal and send all that they have to a Redis that has kept the list for so long.
+fn holders_after(removal_age: i64, list_age: i64) -> usize {
+    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let mut nodes = fleet(&redis, &board);
+    nodes[1].elapsed = -40 * DAY;
+    nodes[1].add(["key".to_owned()].into_iter(), "");
+    converge(&mut nodes);
+    nodes[0].elapsed = -removal_age;
+    nodes[0].remove("key");
+
+    flush(&redis);
+    let born = clock::<0>().wall.saturating_add_signed(-list_age);
+    redis::cmd("HSET")
+        .arg(("throttle:1:{banned.blacklist}:entries", "born", born))
+        .exec(&mut *redis.link.borrow_mut())
+        .unwrap();
+    converge(&mut nodes);
+    nodes.iter().filter(|node| node.entries().contains_key("key")).count()
+}
+
+#[test]
+fn a_removal_is_remembered_for_30_days() {
+    assert_eq!(holders_after(30 * DAY - HOUR, 0), 0);
+    assert_eq!(holders_after(30 * DAY + HOUR, 0), NODES);
+}
+
+#[test]
+fn an_older_removal_holds_if_redis_has_kept_the_list_for_30_days() {
+    assert_eq!(holders_after(31 * DAY, 30 * DAY + HOUR), 0);
+    assert_eq!(holders_after(31 * DAY, 30 * DAY - HOUR), NODES);
 }
