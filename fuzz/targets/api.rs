@@ -36,7 +36,7 @@ fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -
             care: Care::None,
             key: key.into(),
         },
-        naming: Naming::new(b"secret", identity, Subnet::default()),
+        naming: Naming::new(b"secret", ["rule", kind.name(), key], Subnet::default()),
         spaces: KeySpaces::new(Subnet::default(), key_space),
         calendar: Calendar::utc(),
         zone: 0,

@@ -62,11 +62,9 @@ impl Scope {
         self.panel.get().inspect(|panel| panel.count(figure));
     }
 
-    /// A key is named by its `kind` of rule, the rule's name and `key=`, and the fleet's `secret`.
     pub(super) fn name_keys(&self, kind: &str, secret: &[u8], board: Option<&Board>) {
-        let identity =
-            |space: &str| format!("{}/{kind} {space} {}", self.name.text, self.key.source);
-        let mut naming = Naming::new(secret, identity, self.key.subnet);
+        let mut naming =
+            Naming::new(secret, [&self.name.text, kind, &self.key.source], self.key.subnet);
         (naming.shown, naming.binary) = (self.key.shown, self.key.source == "$binary_remote_addr");
         naming.mask = board.map_or(naming.mask, Board::secret);
         self.naming.get_or_init(|| naming);

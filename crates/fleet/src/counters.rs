@@ -29,6 +29,8 @@ const FIXED: u8 = 2;
 const SLIDING: u8 = 3;
 const LEAKY: u8 = 4;
 
+type Usage = (Kind, Packed);
+
 /// What is to be done to one counter.
 pub struct Order {
     pub name: u64,
@@ -76,7 +78,7 @@ pub struct Reply {
     pub leased: u32,
     pub life: Millis,
     /// The counter afterwards.
-    pub usage: Option<(Kind, Packed)>,
+    pub usage: Option<Usage>,
     /// When it last granted anything, or else was made.
     pub granted_at: Millis,
 }
@@ -176,7 +178,8 @@ impl Reply {
     }
 }
 
-fn decode_counter(bytes: &mut &[u8]) -> Result<Option<((Kind, Packed), Millis)>, Failure> {
+/// With when it last granted anything.
+fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Usage, Millis)>, Failure> {
     let form @ 1.. = bytes.try_get_u8()? else { return Ok(None) };
     let (used, at) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);
     let [born, _expires, asked] = [(); 3].map(|()| bytes.try_get_uint_le(TIME));

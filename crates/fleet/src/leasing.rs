@@ -4,7 +4,7 @@
 use std::num::NonZeroU64;
 
 use limits::{
-    Address, Algorithm, LEASE_LIFE, Lease, Limit, Millis, Now, RuleKind, Unspent, Usage,
+    Address, Algorithm, LEASE_LIFE, Lease, Limit, Millis, Now, Quota, RuleKind, Unspent, Usage,
     with_algorithm,
 };
 use store::{Alone, Verdict, Zone};
@@ -70,6 +70,16 @@ impl Question {
         Order { name: target.name, steps }
     }
 
+    /// The least time before a refused key asks again. A flooded bucket has a token every moment,
+    /// and is better left to refill a hundredth of its burst, which can then be leased.
+    fn pause(&self) -> Millis {
+        let Quota { kind, rate, capacity } = self.ask.quota;
+        let refill =
+            rate.period.millis().saturating_mul(capacity.into()) / u64::from(rate.count.max(1));
+        let leases = self.take.life > 0 && Lease::largest(capacity, self.take.nodes) > 1;
+        if kind == RuleKind::TokenBucket && leases { refill / 100 } else { 0 }
+    }
+
     /// When the lease that came with a reply ends, on the system's clock. A millisecond goes to
     /// the rounding of the two clocks.
     pub fn lease_end(&self, reply: &Reply) -> Option<Millis> {
@@ -107,7 +117,13 @@ impl Question {
                 lease.grant(reply.leased, local.steady + left);
             }
             if let Some(wait) = wait.filter(|_| granted < take.times) {
-                lease.refuse(cost, ask.quota.mark(), wait, LEASE_LIFE, local);
+                lease.refuse(
+                    cost,
+                    ask.quota.mark(),
+                    wait,
+                    wait.max(self.pause()).min(LEASE_LIFE),
+                    local,
+                );
             }
             unspent
         });

@@ -21,7 +21,7 @@ struct Traffic {
 }
 
 fn traffic() -> impl Strategy<Value = Traffic> {
-    let loads = prop::sample::select(vec![0.5, 0.97, 1.0, 1.3, 4.0]);
+    let loads = prop::sample::select(vec![0.5, 0.97, 1.0, 1.05, 1.3, 4.0, 10.0]);
     let pauses = prop::collection::vec(prop::bool::weighted(0.2), 12);
     (2..8u32, loads, prop::sample::select(vec![0.0, 0.9]), pauses, any::<u64>())
         .prop_map(|(nodes, load, skew, pauses, seed)| Traffic { nodes, load, skew, pauses, seed })
@@ -70,7 +70,7 @@ fn kinds() -> impl Strategy<Value = RuleKind> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn leases_keep_to_the_limit_and_waste_little(

@@ -159,7 +159,7 @@ impl Lease {
         wanted
     }
 
-    fn note_demand(&mut self, units: u32) {
+    pub fn note_demand(&mut self, units: u32) {
         self.demand = self.demand.saturating_add(units).min((1 << DEMAND_BITS) - 1);
     }
 
@@ -177,11 +177,11 @@ impl Lease {
         self.until = until;
     }
 
-    /// Remembers for at most `life` that a cost will not fit for `wait`.
+    /// Remembers for `life` that a cost will not fit for `wait`.
     pub fn refuse(&mut self, cost: u32, terms: u16, wait: Millis, life: Millis, now: Now) {
         if self.units() == 0 {
             (self.holding, self.terms) = (Holding::Refusal(cost), terms);
-            (self.until, self.more_at) = (later(now, wait.min(life)), later(now, wait));
+            (self.until, self.more_at) = (later(now, life), later(now, wait.max(life)));
         }
     }
 

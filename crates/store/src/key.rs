@@ -104,8 +104,9 @@ pub struct Naming {
 }
 
 impl Naming {
-    /// `identity` gives what stands for the rule and one of its spaces.
-    pub fn new(secret: &[u8], identity: impl Fn(&str) -> String, subnet: Subnet) -> Self {
+    /// A rule is known by its name, kind and `key=`. The names that come of this are kept in Redis.
+    pub fn new(secret: &[u8], [name, kind, source]: [&str; 3], subnet: Subnet) -> Self {
+        let identity = |space: &str| format!("{name}/{kind} {space} {source}");
         let key = SipHasher24::new().hash(secret).as_bytes();
         let hashers = Spaces::new(subnet, |space| {
             let own = SipHasher24::new_with_key(&key).hash(identity(space).as_bytes());

@@ -194,7 +194,10 @@ local function take(order, from)
     -- A lease is spent within the window, or the slice, that it is charged to.
     if form == FIXED then life = min(life, ends - now) end
     if form == SLIDING then life = min(life, ceil((slice(now) + 1) * period / 10) - now) end
-    leased = life > 1 and min(wanted, floor((room - granted * cost) / (2 * nodes))) or 0
+    -- The last of a count is handed out singly, but not what a bucket soon refills.
+    local left = room - granted * cost
+    local spare = max(left / 2, form == BUCKET and count * life / period / 10 or 0)
+    leased = life > 1 and min(wanted, left, floor(spare / nodes)) or 0
   end
   charge(granted * cost + leased, leased > 0 and now + life - 1 or now)
   if granted > 0 then asked = now end

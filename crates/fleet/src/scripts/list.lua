@@ -23,7 +23,8 @@ if redis.call('ZCOUNT', history, seen, seen) == 0 then return { false, head, 0, 
 
 local function parse(value)
   local stamp, ending, keep, ban_length, guards, from = struct.unpack(HEAD, value)
-  return { stamp = stamp, ending = ending, keep = keep, ban_length = ban_length, guards = guards, note = value:sub(from) }
+  local note = value:sub(from)
+  return { stamp = stamp, ending = ending, keep = keep, ban_length = ban_length, guards = guards, note = note }
 end
 
 -- An automatic ban by a node that knew of no longer entry does not cut that one short.

@@ -5,6 +5,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use store::Board;
+use throttle_fleet::{Client, Health, Server, Topology, Trust};
 
 pub struct Redis {
     server: Child,
@@ -36,6 +38,13 @@ impl Redis {
         };
         let link = (0..2000).find_map(connect).expect("redis-server starts").into();
         Self { server, url, link, keys: Cell::new(0), _folder: folder }
+    }
+
+    pub fn client(&self, board: &Board) -> Client {
+        let mut server =
+            Server::new("test".into(), &[&self.url], Topology::Single, &Trust::default()).unwrap();
+        server.timeout = Duration::from_secs(30);
+        Client::new(server.into(), Health { panel: board.panels(&["test".into()]).remove(0) })
     }
 
     pub fn new_key(&self) -> u32 {
