@@ -59,8 +59,12 @@ impl Claim<'_> {
         let (key, cost) = (self.key.companion(Kind::Lease), self.terms.cost);
         let mut lease: Lease = chain.get(key);
         let opinion = lease.judge(cost, terms, now);
-        if opinion == Opinion::Fits && may_charge {
-            lease.spend(cost);
+        if opinion != Opinion::Unknown && may_charge {
+            if opinion == Opinion::Fits {
+                lease.spend(cost)
+            } else {
+                lease.note_demand(cost)
+            }
             chain.put(key, lease, now);
         }
 

@@ -14,10 +14,13 @@ use throttle_store::*;
 
 const MINUTE: Millis = 60_000;
 
-/// Files that version 1 of each format wrote. They stand for those on users' disks, and so are
+/// Files that each version of each format wrote. They stand for those on users' disks, and so are
 /// never written again.
 const LIST: (&str, &[u8]) = ("banned.blacklist", include_bytes!("fixtures/v1/banned.blacklist"));
 const COUNTS: (&str, &[u8]) = ("default.counts", include_bytes!("fixtures/v1/default.counts"));
+
+const SHARED_LIST: (&str, &[u8]) =
+    ("banned.blacklist", include_bytes!("fixtures/v2/banned.blacklist"));
 
 /// A state folder, and what has been reported of it.
 struct Disk {
@@ -275,4 +278,12 @@ fn a_retired_zone_leaves_the_file_to_its_successor() {
     disk.save(&old, at(0));
     assert_eq!(used(&disk.zone(at(0)), 1, at(0)), [9; 3]);
     assert_eq!(disk.reports, [""; 0]);
+}
+
+#[test]
+fn a_shared_list_of_version_2_opens_whole() {
+    let mut disk = Disk::new(&[SHARED_LIST]);
+    let (page, _) = disk.list(at(0)).page(None, 10, &|_| true, at(0)).unwrap();
+    assert_eq!(page, [listing(Entry::text(b"kept"), None, Source::Api, "a note")]);
+    assert!(disk.reports.is_empty(), "{:?}", disk.reports);
 }
