@@ -52,11 +52,16 @@ subtest 'a scrape' => sub {
     my $client = $nginx->client;
     $client->send_text(api_request(HEAD => '/metrics', undef, 'Connection: close'));
     like $client->rest, qr{\AHTTP/1.1 200 .*\r\n\r\n\z}s, 'HEAD gets no body';
-    is $nginx->call(POST => '/metrics', '{}')->code, 405, 'POST is refused';
+
+    for my $case ([ POST => 405 ], [ GET => 400 ]) {
+        my ($method, $status) = @$case;
+        is $nginx->client->exchange(api_request($method => '/metrics', undef, 'Content-Length: 100'))->code, $status,
+            "a $method is refused before its body has come";
+    }
 
     $client = $nginx->client;
-    $client->send_text(api_request(GET => '/metrics', 'ignored') x 3);
-    is statuses(($client) x 3), '200 200 200', 'the connection stays usable';
+    $client->send_text(api_request(GET => '/metrics', 'refused') . api_request(GET => '/metrics') x 2);
+    is statuses(($client) x 3), '400 200 200', 'the connection stays usable';
 };
 
 subtest 'lists and bans' => sub {

@@ -9,7 +9,7 @@ use lib 't/lib';
 use Test::More;
 use Time::HiRes qw(time);
 use Test::Throttle::Clock;
-use Test::Throttle::Console qw($NO $YES start_console);
+use Test::Throttle::Console qw($NO $YES refuses start_console);
 use Test::Throttle::Proxy   qw(statuses);
 
 my @COUNTING = qw(token_bucket fixed_window sliding_window);
@@ -19,6 +19,7 @@ my $nginx = start_console(clock => $clock, http => <<"RULES" . <<'HTTP');
 @{[ map {"throttle_$_ $_ rate=10r/h key=\$arg_key;"} @COUNTING ]}
 RULES
 throttle_token_bucket bursty rate=1r/h burst=3 key=$arg_key;
+throttle_token_bucket costly rate=10r/s cost=5;
 throttle_leaky_bucket even   rate=1r/m;
 throttle_fixed_window tiered rate=$arg_rate default_rate=2r/d key=$arg_key;
 throttle_fixed_window brief  rate=2r/d key=$arg_key;
@@ -127,6 +128,16 @@ subtest 'each setting has its own ttl' => sub {
     $nginx->change_rule(brief => rate => '7r/d');
     $clock->advance(61);
     is $nginx->passing(10, '/by/brief?key=d'), 7, 'a later change with no ttl stays';
+    $nginx->change_rule(brief => rate => '9r/d', ttl => 60);
+    $clock->advance(61);
+    is $nginx->passing(10, '/by/brief?key=e'), 2, "one with a ttl replaces it, and ends at the file's";
+};
+
+subtest 'a change must fit what is left when the others end' => sub {
+    $nginx->change_rule(costly => burst => 10, ttl => 60);
+    refuses $nginx, 400, qr/cost/, PATCH => 'rules/costly', { rate => '2r/s' };
+    $nginx->change_rule(costly => burst => 10);
+    is $nginx->change_rule(costly => rate => '2r/s')->{settings}{rate}, '2r/s', 'it fits a burst that stays';
 };
 
 subtest 'a change is logged' => sub {

@@ -15,6 +15,7 @@ use Test::Throttle::Proxy   qw(statuses);
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:00:00');
 my $nginx = start_console(clock => $clock, files => { 'html/file' => 'x' x 10_000 }, http => <<'HTTP');
 throttle_token_bucket   bucket  rate=10r/h key=$arg_key;
+throttle_token_bucket   bursty  rate=10r/h burst=20 key=$arg_key;
 throttle_fixed_window   window  rate=10r/h key=$arg_key;
 throttle_sliding_window sliding rate=10r/h key=$arg_key;
 throttle_leaky_bucket   even    rate=1r/m  key=$arg_key;
@@ -54,6 +55,11 @@ subtest 'a burst' => sub {
     is $nginx->passing(100, '/by/bucket?key=ed'), 2, 'or with a rate';
     $clock->advance(1);
     is $nginx->passing(100, '/by/bucket?key=ed'), 1, 'at which it refills';
+
+    $nginx->limit_key(bursty => 'key=ann', rate => '1r/d');
+    is $nginx->passing(100, '/by/bursty?key=ann'), 20, "left out, it is the rule's";
+    $nginx->limit_key(bursty => 'key=bob', rate => '0r/s');
+    is_deeply [ @{ $nginx->standing(bursty => 'key=bob') }{qw(limit remaining)} ], [ 0, 0 ], 'unless the count is 0';
 };
 
 subtest 'a leaky bucket' => sub {
@@ -94,7 +100,8 @@ subtest 'it beats tiers and live changes' => sub {
 subtest 'an address, and a client with no key' => sub {
     $nginx->limit_key(perip => '', key => '2001:db8::1', rate => '2r/d');
     is $nginx->statuses_at('/by/perip', ('2001:db8::2') x 3), '200 200 429', 'the whole /64, named in the body';
-    is_deeply [ @{ $nginx->rule('perip')->{key_overrides}[0] }{qw(key masked)} ], [ '2001:db8::/64', $NO ], 'is shown';
+    is_deeply [ @{ $nginx->rule('perip')->{key_overrides}[0] }{qw(key masked by)} ], [ '2001:db8::/64', $NO, 'client' ],
+        'is shown';
 
     $nginx->limit_key(window => 'client=127.0.0.1', rate => '2r/h');
     is $nginx->passing(100, '/by/window'),               2,  'the client';

@@ -9,7 +9,7 @@ use lib 't/lib';
 use Test::More;
 use URI::Escape qw(uri_escape);
 use Test::Throttle::Clock;
-use Test::Throttle::Console qw(start_console);
+use Test::Throttle::Console qw($YES start_console);
 use Test::Throttle::Gateway qw(is_problem);
 
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:00:00');
@@ -24,6 +24,8 @@ throttle_fixed_window   site    rate=2r/d  key=all;
 throttle_fixed_window   header  rate=1r/d  key=$http_x_key;
 throttle_fixed_window   tiered  rate=$arg_rate default_rate=5r/d key=$arg_key;
 throttle_concurrency    slots   max=$arg_max default_max=3 key=$arg_key;
+throttle_fixed_window   strict  rate=1r/d  ban=banned ban_after=3r/h;
+throttle_blacklist      banned;
 HTTP
 
 sub left {
@@ -92,6 +94,19 @@ subtest 'a constant key needs no name' => sub {
     is left(site => $_), '0 of 2', "by \"$_\"" for '', 'key=all';
     forgive(site => '');
     is $nginx->passing(4, '/by/site'), 2, 'nor to be forgiven';
+    is_problem $nginx->call(DELETE => "rules/site/keys?$_=192.0.2.1"), 400, qr/expected none/, "and takes no $_"
+        for qw(key client);
+};
+
+subtest 'forgiving forgets the refusals that lead to a ban, but no ban' => sub {
+    my $statuses = sub { $nginx->statuses_at('/by/strict', ('192.0.2.1') x shift) };
+    is $statuses->(3), '200 429 429', 'two of three';
+    forgive(strict => 'key=192.0.2.1');
+    is $statuses->(5), '200 429 429 429 403', 'three more are needed';
+    forgive(strict => 'key=192.0.2.1');
+    is $statuses->(1), '403', 'the ban stays';
+    $nginx->change_rule(strict => dry_run => $YES);
+    is $statuses->(1), '403', 'as it does in a live dry run';
 };
 
 subtest 'any text can be named, in the query or in a body' => sub {

@@ -9,6 +9,7 @@ use lib 't/lib';
 use Test::More;
 use Test::Throttle::Clock;
 use Test::Throttle::Console qw($NO $YES start_console);
+use Test::Throttle::Gateway qw(api_request);
 
 # The clock stands, so a period too short for its counts to be saved still shows exact numbers.
 sub quota {
@@ -37,13 +38,19 @@ for my $event (@EVENTS) {
         my $nginx = start_console(clock => $clock, quota('rate=10r/m'));
         $nginx->change_rule(quota => rate => '20r/m', ttl => '1h');
         $nginx->limit_key(quota => 'key=ann', rate => '3r/m', ttl => '2h');
-        my $described = sub { [ @{ $nginx->rule('quota') }{qw(settings overrides key_overrides)} ] };
-        my $before    = $described->();
+        my $described = sub {
+            my $rule = $nginx->rule('quota');
+            my ($id) = delete @{ $rule->{key_overrides}[0] }{qw(id key)};
+            return ($id, [ @$rule{qw(settings overrides key_overrides)} ]);
+        };
+        my ($old_id, $before) = $described->();
 
         $happen->($nginx, quota('rate=10r/m', 'throttle_fixed_window ahead rate=1r/m;'));
         is fresh_allowance($nginx),                   20, 'keeps a live change';
         is $nginx->passing(100, '/by/quota?key=ann'), 3,  "and a key's own limit";
-        is_deeply $described->(), $before, 'with their ends';
+        my ($id, $after) = $described->();
+        is_deeply $after, $before, 'with their ends';
+        cmp_ok $id, $name =~ /restart|crash/ ? 'ne' : 'eq', $old_id, "a key's id lasts as long as shared memory";
         is_deeply $nginx->rule('ahead')->{overrides}, {}, 'and gives none to a new rule';
 
         $nginx->change_rule(quota => dry_run => $YES);
@@ -86,6 +93,20 @@ subtest 'what is no edit' => sub {
 subtest 'a worker that replaces a dead one has the change' => sub {
     $nginx->kill_worker($_) for $nginx->workers;
     is fresh_allowance($nginx), 20, 'at once';
+};
+
+subtest 'nor does that worker end a change that came after an edit' => sub {
+    my $line = $nginx->error_log->line_after(sub { $nginx->reload(quota('rate=20r/m')) }, qr/replaces/);
+    like $line, qr{\[warn\].*replaces 1 of the live changes: quota/limit$}, 'the edit names what it ends';
+    $nginx->change_rule(quota => rate => '50r/m');
+    $nginx->kill_worker($_) for $nginx->workers;
+
+    # A worker's thread does its first chores before it takes a call.
+    $nginx->client_of($_)->exchange(api_request(GET => 'rules')) for 0, 1;
+    is fresh_allowance($nginx), 50, 'the later change stays';
+
+    $nginx->reload(quota('rate=10r/m'));
+    $nginx->change_rule(quota => rate => '20r/m');
 };
 
 subtest 'a change that no longer fits its rule is left out' => sub {

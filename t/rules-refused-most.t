@@ -11,13 +11,17 @@ use Test::Throttle::Clock;
 use Test::Throttle::Console qw($NO start_console);
 
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:00:00');
-my $nginx = start_console(clock => $clock, http => <<'HTTP');
+my $nginx = start_console(clock => $clock, server => <<'SERVER', http => <<'HTTP');
+location /logged { throttle logged; throttle_log warn every; }
+SERVER
 throttle_log off;
 throttle_fixed_window perip   rate=1r/d;
 throttle_fixed_window secret  rate=1r/d key=$arg_key;
 throttle_fixed_window shown   rate=1r/d key=$arg_key show_key;
 throttle_fixed_window trial   rate=1r/d key=$arg_key show_key dry_run;
 throttle_fixed_window flooded rate=0r/d key=$arg_key show_key;
+throttle_fixed_window logged  rate=0r/d key=$arg_key;
+throttle_fixed_window past    rate=0r/d key=$arg_key show_key;
 throttle_fixed_window header  rate=0r/d key=$http_x_key show_key;
 HTTP
 
@@ -96,17 +100,58 @@ subtest 'a flood of one-off keys does not hide the offenders' => sub {
 };
 
 subtest 'a reload keeps them' => sub {
+    $nginx->get('/logged?key=ann');
     $nginx->reload;
     send_through_both(2, '/by/shown?key=ann');
     is ranking('shown'), 'bob 39, di 9, ann 5', 'and counts on';
 };
 
-subtest 'a key drops out ten minutes after its last refusal' => sub {
-    $clock->advance(599);
+subtest 'a mask starts the id, and leads from the log to a row' => sub {
+    my $line = $nginx->error_log->line_after(sub { $nginx->get('/logged?key=ann') }, qr/refused key/);
+    my ($mask) = $line =~ /refused key #(\w{8}),/;
+    like join(' ', @{ (refused_most('logged'))[0] }{qw(key id)}), qr/^#$mask $mask\w{8}$/, 'after a reload too';
+};
+
+subtest 'a row tells a client from a key that spells its address' => sub {
+    send_through_both(3, '/by/trial');
+    send_through_both(2, '/by/trial?key=127.0.0.1');
+    is join(', ', map {"$_->{by} $_->{key}"} refused_most('trial')), 'key ann, client 127.0.0.1, key 127.0.0.1',
+        'by "by"';
+};
+
+subtest 'a past flood does not hide a present offender' => sub {
+    $nginx->passing(100, "/by/past?key=old$_") for 1 .. 20;
+    $clock->advance(11);
+    send_through_both(79, '/by/past?key=new');
+    like ranking('past'), qr/, new 79$/, 'though it has fewer refusals';
+};
+
+subtest 'refusals count for five to ten minutes' => sub {
+    $clock->set('2030-06-12 10:09:59');
     send_through_both(1, '/by/shown?key=di');
-    is scalar refused_most('shown'), 3, 'not before';
+    is ranking('shown'), 'bob 39, di 10, ann 5', 'at most';
     $clock->advance(2);
-    like ranking('shown'), qr/^di \d+$/, 'but then';
+    is ranking('shown'), 'di 1', 'also those of a key that is still refused';
+    $clock->advance(300);
+    is ranking('shown'), '', 'at least';
+};
+
+subtest 'an edit of how keys are shown or kept' => sub {
+    my $after_edit = sub {
+        my $rule = "throttle_fixed_window edited rate=1r/d key=\$arg_key @_;";
+        $nginx->reload(http => "throttle_zone spare 1m; $rule", server => '');
+        send_through_both(3, '/by/edited?key=s3cret');
+        return ranking('edited');
+    };
+    like $after_edit->(), qr/^#\w{8} 2$/, 'a masked key';
+    is $after_edit->('show_key'), 's3cret 3', 'shows once show_key is added';
+    $nginx->limit_key(edited => 'key=s3cret2', rate => '2r/d');
+    like $after_edit->(), qr/^#\w{8} 3$/, 'and not once it is removed';
+    unlike $nginx->call(GET => 'rules/edited')->content, qr/s3cret/, 'nor does one with its own limit';
+
+    like $after_edit->('zone=spare'), qr/^#\w{8} 2$/, 'in another zone, it has one row';
+    $nginx->reply(DELETE => 'rules/edited/keys', { id => (refused_most('edited'))[0]{id} });
+    is $nginx->passing(3, '/by/edited?key=s3cret'), 1, 'whose id forgives it';
 };
 
 $nginx->stop;

@@ -1,9 +1,10 @@
 """What every browser test starts with: a fresh tab, and names for the parts of a page."""
 
+import atexit
 import unittest
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import ClassVar
 
 from playwright.sync_api import Browser, ConsoleMessage, Locator, expect
 
@@ -11,26 +12,32 @@ from chromium import chromium
 from servers import Gateway
 
 SCREENSHOTS = Path(__file__).resolve().parents[2] / "build" / "screenshots"
+# Shortens the dashboard's pause between readings, and no other timer.
+HURRY = "{ const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms === 2000 ? 250 : ms); }"
+
+
+@cache
+def browser() -> Browser:
+    """One for all tests. Each tab has a context, and so storage, of its own."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(chromium())
 
 
 class DashboardCase(unittest.TestCase):
     """Fails on a script's error, a breach of the Content-Security-Policy, or a request to another origin."""
 
-    browser: ClassVar[Browser]
-
-    @classmethod
-    def setUpClass(cls) -> None:
-        stack = ExitStack()
-        cls.addClassCleanup(stack.close)
-        cls.browser = stack.enter_context(chromium())
+    hurried = True
 
     def setUp(self) -> None:
         self.faults: list[str] = []
         self.requested: list[str] = []
-        self.page = self.browser.new_page(viewport={"width": 1280, "height": 900})
+        self.page = browser().new_page(viewport={"width": 1280, "height": 900})
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", self._note_fault)
         self.page.on("request", lambda request: self.requested.append(request.url))
+        if self.hurried:
+            self.page.add_init_script(HURRY)
         self.dialog = self.page.get_by_role("dialog")
 
     def tearDown(self) -> None:

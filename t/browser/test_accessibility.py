@@ -36,6 +36,7 @@ class Accessibility(DashboardCase):
         self.tour("dark", width=360)
 
     def tour(self, scheme: Literal["light", "dark"], width: int) -> None:
+        self.gateway.api("POST", "lists/banned", {"entry": "2001:db8:aaaa::/48"})
         self.page.emulate_media(color_scheme=scheme)
         self.page.set_viewport_size({"width": width, "height": 740})
         self.page.goto(f"{self.gateway.origin}/throttle/")
@@ -86,6 +87,7 @@ class Accessibility(DashboardCase):
         keyboard.press("Enter")
         expect(self.dialog).to_be_hidden()
         self.assertEqual(self.gateway.get("/", CLIENT), 403)
+        expect(self.button(f"Unban {CLIENT}")).to_be_focused()
 
     def tab_to(self, target: Locator) -> None:
         expect(target).to_be_visible()

@@ -14,6 +14,8 @@ MARKUP = """<img src=x onerror="document.title='run'"><script>document.title='ru
 
 
 class Incident(DashboardCase):
+    hurried = False
+
     def test_watch_ban_unban_and_raise(self) -> None:
         gateway = self.start(
             """throttle_blacklist banned;
@@ -41,6 +43,7 @@ class Incident(DashboardCase):
         self.rows("Refused most").first.get_by_role("button", name="Ban").click()
         self.screenshot("2-ban")
         self.confirm("Ban")
+        expect(self.rows("Refused most").first).to_contain_text("Banned: banned")
         self.assertEqual(gateway.get("/", OFFENDER), 403)
         self.assertEqual(gateway.get("/", BYSTANDER), 429)
 
@@ -62,6 +65,8 @@ class Incident(DashboardCase):
         expect(self.figure("Rate")).to_have_text("20r/hfile has 10r/h · no end")
         self.assertEqual(gateway.admitted("/", OFFENDER, 30), 10)
 
+
+class Markup(DashboardCase):
     def test_markup_shows_as_text(self) -> None:
         gateway = self.start(
             """throttle_blacklist agents key=$http_user_agent;

@@ -6,8 +6,15 @@ from playwright.sync_api import expect
 
 from case import DashboardCase
 from chromium import sign_in
+from traffic import traffic
 
 CLIENT, OTHER = "203.0.113.7", "198.51.100.2"
+NOTE_FIRST_HEIGHT = """void (uPlot = new Proxy(uPlot, {
+    construct(Plot, [options, ...rest]) {
+        const draw = [(plot) => { window.firstHeight ??= plot.scales.y.max; }];
+        return new Plot({...options, hooks: {draw}}, ...rest);
+    },
+}))"""
 
 
 class Rules(DashboardCase):
@@ -40,9 +47,10 @@ class Rules(DashboardCase):
         self.assertEqual(self.gateway.admitted("/", OTHER, 9), 2)
 
     def test_dry_run(self) -> None:
-        self.open_rule("throttle_sliding_window api rate=2r/h")
+        self.open_rule("throttle_sliding_window api rate=2r/h ban=banned ban_after=99r/h")
         switch = self.page.get_by_role("switch", name="Dry run")
         switch.click()
+        expect(self.dialog).to_contain_text("Bans already made stay")
         self.confirm("Start dry run")
         expect(switch).to_be_checked()
         self.assertEqual(self.gateway.admitted("/", CLIENT, 9), 9)
@@ -54,6 +62,29 @@ class Rules(DashboardCase):
         expect(switch).not_to_be_checked()
         self.assertEqual(self.gateway.api("GET", "rules/api")["overrides"], {})
         self.assertEqual(self.gateway.admitted("/", OTHER, 9), 2)
+
+    def test_a_block_that_is_a_dry_run(self) -> None:
+        gateway = self.start(
+            "throttle_sliding_window api rate=1r/h;",
+            "location / { throttle api; throttle_dry_run on; empty_gif; }",
+        )
+        sign_in(self.page, gateway)
+        with traffic(gateway, [("/", CLIENT)], per_second=100):
+            expect(self.figure("Would refuse")).to_have_text(re.compile(r"^[1-9]\d"))
+        self.page.evaluate(NOTE_FIRST_HEIGHT)
+        self.follow("api")
+        expect(self.card("Refused most")).to_contain_text("with dry runs")
+        self.assertGreater(self.page.evaluate("window.firstHeight"), 10)
+
+    def test_a_burst_is_a_size_that_a_key_inherits(self) -> None:
+        self.open_rule("throttle_bandwidth api rate=100k burst=1m")
+        self.button("Edit limit").click()
+        expect(self.dialog.get_by_label("Burst")).to_have_value("1m")
+        self.button("Cancel").click()
+
+        self.gateway.api("PUT", "rules/api/keys/override", {"key": CLIENT, "rate": "1k"})
+        self.button(f"Edit {CLIENT}").click()
+        expect(self.dialog.get_by_label("Burst")).to_have_attribute("placeholder", re.compile("rule.s, 1m$"))
 
     def test_a_masked_key_is_forgiven_and_given_a_limit(self) -> None:
         self.open_rule("throttle_sliding_window api key=account-$remote_addr rate=2r/h")
