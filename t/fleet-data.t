@@ -7,6 +7,7 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
+use Time::HiRes qw(sleep);
 use Test::Throttle::Clock;
 use Test::Throttle::Fleet   qw(holds_within_a_second in_turn seconds_for);
 use Test::Throttle::Flood   qw(flood);
@@ -88,6 +89,9 @@ subtest 'what something else has put under a counter\'s name is written over' =>
     $writer->get('/fixed_window?key=a');
     my ($counter) = $own->counters;
     for my $command (qw(SET LPUSH)) {
+
+        # A loss is told by a counter that is younger than the last grant, in whole milliseconds.
+        sleep 0.01;
         $own->call(DEL      => $counter);
         $own->call($command => $counter, 0);
         is $writer->get('/fixed_window?key=a')->code, 200, "after $command, a request passes";
