@@ -6,14 +6,18 @@
 //! Throughput shows only while the backend has a queue, and the baseline only while it has none.
 //! So, as TCP BBR does, the limit dips now and then to empty the queue. A baseline taken only from
 //! dips cannot drift up. None of this starts until a queue stands, so a backend that keeps up is
-//! left alone.
+//! left alone. One that has merely turned slower looks the same, so the first cut is only by half.
 
+mod bar;
 mod gauge;
 mod latencies;
+mod watch;
 
+use bar::Bar;
 pub use gauge::Gauge;
-use gauge::{Mode, Watch};
+use gauge::Mode;
 use latencies::{Flow, Latencies};
+use watch::Streak;
 
 use crate::Now;
 
@@ -35,16 +39,21 @@ const DIP_SPACING: f32 = 16.0;
 /// Throughput that falls to this share calls for a dip at once.
 const SLUMP: f32 = 0.72;
 
-/// A queue stands once this many answers in a row have taken [`QUEUED`] baselines. Slow endpoints
-/// do not look like that, since quick answers come between theirs.
-const STREAK: u16 = 40;
-const QUEUED: f32 = 2.5;
+/// An answer that takes this many times as long as it should may have been in a queue.
+const QUEUED: f32 = 2.0;
+
+/// Halving leaves the backend at least this share of what it held.
+const LEAST_LEFT: f32 = 0.25;
+
+/// If halving shows no queue, this share of the latency is the baseline. So a queue that it missed
+/// shows again once the load is back.
+const DISCOUNT: f32 = 0.75;
+
+/// From this share of `max`, that is what holds the load back.
+const FULL: f32 = 0.9;
 
 /// Within this many baselines there is no queue to speak of, and the limit grows by this factor.
 const UNQUEUED: f32 = 1.2;
-
-/// The first baseline is the mean of this many answers, which come before any queue can.
-const FIRST_ANSWERS: u32 = 8;
 
 /// The bounds of an adaptive limit.
 #[derive(Clone, Copy, Debug)]
@@ -65,8 +74,11 @@ pub struct Sample {
 
 impl Adaptive {
     pub fn limit(&self, gauge: &Gauge, now: Now) -> u32 {
-        let (Mode::Holding { limit, .. } | Mode::Dipping { limit, .. }) = gauge.mode_at(now) else {
-            return self.max;
+        let limit = match gauge.mode_at(now) {
+            Mode::Watching(_) => return self.max,
+            Mode::Halving { limit, .. }
+            | Mode::Holding { limit, .. }
+            | Mode::Dipping { limit, .. } => limit,
         };
         (limit.round() as u32).max(self.min).max(1).min(self.max)
     }
@@ -80,7 +92,14 @@ impl Adaptive {
         }
         let elapsed = gauge.advance(now);
         match gauge.mode {
-            Mode::Watching(watch) => self.watch(gauge, watch, latency, load, elapsed),
+            Mode::Watching(mut watch) => {
+                watch.streak.lasted += if watch.streak.lead > 0 { elapsed } else { 0.0 };
+                watch.record(self, gauge, latency, load);
+                gauge.mode = Mode::Watching(watch);
+                if watch.streak.looks_queued() {
+                    self.halve(gauge, watch.streak);
+                }
+            }
             Mode::Holding { limit, throughput, due } => {
                 gauge.round.add(latency, load);
                 gauge.mode = Mode::Holding { limit, throughput, due: due - elapsed };
@@ -88,10 +107,22 @@ impl Adaptive {
                     self.hold(gauge, round, limit, throughput, due - elapsed);
                 }
             }
-            // One that was admitted before the dip has been in the queue.
+            // One that was admitted before the cut has been in the queue.
+            Mode::Halving { limit, bar } if sample.in_flight > self.limit(gauge, now) => {
+                let bar = match sample.failed {
+                    true => bar.with_failure(latency),
+                    false => bar.with(limit, latency, load),
+                };
+                gauge.mode = Mode::Halving { limit, bar };
+                gauge.put_off_round();
+            }
             Mode::Dipping { .. } if sample.in_flight > self.limit(gauge, now) => {
-                if gauge.round.count() == 0 {
-                    gauge.round = Latencies::starting_in(gauge.horizon);
+                gauge.put_off_round();
+            }
+            Mode::Halving { bar, .. } => {
+                gauge.round.add(latency, load);
+                if let Some(round) = gauge.finish_round() {
+                    self.end_halving(gauge, round, bar);
                 }
             }
             Mode::Dipping { limit, flow } => {
@@ -106,51 +137,34 @@ impl Adaptive {
         }
     }
 
-    fn watch(&self, gauge: &mut Gauge, mut watch: Watch, latency: f32, load: f32, elapsed: f32) {
-        gauge.round.add(latency, load);
-        if gauge.baseline == 0.0 {
-            if gauge.round.count() >= FIRST_ANSWERS {
-                let round = std::mem::take(&mut gauge.round);
-                (gauge.baseline, gauge.horizon) = (round.mean(), round.horizon());
-                watch.doubtful = round.load() > self.max as f32 / 2.0;
-                gauge.mode = Mode::Watching(watch);
-            }
-            return;
-        }
+    fn halve(&self, gauge: &mut Gauge, streak: Streak) {
+        let Streak { count, lasted, latency, load, .. } = streak;
+        let flow = Flow::new(load, latency, f32::from(count) / lasted);
+        // Slots that linger do not give way, and the backend needs some beside them.
+        let limit = self.bounded((load / 2.0).max(flow.limit_for(LEAST_LEFT * latency)).round());
+        gauge.mode = Mode::Halving { limit, bar: Bar::default().with(limit, latency, load) };
+        gauge.horizon = gauge.usual().max(gauge.round.horizon() / 2.0).max(latency / 2.0);
+        gauge.variance = gauge.variance.max(gauge.round.variance());
+        gauge.round = Latencies::default();
+    }
 
-        let slowness = latency / (QUEUED * gauge.baseline * (1.0 + gauge.variance.sqrt()));
-        if slowness > 1.0 && load > self.min as f32 {
-            watch.lasted += if watch.streak > 0 { elapsed } else { 0.0 };
-            watch.throughput += (load / latency - watch.throughput) / 8.0;
-            watch.streak = watch.streak.saturating_add(1);
-        } else {
-            (watch.streak, watch.lasted, watch.quick_load) = (0, 0.0, load);
-        }
-        watch.overtaken |= latency < gauge.round.mean() / 2.0;
-        gauge.mode = Mode::Watching(watch);
-        // In a queue, latency grows with what is in flight. Otherwise a streak may well be chance.
-        let grew = load > slowness.sqrt().max(UNQUEUED) * watch.quick_load;
-        let streak = if grew { STREAK } else { 6 * STREAK };
-        // The answers that a pause held up all come at once. A queue lasts.
-        if watch.streak >= streak && watch.lasted >= (latency / 2.0).max(Latencies::SHORTEST) {
+    fn end_halving(&self, gauge: &mut Gauge, round: Latencies, bar: Bar) {
+        if bar.is_cleared_by(&round) {
+            let (flow, most) = (round.flow(), round.mean() / QUEUED);
+            // The backend works on `min` at once. A baseline that says less came from other requests.
+            let credible = flow.throughput * gauge.baseline >= self.min as f32;
+            gauge.baseline = if credible { gauge.baseline.min(most) } else { most };
             // Most of this latency is the queue, but some may be slow requests not yet seen.
-            gauge.horizon = (latency.max(gauge.round.horizon()) * gauge.baseline).sqrt();
-            gauge.variance = gauge.variance.max(gauge.round.variance());
-            let (latency, answers) =
-                (load / watch.throughput, f32::from(watch.streak) / watch.lasted);
-            return self.dip(gauge, Flow::new(load, latency, answers), latency);
+            gauge.horizon = (gauge.horizon * gauge.baseline).sqrt();
+            return self.dip(gauge, flow, round.mean());
         }
-
-        let Some(round) = gauge.finish_round() else { return };
-        gauge.mode = Mode::Watching(Watch { overtaken: false, ..watch });
-        if watch.doubtful && round.load() > STILL_BUSY * self.max as f32 {
-            self.dip(gauge, round.flow(), round.mean());
-        } else if round.mean() < gauge.baseline
-            || watch.overtaken
-            || round.load() <= self.min as f32
-        {
-            // Only a round that a queue cannot explain may raise it.
-            gauge.baseline += (round.mean() - gauge.baseline) / 4.0;
+        if self.is_full(2.0 * round.load()) {
+            // Watching would only halve it again.
+            gauge.learn(round.mean(), round.horizon(), 1.0);
+            self.start_holding(gauge, round, self.max as f32, 2.0 * round.flow().throughput);
+        } else {
+            gauge.learn(DISCOUNT * round.mean(), DISCOUNT * round.horizon(), 1.0);
+            gauge.mode = Mode::default();
         }
     }
 
@@ -165,8 +179,8 @@ impl Adaptive {
         if slack || slowdown < UNQUEUED {
             let least = limit + (UNQUEUED - 1.0) * (limit - flow.lingering);
             let limit = if slack { 2.0 * limit } else { fitting.min(2.0 * limit).max(least) };
-            gauge.mode = match limit < self.max as f32 {
-                true => Mode::Holding { limit, throughput, due },
+            gauge.mode = match limit < self.max as f32 || self.is_full(round.load()) {
+                true => Mode::Holding { limit: self.bounded(limit), throughput, due },
                 false => Mode::default(),
             };
             gauge.round = Latencies::starting_in(gauge.horizon);
@@ -192,10 +206,19 @@ impl Adaptive {
         if still_busy && !confirmed && limit > self.bounded(0.0) {
             return self.dip(gauge, round.flow(), round.mean());
         }
-        let limit = self.bounded(before.limit_for(gauge.headroom() * gauge.baseline));
-        let due = DIP_SPACING * (round.age() + 2.0 * gauge.horizon);
-        gauge.mode = Mode::Holding { limit, throughput: before.throughput, due };
+        let limit = before.limit_for(gauge.headroom() * gauge.baseline);
+        self.start_holding(gauge, round, limit, before.throughput);
+    }
+
+    /// `dip` is the round that gave the baseline.
+    fn start_holding(&self, gauge: &mut Gauge, dip: Latencies, limit: f32, throughput: f32) {
+        let due = DIP_SPACING * (dip.age() + 2.0 * gauge.horizon);
+        gauge.mode = Mode::Holding { limit: self.bounded(limit), throughput, due };
         gauge.round = Latencies::starting_in(gauge.horizon);
+    }
+
+    fn is_full(&self, load: f32) -> bool {
+        load >= FULL * self.max as f32
     }
 
     fn bounded(&self, limit: f32) -> f32 {

@@ -1,12 +1,38 @@
 //! What an adaptive limit knows of one key's backend, and how it is stored.
 
+use super::bar::Bar;
 use super::latencies::{Flow, Latencies};
+use super::watch::{Streak, Watch};
 use super::{DIP_SPACING, HEADROOM};
 use crate::algorithm::{STEADY_BITS, low};
 use crate::{Millis, Now, Packed, Standing, Stored};
 
 /// A key is forgotten after this many [silences](Gauge::silence).
 const SILENCES_KEPT: f32 = 32.0;
+
+/// A silence is this many milliseconds and this many horizons.
+const SILENCE: f32 = 1000.0;
+const SILENT_HORIZONS: f32 = 8.0;
+
+/// The standard error of the mean that ends a round, as a share of the mean. A rough one can tell
+/// whether there is a queue, though not how long.
+const PRECISE: f32 = 0.07;
+const ROUGH: f32 = 0.2;
+
+/// Answers that waited in one queue take alike, though their mean is no surer for it.
+const HIDDEN_VARIANCE: f32 = 4.0;
+
+/// A latency that is surely this many times the aim ends a round early.
+const FAR_OFF: f32 = 1.5;
+
+/// Answers that come in batches give no sure rate in under this many horizons.
+const BATCHED_HORIZONS: f32 = 3.0;
+
+/// The share of one round's horizon and variance that the next keeps, at least.
+const MEMORY: f32 = 0.5;
+
+/// The widths of the counts that share a word. Each stops at its most.
+const COUNT_BITS: [u32; 4] = [19, 14, 7, 8];
 
 /// One key of an [`Adaptive`](super::Adaptive) limit. The default has seen nothing, and allows `max`.
 /// Times are in milliseconds.
@@ -27,6 +53,8 @@ pub struct Gauge {
 pub(super) enum Mode {
     /// The limit is `max`.
     Watching(Watch),
+    /// To see whether there is a queue at all.
+    Halving { limit: f32, bar: Bar },
     /// `throughput` is the best since the last dip, and the next is `due` in so long.
     Holding { limit: f32, throughput: f32, due: f32 },
     /// `flow` is that from before the dip.
@@ -37,21 +65,6 @@ impl Default for Mode {
     fn default() -> Self {
         Self::Watching(Watch::default())
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Watch {
-    /// Slow answers in a row, and the time since the first of them.
-    pub(super) streak: u16,
-    pub(super) lasted: f32,
-    /// What the latest of them suggest.
-    pub(super) throughput: f32,
-    /// What was in flight with the last quick answer.
-    pub(super) quick_load: f32,
-    /// An answer in this round took under half the mean, which a standing queue would not allow.
-    pub(super) overtaken: bool,
-    /// The baseline was taken under load, and may include a queue.
-    pub(super) doubtful: bool,
 }
 
 impl Gauge {
@@ -69,24 +82,40 @@ impl Gauge {
         HEADROOM + self.variance.min(1.0) / 2.0
     }
 
+    /// The horizon without a queue: what slow endpoints take, however many quick answers there are.
+    pub(super) fn usual(&self) -> f32 {
+        self.baseline * (1.0 + self.variance)
+    }
+
+    /// Blends answers that met no queue into the baseline and the variance.
+    pub(super) fn learn(&mut self, mean: f32, horizon: f32, weight: f32) {
+        let (kept, added) = ((1.0 - weight) * self.baseline, weight * mean);
+        let usual = (kept * self.usual() + added * horizon) / (kept + added);
+        self.baseline = kept + added;
+        self.variance = (usual / self.baseline - 1.0).max(0.0);
+    }
+
     /// A gap between answers that a busy backend does not leave.
     fn silence(&self) -> f32 {
-        1000.0 + 8.0 * self.horizon.max(self.round.horizon())
+        SILENCE + SILENT_HORIZONS * self.horizon.max(self.round.horizon())
     }
 
     /// The limit doubles with each silence. The load has gone, or else long responses hold every
     /// slot, and nothing could be learned until they end.
     pub(super) fn mode_at(&self, now: Now) -> Mode {
         let silences = (now.steady.saturating_sub(self.heard) as f32 / self.silence()).floor();
+        if silences < 1.0 {
+            return self.mode;
+        }
+        let growth = silences.min(SILENCES_KEPT).exp2();
         match self.mode {
             Mode::Holding { limit, throughput, .. }
-            | Mode::Dipping { limit, flow: Flow { throughput, .. } }
-                if silences >= 1.0 =>
-            {
-                let limit = limit * silences.min(SILENCES_KEPT).exp2();
-                Mode::Holding { limit, throughput, due: DIP_SPACING * self.silence() }
+            | Mode::Dipping { limit, flow: Flow { throughput, .. } } => {
+                let due = DIP_SPACING * self.silence();
+                Mode::Holding { limit: limit * growth, throughput, due }
             }
-            mode => mode,
+            Mode::Halving { limit, bar } => Mode::Halving { limit: limit * growth, bar },
+            mode @ Mode::Watching(_) => mode,
         }
     }
 
@@ -101,20 +130,31 @@ impl Gauge {
         elapsed
     }
 
+    /// Starts a round that has no answers yet a horizon from now.
+    pub(super) fn put_off_round(&mut self) {
+        if self.round.count() == 0 {
+            self.round = Latencies::starting_in(self.horizon);
+        }
+    }
+
     pub(super) fn finish_round(&mut self) -> Option<Latencies> {
         let holding = matches!(self.mode, Mode::Holding { .. });
         let (least, most) = self.round.bounds(self.variance);
         let aim = self.headroom() * self.baseline;
-        let far_off = holding && (least > 1.5 * aim || most < aim);
-        let enough = far_off || self.round.is_precise(self.variance);
-        // Over one horizon, answers that come in batches give no sure rate.
-        let watching = matches!(self.mode, Mode::Watching(_));
-        let horizons = if watching || self.round.adds_up() { 1.0 } else { 3.0 };
+        let far_off = holding && (least > FAR_OFF * aim || most < aim);
+        let (enough, horizons) = match self.mode {
+            Mode::Watching(_) => (self.round.is_within(ROUGH, 0.0), 1.0),
+            Mode::Halving { .. } => (self.round.is_within(ROUGH, HIDDEN_VARIANCE), 1.0),
+            Mode::Holding { .. } | Mode::Dipping { .. } => (
+                far_off || self.round.is_within(PRECISE, self.variance),
+                if self.round.adds_up() { 1.0 } else { BATCHED_HORIZONS },
+            ),
+        };
         (enough && self.round.outlasts(horizons, self.horizon)).then(|| {
-            self.horizon = self.round.horizon().max(self.horizon / 2.0);
+            self.horizon = self.round.horizon().max(MEMORY * self.horizon);
             // A queue evens latencies out.
-            if !holding {
-                self.variance = self.round.variance().max(self.variance / 2.0);
+            if matches!(self.mode, Mode::Halving { .. } | Mode::Dipping { .. }) {
+                self.variance = self.round.variance().max(MEMORY * self.variance);
             }
             std::mem::take(&mut self.round)
         })
@@ -131,23 +171,28 @@ impl Stored for Gauge {
     }
 
     fn pack(&self) -> Packed {
-        let (tag, streak, [x, y, z]) = match self.mode {
-            Mode::Watching(watch) => (
-                u64::from(watch.doubtful) << 2 | u64::from(watch.overtaken) << 3,
-                watch.streak,
-                [watch.lasted, watch.throughput, watch.quick_load],
-            ),
-            Mode::Holding { limit, throughput, due } => (1, 0, [limit, throughput, due]),
-            Mode::Dipping { limit, flow } => (2, 0, [limit, flow.throughput, flow.lingering]),
+        let (tag, [x, y, z]) = match self.mode {
+            Mode::Watching(Watch { streak, .. }) => {
+                (0, [streak.lasted, streak.latency, streak.load])
+            }
+            Mode::Holding { limit, throughput, due } => (1, [limit, throughput, due]),
+            Mode::Dipping { limit, flow } => (2, [limit, flow.throughput, flow.lingering]),
+            Mode::Halving { limit, bar } => (3, [limit, bar.loads, bar.latencies]),
+        };
+        let Watch { streak, stragglers } = match self.mode {
+            Mode::Watching(watch) => watch,
+            _ => Watch::default(),
         };
         let pair = |low: f32, high: f32| u64::from(low.to_bits()) | u64::from(high.to_bits()) << 32;
         let (count, [a, b, c, d]) = self.round.pack();
-        let (heard, counts) =
-            (self.heard | tag << STEADY_BITS, u64::from(count) | u64::from(streak) << 32);
+        let counts = [count, streak.count.into(), streak.lead.into(), stragglers.into()];
+        let counts = COUNT_BITS.iter().zip(counts).rfold(0, |word, (&bits, count)| {
+            word << bits | u64::from(count).min(low(u64::MAX, bits))
+        });
         [
             pair(x, y),
             pair(z, a),
-            heard,
+            self.heard | tag << STEADY_BITS,
             pair(b, c),
             pair(d, self.variance),
             counts,
@@ -155,24 +200,26 @@ impl Stored for Gauge {
         ]
     }
 
-    fn unpack([xy, za, heard, bc, dv, counts, times]: Packed) -> Self {
+    fn unpack([xy, za, heard, bc, dv, mut counts, times]: Packed) -> Self {
         let float = |bits| Some(f32::from_bits(bits)).filter(|it| it.is_finite()).unwrap_or(0.0);
         let [[x, y], [z, a], [b, c], [d, variance], [baseline, horizon]] =
             [xy, za, bc, dv, times].map(|word| [word as u32, (word >> 32) as u32].map(float));
-        let flags = heard >> STEADY_BITS;
-        let mode = match low(flags, 2) {
+        let [answers, count, lead, stragglers] = COUNT_BITS.map(|bits| {
+            let count = low(counts, bits);
+            counts >>= bits;
+            count
+        });
+        let mode = match low(heard >> STEADY_BITS, 2) {
             1 => Mode::Holding { limit: x, throughput: y, due: z },
             2 => Mode::Dipping { limit: x, flow: Flow { throughput: y, lingering: z } },
-            _ => Mode::Watching(Watch {
-                streak: (counts >> 32) as u16,
-                lasted: x,
-                quick_load: z,
-                throughput: y,
-                doubtful: flags >> 2 & 1 == 1,
-                overtaken: flags >> 3 & 1 == 1,
-            }),
+            3 => Mode::Halving { limit: x, bar: Bar { loads: y, latencies: z } },
+            _ => {
+                let (lead, count, stragglers) = (lead as u8, count as u16, stragglers as u8);
+                let streak = Streak { lead, count, lasted: x, latency: y, load: z };
+                Mode::Watching(Watch { streak, stragglers })
+            }
         };
-        let round = Latencies::unpack(counts as u32, [a, b, c, d]);
+        let round = Latencies::unpack(answers as u32, [a, b, c, d]);
         Self { mode, baseline, horizon, variance, round, heard: low(heard, STEADY_BITS) }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-const FEWEST: u32 = 16;
+const FEWEST: u32 = 32;
 
-/// The standard error of the mean that ends a round, as a share of the mean...
-const PRECISION: f32 = 0.07;
-
-/// ...unless it has taken this many answers for each of up to ten slots.
+/// A round that has this many answers for each of up to so many slots is as precise as it will get.
 const PLENTY: f32 = 200.0;
+const PLENTY_SLOTS: f32 = 10.0;
+
+/// The true mean very likely lies within this many standard errors.
+const SURE: f32 = 3.0;
 
 /// More terms than this would be lost in rounding a sum.
 const MOST: u32 = 1 << 18;
@@ -54,7 +55,7 @@ pub(super) struct Latencies {
 
 impl Latencies {
     /// A shorter round would show the scheduler more than the backend.
-    pub const SHORTEST: f32 = 50.0;
+    const SHORTEST: f32 = 50.0;
 
     /// A round that ignores the answers of the next `time`.
     pub fn starting_in(time: f32) -> Self {
@@ -81,13 +82,13 @@ impl Latencies {
             || self.count >= MOST
     }
 
-    pub fn is_precise(&self, variance: f32) -> bool {
-        self.error(variance) <= PRECISION || self.count as f32 >= PLENTY * self.load().min(10.0)
+    pub fn is_within(&self, error: f32, variance: f32) -> bool {
+        self.error(variance) <= error || self.count as f32 >= PLENTY * self.load().min(PLENTY_SLOTS)
     }
 
     /// What the true mean very likely lies between.
     pub fn bounds(&self, variance: f32) -> (f32, f32) {
-        let margin = 1.0 + 3.0 * self.error(variance);
+        let margin = 1.0 + SURE * self.error(variance);
         (self.mean() / margin, self.mean() * margin)
     }
 
