@@ -6,9 +6,6 @@ fn main() {
     let from_nginx = |name| env::var(format!("DEP_NGINX_{name}")).unwrap_or_default();
     println!("cargo::rerun-if-changed=build.rs");
 
-    // A thread and its thread-locals may outlast the cycle that loaded the module.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-
     let known = from_nginx("FEATURES_CHECK");
     println!("cargo::rustc-check-cfg=cfg(ngx_feature, values({known}))");
     for feature in from_nginx("FEATURES").split(',') {

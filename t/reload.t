@@ -7,10 +7,13 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
+use Cwd qw(abs_path);
 use Test::Throttle::Client;
 use Test::Throttle::Clock;
-use Test::Throttle::Flood  qw(flood);
-use Test::Throttle::Server qw(start_nginx);
+use Test::Throttle::Flood   qw(flood);
+use Test::Throttle::Process qw(wait_until);
+use Test::Throttle::Sandbox qw(read_file);
+use Test::Throttle::Server  qw(start_nginx);
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
 
@@ -177,6 +180,21 @@ subtest 'the first rule can be added, and the last removed' => sub {
     is $nginx->admitted(9), 3, 'added';
     $nginx->reload(http => '');
     is $nginx->admitted(9), 9, 'removed';
+    $nginx->stop;
+};
+
+# A library that stays in memory keeps its number, which nginx may meanwhile give to another module.
+subtest 'the master lets go of the module when it is taken out, or its reload fails' => sub {
+    my $rules     = 'throttle_token_bucket quota rate=3r/h; throttle_blacklist banned; throttle quota banned;';
+    my $nginx     = start_nginx(http => $rules);
+    my $is_loaded = sub { index(read_file('/proc/' . $nginx->master . '/maps'), abs_path $ENV{TEST_NGINX_MODULE}) >= 0 };
+    ok $is_loaded->(), 'it starts with it';
+    $nginx->reload(http => '', unloaded => 1);
+    ok !$is_loaded->(), 'taken out';
+    ok $nginx->try_reload(http => "$rules throttle nowhere;", unloaded => 0), 'a reload fails';
+    ok wait_until('the module is unloaded', sub { !$is_loaded->() }), 'and leaves it out';
+    $nginx->reload(http => $rules);
+    is $nginx->admitted(9), 3, 'it can come back';
     $nginx->stop;
 };
 

@@ -238,10 +238,24 @@ unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     status(true)
 }
 
+/// nginx unloads modules as a process exits, while our threads still run. The master must be able
+/// to unload it, since only that makes nginx forget the module's numbers.
+fn stay_loaded() {
+    // SAFETY: `dladdr` fills in the name of the object that we are in, which is loaded already.
+    // If that is nginx itself, `dlopen` fails, and nothing was needed.
+    unsafe {
+        let mut found = std::mem::zeroed();
+        if libc::dladdr(stay_loaded as *const c_void, &raw mut found) != 0 {
+            libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        }
+    }
+}
+
 unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: nginx passes the running cycle, and has said what kind of process this is.
     let (main, kind, number) = unsafe { (main_in(cycle), ngx_process as u32, ngx_worker) };
     let prepare = |Main { config, .. }: &Main| {
+        stay_loaded();
         // The cache's helpers come here too.
         let serves = matches!(kind, NGX_PROCESS_WORKER | NGX_PROCESS_SINGLE);
         config.join(serves)?;

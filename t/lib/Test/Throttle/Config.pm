@@ -14,6 +14,7 @@ use Test::Throttle::Sandbox qw(env_directives load_module new_folder nginx_binar
 #
 #   main, http, server   directives for those levels
 #   listen               more parameters for the server's "listen"
+#   unloaded             true to leave the module out
 #   workers              how many, by default 1
 #   clock                a Test::Throttle::Clock, in place of the real one
 #   environment          { name => value }, for all of nginx's processes
@@ -62,7 +63,8 @@ sub _environment {
 
 sub _text {
     my ($self)     = @_;
-    my $module     = load_module();
+    my $module     = $self->{unloaded} ? '' : load_module();
+    my $exempt     = $self->{unloaded} ? '' : 'throttle off;';
     my $temp_paths = temp_paths($self->{folder});
     my $env        = env_directives($self->_environment);
     my $user       = $> == 0 ? 'user nobody ' . getgrgid((getpwnam 'nobody')[3]) . ';' : '';
@@ -90,7 +92,7 @@ listen 127.0.0.1:$self->{port} reuseport backlog=2048 $self->{listen};
 root html;
 $self->{server}
 location / { empty_gif; }
-location = /worker { throttle off; return 200 \$pid; }
+location = /worker { $exempt return 200 \$pid; }
 }
 }
 CONF

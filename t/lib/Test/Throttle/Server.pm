@@ -64,6 +64,11 @@ sub error_log {
     return $self->{log};
 }
 
+sub master {
+    my ($self) = @_;
+    return $self->{master};
+}
+
 sub workers {
     my ($self)  = @_;
     my @started = map {/(\d+)$/} $self->{log}->lines(qr/ $self->{master}#\d+: start worker process \d+$/);
