@@ -125,6 +125,8 @@ subtest 'with no Sentinel left, a node comes back to the last primary' => sub {
     $primary->thaw;
     $_->await_redis for @nodes;
     is in_turn(\@nodes, 12, '/five?back'), 5, 'and shares counts again';
+    $_->reload for @nodes;
+    is in_turn(\@nodes, 12, '/five?reloaded'), 5, 'also after a reload';
     $_->stop for @nodes;
 };
 

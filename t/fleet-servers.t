@@ -112,6 +112,10 @@ subtest 'TLS' => sub {
     fails 'a certificate for another name', 'rediss://localhost:' . $redis->port . " $trusted", 'certificate';
     is $redis->script_calls, 0, 'none of them was told anything';
     works 'a verified server', "$url $trusted";
+    {
+        local $setting{environment} = { SSL_CERT_FILE => $ours->certificate, SSL_CERT_DIR => '/nonexistent' };
+        works 'one that the system trusts, though part of its store is unreadable', "$url password_file=default.password";
+    }
 
     $redis->call(qw(CONFIG SET tls-auth-clients yes));
     works 'a client certificate', sprintf "$url $trusted cert_file=%s key_file=%s", $ours->issue('DNS:node.example');

@@ -80,7 +80,7 @@ impl Asker {
             let rest = rates.next_due().min(check_at).saturating_sub((self.clock)().steady);
             let first = inbox.recv_timeout(Duration::from_millis(rest));
             leaving = matches!(first, Err(RecvTimeoutError::Disconnected));
-            let groups = sort(
+            let groups = group(
                 first.into_iter().chain(inbox.try_iter()).flatten(),
                 &mut rates,
                 &mut holdings,
@@ -104,7 +104,7 @@ impl Asker {
 }
 
 /// Files what is given back, and groups the asks.
-fn sort(
+fn group(
     errands: impl Iterator<Item = Errand>,
     rates: &mut Rates,
     holdings: &mut Holdings,

@@ -1,9 +1,10 @@
 //! One connection, and what time it is at the other end.
 
+use std::net::ToSocketAddrs;
 use std::time::{Duration, Instant};
 
 use limits::Millis;
-use redis::{ConnectionInfo, RedisError};
+use redis::{ConnectionAddr, ConnectionInfo, RedisError};
 
 use crate::script::from_wall;
 
@@ -46,7 +47,19 @@ impl From<bytes::TryGetError> for Failure {
 
 pub(crate) fn open(info: &ConnectionInfo, timeout: Duration) -> Result<redis::Connection, Failure> {
     let patience = timeout.max(HANDSHAKE);
-    let mut link = redis::Client::open(info.clone())?.get_connection_with_timeout(patience)?;
+    let connect = |info| redis::Client::open(info)?.get_connection_with_timeout(patience);
+    // The crate has one time limit for the lookup and all of a name's addresses, so a silent one
+    // would hide the rest. TLS needs the name.
+    let mut link = match info.addr() {
+        ConnectionAddr::Tcp(host, port) => {
+            let mut tries = (host.as_str(), *port).to_socket_addrs()?.map(|address| {
+                connect(info.clone().set_addr(ConnectionAddr::Tcp(address.ip().to_string(), *port)))
+            });
+            let first = tries.next().ok_or(Failure::new("the name has no address"))?;
+            first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)))?
+        }
+        _ => connect(info.clone())?,
+    };
     // A proxy may accept at once, and only then make its own connection.
     link.set_read_timeout(Some(patience))?;
     redis::cmd("PING").exec(&mut link)?;

@@ -7,7 +7,6 @@ use limits::{
     Algorithm, Deficit, Kept, Kind, Lease, Limit, Millis, Now, Packed, Period, Rate, Report,
     Slices, Standing, Stored, Tally, Unspent,
 };
-use redis::Value;
 
 use crate::script::{from_wall, moment};
 use crate::{Client, Failure, Script};
@@ -123,7 +122,7 @@ impl Take {
             }
             Limit::SlidingWindow(_) => (SLIDING, 0, 0, 0),
             Limit::LeakyBucket(_) => (LEAKY, 0, 0, 0),
-            _ => (BUCKET, 0, 0, 0),
+            Limit::TokenBucket(_) | Limit::WarmBucket(_) => (BUCKET, 0, 0, 0),
         };
         bytes.put_slice(&[TAKE, form]);
         bytes.put_u32_le(self.rate.count);
@@ -131,7 +130,7 @@ impl Take {
         [self.capacity, schedule].into_iter().for_each(|number| bytes.put_u32_le(number));
         [end, length].into_iter().for_each(|time| put_time(bytes, time));
         [self.cost, self.times, self.lease].into_iter().for_each(|number| bytes.put_u32_le(number));
-        bytes.put_u8(self.life as u8);
+        bytes.put_u8(self.life.try_into().unwrap_or(u8::MAX));
         bytes.put_u16_le(self.nodes.clamp(1, u16::MAX.into()) as u16);
         bytes.put_slice(&[self.forced.into(), self.humble.into()]);
     }
@@ -199,66 +198,19 @@ fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Usage, Millis)>, Failure>
                 Tally::new(used, schedule, moment(at).wall, moment(ends).wall).pack(),
             )
         }
-        _ => {
+        SLIDING => {
             let (period, mut earlier) = (period(bytes)?, [0; _]);
             for count in &mut earlier {
                 *count = bytes.try_get_u32_le()?;
             }
             (Kind::SlidingWindow, Slices::new(period, used, at, earlier).pack())
         }
+        _ => return Err(Failure::new("a reply is malformed")),
     };
     Ok(Some((usage, born?.max(asked?))))
 }
 
 impl Client {
-    /// Runs a script that takes one argument for each counter, in as few calls as may be.
-    pub(crate) fn run_each<T, R: Clone>(
-        &mut self,
-        script: &Script,
-        (items, name): (&[T], fn(&T) -> u64),
-        common: Option<&str>,
-        encode: impl Fn(&T, Millis) -> Vec<u8>,
-        decode: impl Fn(&[u8]) -> Result<Vec<R>, Failure>,
-    ) -> Vec<Result<R, Failure>> {
-        if items.is_empty() {
-            return Vec::new();
-        }
-        let (server, batches) =
-            (self.server.clone(), items.chunks(self.batch()).collect::<Vec<_>>());
-        let batch = |index: usize| batches.get(index).copied().unwrap_or_default();
-        let keys = |index| batch(index).iter().map(|item| server.counter(name(item)));
-        let values = self.run(
-            script,
-            batches.len(),
-            |index| keys(index).next().unwrap_or_default(),
-            |index, command, clock, deadline| {
-                command.arg(batch(index).len());
-                keys(index).for_each(|key| _ = command.arg(key));
-                command.arg(deadline).arg(common);
-                batch(index)
-                    .iter()
-                    .for_each(|item| _ = command.arg(encode(item, clock).as_slice()));
-            },
-        );
-        let mut results = Vec::with_capacity(items.len());
-        for (value, batch) in values.into_iter().zip(&batches) {
-            let replies = value.and_then(|value| match value {
-                Value::BulkString(bytes) => decode(&bytes),
-                _ => Ok(Vec::new()),
-            });
-            match replies {
-                Ok(replies) if replies.len() == batch.len() => {
-                    results.extend(replies.into_iter().map(Ok))
-                }
-                other => {
-                    let failure = other.err().unwrap_or(Failure::new("a reply is malformed"));
-                    results.extend(vec![Err(failure); batch.len()]);
-                }
-            }
-        }
-        results
-    }
-
     pub fn count(&mut self, orders: &[Order]) -> Vec<Result<Reply, Failure>> {
         self.run_each(&COUNTERS, (orders, |order| order.name), None, Order::encode, Reply::decode)
     }

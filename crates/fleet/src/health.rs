@@ -1,7 +1,8 @@
 //! How a node stands with one Redis. All its workers share this, through reloads too.
 
+use std::iter;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use store::{Figure, Panel};
 
@@ -15,7 +16,12 @@ enum Word {
     Owes,
     Beat,
     Node,
+    /// The primary's port, and a check on the words that follow, which hold its host.
+    Primary,
 }
+
+/// The longest host name, in words.
+const HOST: usize = 32;
 
 #[derive(Clone)]
 pub struct Health {
@@ -61,11 +67,37 @@ impl Health {
 
     /// Rises when the Sentinels name a new primary.
     pub(crate) fn moves(&self) -> u64 {
-        self.word(Word::Moves).load(Relaxed)
+        self.word(Word::Moves).load(Acquire)
     }
 
-    pub(crate) fn note_move(&self) {
-        self.word(Word::Moves).fetch_add(1, Relaxed);
+    fn host(&self) -> &[AtomicU64] {
+        self.panel
+            .head()
+            .get(Word::Primary as usize + 1..)
+            .and_then(|it| it.get(..HOST))
+            .unwrap_or_default()
+    }
+
+    /// The one that the Sentinels last named. `None` too while that is being written.
+    pub(crate) fn primary(&self) -> Option<(String, u16)> {
+        let seal = self.word(Word::Primary).load(Acquire);
+        let bytes = self.host().iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+        let host = String::from_utf8(bytes.take_while(|byte| *byte != 0).collect()).ok()?;
+        (seal == seal_of(&host, seal as u16)).then_some((host, seal as u16))
+    }
+
+    pub(crate) fn note_primary(&self, host: &str, port: u16) {
+        let seal = seal_of(host, port);
+        if self.primary().is_some_and(|known| known == (host.into(), port)) {
+            return;
+        }
+        let mut bytes = host.bytes().chain(iter::repeat(0));
+        for word in self.host() {
+            word.store(u64::from_le_bytes([(); 8].map(|()| bytes.next().unwrap_or(0))), Relaxed);
+        }
+        if self.word(Word::Primary).swap(seal, Release) != 0 {
+            self.word(Word::Moves).fetch_add(1, Release);
+        }
     }
 
     /// The nodes that were last seen alive.
@@ -99,4 +131,9 @@ impl Health {
         let _ = word.compare_exchange(0, getrandom::u64().unwrap_or(1), Relaxed, Relaxed);
         word.load(Relaxed)
     }
+}
+
+fn seal_of(host: &str, port: u16) -> u64 {
+    let check = crc16::State::<crc16::XMODEM>::calculate(host.as_bytes());
+    1 << 32 | u64::from(check) << 16 | u64::from(port)
 }

@@ -46,7 +46,10 @@ impl Question {
             _ if !ask.leases || forced => 0,
             RuleKind::TokenBucket | RuleKind::FixedWindow => LEASE_LIFE,
             RuleKind::SlidingWindow => LEASE_LIFE.min(quota.rate.period.millis() / SLIDING_LIVES),
-            _ => 0,
+            RuleKind::LeakyBucket
+            | RuleKind::Concurrency
+            | RuleKind::Bandwidth
+            | RuleKind::Breaker => 0,
         };
         let (rate, capacity) = (quota.rate, quota.capacity);
         let take =

@@ -48,6 +48,8 @@ pub enum ServerError {
     Plain,
     #[error("expected certificates and a key in PEM: {0}")]
     Certificate(String),
+    #[error("expected ca_file=, since the system has no trusted certificates")]
+    NoRoots,
     #[error("expected no database number with \"cluster\"")]
     Database,
 }
@@ -179,11 +181,19 @@ impl Trust {
         let identity = self.identity.clone();
         let client_tls =
             identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        let files = TlsCertificates { client_tls, root_cert: self.authority.clone() };
+        let root_cert = Some(self.authority.clone().map_or_else(system_roots, Ok)?);
+        let files = TlsCertificates { client_tls, root_cert };
         let client = redis::Client::build_with_tls(info, files);
         Ok(client
             .map_err(|error| ServerError::Certificate(error.to_string()))?
             .get_connection_info()
             .clone())
     }
+}
+
+/// In PEM. A file among them that cannot be read is left out.
+fn system_roots() -> Result<Vec<u8>, ServerError> {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots: Vec<_> = roots.iter().map(|it| pem::Pem::new("CERTIFICATE", it.to_vec())).collect();
+    (!roots.is_empty()).then(|| pem::encode_many(&roots).into()).ok_or(ServerError::NoRoots)
 }

@@ -36,6 +36,9 @@ impl Steward {
         let mut pulse = u64::MAX;
         // A state file may have brought some.
         self.client.health.owe();
+        if matches!(self.client.server.topology, Topology::Sentinel(..)) {
+            self.watch_sentinels();
+        }
         loop {
             // A worker that is draining may know of another server, or an old password.
             if !self.lead.is_held() {
@@ -75,11 +78,24 @@ impl Steward {
         }
     }
 
+    /// On a thread of its own, so that silent Sentinels hold nothing up.
+    fn watch_sentinels(&self) {
+        let Client { server, health, .. } = &self.client;
+        let (mut client, lead) = (Client::new(server.clone(), health.clone()), self.lead.clone());
+        let watch = move || {
+            loop {
+                lead.is_held().then(|| client.consult_sentinels());
+                thread::sleep(BETWEEN_BEATS);
+            }
+        };
+        if let Err(error) = thread::Builder::new().name("throttle lookout".into()).spawn(watch) {
+            let line = format!("redis \"{}\" cannot follow a failover: {error}", server.name);
+            (self.notify)(Event::Error(line));
+        }
+    }
+
     fn tend(&mut self, was_alone: bool, regrouping: bool) -> Result<(), Failure> {
         let (health, client) = (self.client.health.clone(), &mut self.client);
-        if client.has_moved() {
-            health.note_move();
-        }
         // One key vouches for one server, and a Cluster has several.
         let is_cluster = matches!(client.server.topology, Topology::Cluster);
         client.check(was_alone || is_cluster)?;

@@ -2,43 +2,40 @@
 
 use redis::{ConnectionInfo, Value};
 
-use super::{Client, HASH_SLOTS};
+use super::{Client, HASH_SLOTS, Primary};
 use crate::connection::open;
 use crate::{Failure, Server, Topology};
 
 impl Client {
     /// Does nothing while they are known.
     pub(super) fn locate(&mut self) -> Result<(), Failure> {
-        self.generation = self.health.generation();
         if std::mem::replace(&mut self.moves, self.health.moves()) != self.moves {
             self.primaries.clear();
-            self.named = None;
+        }
+        // An outage that another thread saw may have closed this one's connections.
+        if std::mem::replace(&mut self.generation, self.health.generation()) != self.generation {
+            self.primaries.iter_mut().for_each(Primary::try_connection);
         }
         if !self.primaries.is_empty() {
             return Ok(());
         }
         let found = match self.server.topology {
             Topology::Single => self.ask_seeds(|_, seed| Ok(seed.clone())),
-            // With no Sentinel in reach, the last primary will do: as a replica it would refuse to write.
-            Topology::Sentinel(..) => {
-                self.ask_seeds(Self::ask_sentinel).or_else(|it| self.named.clone().ok_or(it))
-            }
+            // The last that was named will do: as a replica it would refuse to write.
+            Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
+                Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
+                None => self.ask_seeds(Self::ask_sentinel).inspect(|_| self.sentinel = None),
+            },
             Topology::Cluster => return self.ask_seeds(Self::ask_cluster),
         };
-        let info = found?;
-        self.named.get_or_insert_with(|| info.clone());
-        self.index_of(info);
+        self.index_of(found?);
         Ok(())
     }
 
-    /// Whether the Sentinels name another primary than when this was last asked. The old one may
+    /// Tells the node's other threads whom the Sentinels name. After a failover, the old primary may
     /// go on taking writes for a while.
-    pub(crate) fn has_moved(&mut self) -> bool {
-        let is_watched = matches!(self.server.topology, Topology::Sentinel(..));
-        let Some(Ok(named)) = is_watched.then(|| self.ask_seeds(Self::ask_sentinel)) else {
-            return false;
-        };
-        self.named.replace(named.clone()).is_some_and(|before| before.addr() != named.addr())
+    pub(crate) fn consult_sentinels(&mut self) {
+        let _ = self.ask_seeds(Self::ask_sentinel);
     }
 
     fn ask_seeds<T>(
@@ -67,6 +64,7 @@ impl Client {
         let (host, port) =
             found.ok_or(Failure::new(format!("the Sentinel knows no primary \"{name}\"")))?;
         self.sentinel = Some(link);
+        self.health.note_primary(&host, port);
         Ok(Server::beside(seed, &host, port))
     }
 

@@ -3,6 +3,7 @@
 //! The redis crate's own Cluster client sends a command again when a connection fails, which
 //! could charge twice. Here a call is repeated only when Redis has said that it did not run it.
 
+mod batches;
 mod locating;
 
 use std::collections::BTreeMap;
@@ -37,6 +38,13 @@ struct Primary {
     connection: Option<Connection>,
 }
 
+impl Primary {
+    /// Keeps it only if it answers.
+    fn try_connection(&mut self) {
+        self.connection = self.connection.take().and_then(|it| Connection::new(it.link).ok());
+    }
+}
+
 /// A call that is yet to run.
 #[derive(Clone, Copy)]
 struct Attempt {
@@ -58,8 +66,6 @@ pub struct Client {
     /// As of its last use. See [`Health::generation`] and [`Health::moves`].
     generation: u64,
     moves: u64,
-    /// The primary that the Sentinels last named.
-    named: Option<ConnectionInfo>,
 }
 
 impl Client {
@@ -67,17 +73,7 @@ impl Client {
         let (seeds, generation, moves) =
             (server.seeds.clone(), health.generation(), health.moves());
         let (primaries, owners) = Default::default();
-        Self {
-            server,
-            health,
-            seeds,
-            sentinel: None,
-            primaries,
-            owners,
-            generation,
-            moves,
-            named: None,
-        }
+        Self { server, health, seeds, sentinel: None, primaries, owners, generation, moves }
     }
 
     /// How many keys one call may have. While a slot moves, a Cluster refuses a call with several.
@@ -248,7 +244,6 @@ impl Client {
     fn give_up(&mut self, failure: Failure) -> Failure {
         if !self.primaries.is_empty() {
             self.primaries.clear();
-            self.sentinel = None;
             self.seeds.rotate_left(1);
         }
         Failure { cause: self.server.without_passwords(&failure.cause), ..failure }
@@ -270,11 +265,11 @@ impl Client {
     /// One whose clock is older than `trusted` is tried first, and opened again if Redis has closed it.
     fn connect(&mut self, index: usize, trusted: Duration) -> Result<&mut Connection, Failure> {
         let primary = self.primaries.get_mut(index).ok_or(Failure::new("no primary is known"))?;
-        let connection = match primary.connection.take() {
-            Some(known) if known.age() < trusted => Ok(known),
-            known => (known.and_then(|it| Connection::new(it.link).ok()))
-                .map_or_else(|| Connection::new(open(&primary.info, self.server.timeout)?), Ok),
-        };
+        if primary.connection.as_ref().is_some_and(|known| known.age() >= trusted) {
+            primary.try_connection();
+        }
+        let connection = (primary.connection.take())
+            .map_or_else(|| Connection::new(open(&primary.info, self.server.timeout)?), Ok);
         let at = |failure: Failure| Failure::new(format!("{}: {failure}", primary.info.addr()));
         Ok(primary.connection.insert(connection.map_err(at)?))
     }
