@@ -51,6 +51,11 @@ subtest 'the limit is 16 MiB, whatever client_max_body_size is inherited' => sub
     is $nginx->statuses(map {"192.0.2.$_"} 1 .. 5), '403 200 403 200 403', 'only those that fit have changed the list';
 };
 
+subtest 'a conditional header does not hide a change that was made' => sub {
+    is $nginx->call(POST => 'lists/banned', '{"entry": "192.0.2.9"}', $_)->code, 200, $_
+        for 'If-Match: "x"', 'If-None-Match: *';
+};
+
 subtest 'Expect: 100-continue' => sub {
     my ($client, $expect) = ($nginx->client, 'Expect: 100-continue');
     is $client->exchange(head_of_post(2000, $expect))->code,              100, 'the API asks for the body';

@@ -61,6 +61,7 @@ subtest 'ban= and ban_after=' => sub {
     config_fails($rule->('ban=banned ban_after=5r/m key=$arg_a'), 'banned',  'the same key=');
     config_fails($rule->('ban=site ban_after=5r/m key=all'),      'site',    'a variable');
     config_fails($rule->('ban=hosts ban_after=5r/m key=$host'),   'hosts',   'a variable');
+    config_fails($rule->('ban=hosts ban_after=5r/m key=${Host}'), 'hosts',   'a variable');
     config_passes($rule->("$_ ban_after=5r/m"))
         for 'ban=banned', 'ban=banned key=$throttle_client', 'ban=keys key=$arg_a';
 };

@@ -92,7 +92,7 @@ subtest 'rules and lists' => sub {
 
 subtest 'what is per node cannot be shared' => sub {
     config_fails("$REDIS; throttle_token_bucket a rate=9r/s warmup=10s redis=fleet;", 'warmup', 'no redis=');
-    config_fails("$REDIS; throttle_concurrency a max=9 adaptive min=1 redis=fleet;",  'min',    'no redis=');
+    config_fails("$REDIS; throttle_concurrency a max=9 adaptive min=1 redis=fleet;",  'adaptive', 'no redis=');
     config_fails("$REDIS; throttle_breaker a redis=fleet;",                           'redis',  'error_ratio=');
 };
 

@@ -18,6 +18,7 @@ throttle_concurrency  plain max=1;
 throttle_concurrency  site  max=1 queue=5 key=all;
 throttle_leaky_bucket paced rate=20r/s queue=5 max_wait=300ms;
 throttle_token_bucket quota rate=2r/year key=$http_x_key;
+throttle_token_bucket few   rate=2r/year key=$http_x_key;
 throttle_token_bucket slow  rate=1r/m queue=5 max_wait=1h;
 
 throttle_concurrency strict max=1 queue=3 key=$http_x_key ban=banned ban_after=1r/m;
@@ -40,6 +41,7 @@ location @report  { proxy_ignore_client_abort on; proxy_pass http://backend; }
 location /a+brief { throttle a brief;    proxy_pass http://backend; }
 location /a+plain { throttle a plain;    proxy_pass http://backend; }
 location /a+quota { throttle a quota;    proxy_pass http://backend; }
+location /site+few { throttle site few;  proxy_pass http://backend; }
 location /slow    { throttle slow plain; proxy_pass http://backend; }
 location /quota   { throttle quota;      empty_gif; }
 SERVER
@@ -65,6 +67,21 @@ subtest 'a waiter pays at its turn' => sub {
     is verdict($waiter{spent}->response), '429 REJECTED quota',                       'the rules are decided again';
     is $upstream->serve(1),               'kept',                                     'and the slot goes to the next';
     is join(' ', map { $nginx->get('/quota', 'X-Key: kept')->code } 1, 2), '200 429', 'which pays once';
+};
+
+subtest 'a client takes no more places in a shared queue than its own limit would admit' => sub {
+    my $held   = $nginx->hold(0, '/site');
+    my @greedy = map { $nginx->ask($_, "/site+few?greedy$_", 'X-Key: greedy') } 0, 1;
+    for my $worker (0, 1, 0) {
+        my $response = $nginx->ask($worker, '/site+few', 'X-Key: greedy')->response;
+        is verdict($response), '429 REJECTED few', "its own rule refuses another at once, on worker $worker";
+    }
+    my $other = $nginx->ask(0, '/site+few?other', 'X-Key: other');
+    shift @greedy;
+    push @greedy, $nginx->ask(1, '/site+few?again', 'X-Key: greedy');
+    $held->answer;
+    is $upstream->serve(3), 'greedy1 other again', 'others find room, and a place that it gave up is its own again';
+    is $nginx->get('/site+few', 'X-Key: greedy')->code, 429, 'it has paid for two';
 };
 
 subtest 'a request that waits for a token holds no slot' => sub {

@@ -15,6 +15,7 @@ throttle_token_bucket   perip  rate=10r/year;
 throttle_token_bucket   costly rate=10r/h cost=5;
 throttle_leaky_bucket   even   rate=1r/s;
 throttle_sliding_window named  rate=10r/h key=$arg_key;
+throttle_fixed_window   binary rate=10r/h key=$binary_remote_addr;
 throttle_concurrency    slots  max=5;
 throttle_bandwidth      files  rate=100k;
 HTTP
@@ -85,6 +86,7 @@ subtest 'a key that is missing, unfit or named twice' => sub {
         refuses $nginx, 400, qr/key/,     $method => "rules/named/$path?key=ann&client=127.0.0.1";
         refuses $nginx, 400, qr/"ip"/,    $method => "rules/perip/$path?ip=127.0.0.1";
     }
+    refuses $nginx, 400, qr/never counts by client/, DELETE => 'rules/binary/keys?client=127.0.0.1';
     refuses $nginx, 400, qr/key/, DELETE => 'rules/perip/keys?key=127.0.0.1', '{"key": "192.0.2.1"}';
     refuses $nginx, 400, qr/key/, PUT    => 'rules/perip/keys/override',      '{"rate": "20r/h"}';
 };
@@ -114,6 +116,11 @@ subtest 'an unknown rule, call, method or parameter' => sub {
 is_deeply $rules->(), $before, 'no rule has changed';
 is $nginx->passing(100, '/by/perip'),                    6, 'the key has six left';
 is scalar $nginx->error_log->lines(qr/through the API/), 0, 'and no change is logged';
+subtest 'a ttl may not end with a rule below its cost' => sub {
+    $nginx->change_rule(costly => rate => '2r/h', burst => 10);
+    refuses $nginx, 400, qr/cost/, PATCH => 'rules/costly', '{"burst": 20, "ttl": 1}';
+};
+
 $nginx->stop;
 
 done_testing;

@@ -3,9 +3,9 @@
 use keeper::api::Access;
 
 use super::ConfigError;
-use super::directives::Reading;
 use super::name::Name;
 use super::parameters::{Parameters, Word};
+use super::reading::Reading;
 
 /// The location's access, and the lists that it names.
 pub(super) fn read(

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use limits::Rate;
 
-use super::directives::Reading;
 use super::name::Name;
 use super::parameters::Parameters;
+use super::reading::Reading;
 use super::{Config, ConfigError, ListConfig, Scope};
 
 pub struct BanConfig {
@@ -42,7 +42,7 @@ impl BanConfig {
         let (ours, theirs) = (&rule.key.source, &list.scope.key.source);
         let advice = if list.settings.is_whitelist() {
             "expected a blacklist, not a whitelist".into()
-        } else if rule.key.is_shared() {
+        } else if rule.key.is_same_for_all() {
             format!(
                 "expected a key= with a variable that tells clients apart: \"{ours}\" would ban everyone"
             )

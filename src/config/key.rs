@@ -3,17 +3,19 @@
 use store::{Key, Subnet};
 
 use super::ConfigError;
-use super::directives::Reading;
 use super::parameters::Parameters;
+use super::reading::Reading;
 use crate::nginx::{Value, variables_only};
 
-const CLIENT: [&str; 2] = ["$throttle_client", "${throttle_client}"];
+const CLIENT: &str = "$throttle_client";
 
 #[derive(Clone)]
 pub struct KeyConfig {
     /// `None` is the client's address.
     pub value: Option<Value>,
-    /// As it was written. A rule whose key changes starts afresh.
+    /// A rule whose key is written otherwise starts afresh.
+    pub written: String,
+    /// The same, with a lone variable in its usual spelling.
     pub source: String,
     pub subnet: Subnet,
     pub when_empty: EmptyKey,
@@ -27,13 +29,21 @@ pub enum EmptyKey {
     Reject,
 }
 
+/// To nginx, `${Host}` is `$host`.
+fn plainly(source: &str) -> String {
+    if variables_only(source) && source.matches('$').count() == 1 {
+        source.replace(['{', '}'], "").to_ascii_lowercase()
+    } else {
+        source.into()
+    }
+}
+
 impl KeyConfig {
     pub(super) fn read(
         reading: &mut Reading<'_>,
         parameters: &mut Parameters<'_>,
     ) -> Result<Self, ConfigError> {
-        let is_client = |text: &str| CLIENT.iter().any(|name| text.eq_ignore_ascii_case(name));
-        let key = parameters.word("key")?.filter(|key| !is_client(key.value));
+        let key = parameters.word("key")?.filter(|key| plainly(key.value) != CLIENT);
         let when_empty = |text: &str| match text.to_ascii_lowercase().as_str() {
             "client" => Ok(EmptyKey::Client),
             "skip" => Ok(EmptyKey::Skip),
@@ -45,7 +55,8 @@ impl KeyConfig {
         }
         Ok(Self {
             value: key.map(|key| reading.config.compile(reading.conf, key)).transpose()?,
-            source: key.map_or(CLIENT[0], |key| key.value).into(),
+            written: key.map_or(CLIENT, |key| key.value).into(),
+            source: plainly(key.map_or(CLIENT, |key| key.value)),
             subnet: Subnet::default(),
             when_empty: parameters.parsed("empty_key", when_empty)?.unwrap_or(EmptyKey::Client),
             shown: parameters.flag("show_key")? || key.is_some_and(|key| !key.has_variable()),
@@ -84,7 +95,7 @@ impl KeyConfig {
     }
 
     /// Whether all of a site's clients have the same key.
-    pub fn is_shared(&self) -> bool {
+    pub fn is_same_for_all(&self) -> bool {
         !self.source.contains('$')
             || matches!(
                 self.source.as_str(),

@@ -8,9 +8,9 @@ use std::time::Duration;
 use fleet::{Health, Server, Topology, Trust};
 use limits::{Millis, Period};
 
-use super::directives::Reading;
 use super::name::Name;
 use super::parameters::{Parameters, Word, name_of, whole_number};
+use super::reading::Reading;
 use super::{ConfigError, Steering};
 
 /// Each has a thread in every worker.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use limits::{Millis, Period};
 use store::{List, ListSettings, Role};
 
-use super::directives::Reading;
 use super::parameters::{Parameters, whole_number};
+use super::reading::Reading;
 use super::{ConfigError, Scope, Sharing};
 use crate::request::LogPace;
 
@@ -24,6 +24,8 @@ pub struct ListConfig {
     pub list: OnceCell<List>,
     /// Set while `$throttle_in_LIST` is evaluated, whose key may lead back to it.
     pub evaluating: Cell<bool>,
+    /// Its last value, and a hash of what that was read for.
+    pub last_read: Cell<(u64, bool)>,
     pub full_pace: LogPace,
     pub ban_pace: LogPace,
 }
@@ -72,8 +74,19 @@ impl ListConfig {
             ban_max: longest.unwrap_or(first.max(24 * 60 * MINUTE)),
         };
         let file = file.map(|word| reading.conf.beside_configuration(word.value));
-        let (list, evaluating, full_pace, ban_pace) = Default::default();
+        let (list, evaluating, last_read, full_pace, ban_pace) = Default::default();
         let index = reading.config.lists.len();
-        Ok(Self { scope, settings, index, file, sharing, list, evaluating, full_pace, ban_pace })
+        Ok(Self {
+            scope,
+            settings,
+            index,
+            file,
+            sharing,
+            list,
+            evaluating,
+            last_read,
+            full_pace,
+            ban_pace,
+        })
     }
 }

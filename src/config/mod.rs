@@ -15,6 +15,7 @@ mod name;
 mod parameters;
 mod plan;
 mod queue;
+mod reading;
 mod rule;
 mod running;
 mod scope;
@@ -35,7 +36,7 @@ use limits::RuleKind;
 use store::{Board, Folder, Panel, Zone};
 
 pub use block::Block;
-pub use directives::{DIRECTIVES, read};
+pub use directives::DIRECTIVES;
 pub use error::ConfigError;
 pub use key::{EmptyKey, KeyConfig};
 pub use link::{Link, OnFailure};
@@ -45,6 +46,7 @@ pub use memory::Site;
 pub use name::LONGEST_NAME;
 pub use plan::{Checks, MOST_RULES, Plan, Stage};
 pub use queue::Queue;
+pub use reading::read;
 pub use rule::Rule;
 pub use scope::Scope;
 pub use sharing::Sharing;
@@ -176,9 +178,15 @@ impl Config {
         Ok(step.or_insert_with(|| Step::new(rule, dry, shown, list).into()).clone())
     }
 
+    fn rules_in_order(&self) -> Vec<Rc<Rule>> {
+        let mut rules: Vec<_> = self.rules.values().cloned().collect();
+        rules.sort_by_key(|rule| rule.index);
+        rules
+    }
+
     /// Every directive has been read, so names can be looked up.
     pub fn close(&mut self, conf: &Conf, http: &mut Block) -> Result<(), ConfigError> {
-        for rule in self.rules.values() {
+        for rule in self.rules_in_order() {
             match self.zone(&rule.zone) {
                 Err(_) if rule.zone.text == DEFAULT_ZONE.0 => {
                     let zone = ZoneConfig::new(rule.zone.clone(), DEFAULT_ZONE.1, self.zones.len());

@@ -4,8 +4,8 @@ use limits::{Millis, Period, parse_count};
 use store::PRIORITIES;
 
 use super::ConfigError;
-use super::directives::Reading;
 use super::parameters::{Parameters, whole_number};
+use super::reading::Reading;
 use super::setting::Setting;
 
 const LONGEST: u32 = 1_000_000;

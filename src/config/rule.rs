@@ -8,10 +8,10 @@ use limits::{Calendar, MAX_COUNT, Millis, Period, Quota, Rate, RuleKind, parse_s
 use store::{Board, Care, KeySpaces, Measure, Zone};
 
 use super::ban::BanConfig;
-use super::directives::Reading;
 use super::key::EmptyKey;
 use super::name::Name;
 use super::parameters::{Parameters, Word, name_of, whole_number};
+use super::reading::Reading;
 use super::setting::Setting;
 use super::tiers::Tiers;
 use super::{ConfigError, Link, Queue, Scope, Sharing, Stage, care};
@@ -176,7 +176,7 @@ impl Rule {
         let (Scope { name, key, .. }, apart) = (&self.scope, if apart { "/dry" } else { "" });
         let kind = self.care.stored_as().or(self.kind.stored_as());
         KeySpaces::new(key.subnet, |of| {
-            let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.source);
+            let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.written);
             zone.key_space(identity.as_bytes(), kind).lasting(self.is_lasting())
         })
     }

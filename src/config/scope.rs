@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 
 use store::{Board, Figure, Naming, Panel};
 
-use super::directives::Reading;
 use super::key::KeyConfig;
 use super::name::Name;
 use super::parameters::Parameters;
+use super::reading::Reading;
 use super::{ConfigError, Stage};
 use crate::nginx::{Request, Value, variables_only};
 use crate::request::LogPace;
@@ -60,6 +60,12 @@ impl Scope {
 
     pub fn count(&self, figure: Figure) {
         self.panel.get().inspect(|panel| panel.count(figure));
+    }
+
+    /// Whether it may count a client for want of a key. Before authentication, none is barred.
+    pub(super) fn falls_back(&self) -> bool {
+        let spares = matches!(self.key.when_empty, super::EmptyKey::Reject);
+        self.key.falls_back() || (spares && self.stage == Stage::AfterAuth)
     }
 
     pub(super) fn name_keys(&self, kind: &str, secret: &[u8], board: Option<&Board>) {

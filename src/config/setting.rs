@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use super::ConfigError;
-use super::directives::Reading;
 use super::parameters::Word;
+use super::reading::Reading;
 use crate::nginx::{Request, Value};
 
 pub struct Setting<T> {

@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::directives::Reading;
 use super::name::Name;
 use super::parameters::Parameters;
+use super::reading::Reading;
 use super::{ConfigError, Link, OnFailure};
 
 pub struct Sharing {

@@ -58,9 +58,7 @@ impl Config {
 
     /// By [`Rule::index`].
     fn calendars(&self) -> Vec<Calendar> {
-        let mut rules: Vec<_> = self.rules.values().collect();
-        rules.sort_by_key(|rule| rule.index);
-        rules.into_iter().map(|rule| Calendar::clone(&rule.calendar)).collect()
+        self.rules_in_order().iter().map(|rule| Calendar::clone(&rule.calendar)).collect()
     }
 
     fn steward(
@@ -145,7 +143,7 @@ impl Config {
             link: rule.sharing.as_ref().and_then(Sharing::index),
             ban: rule.ban.as_ref().map(|ban| ban.list.text.clone()),
             by_client: scope.key.value.is_none(),
-            falls_back: scope.key.falls_back(),
+            falls_back: scope.falls_back(),
             has_queue: rule.queue.is_some(),
         })
     }

@@ -76,6 +76,7 @@ impl Conf {
         if inner.as_ref().is_some_and(|endpoint| !endpoint.access.is_metrics) {
             // Well above ours, so that a body just too large is refused in JSON.
             location.client_max_body_size = 4 * LARGEST_BODY as off_t;
+            location.client_body_in_file_only = 0;
         }
     }
 }
@@ -254,6 +255,8 @@ unsafe fn send(r: *mut ngx_http_request_t, reply: Reply) -> ngx_int_t {
     // SAFETY: by the caller's promise. The pool keeps the body until the request ends,
     // and a complex value that is otherwise zeros is plain text.
     unsafe {
+        // Or a condition would turn the reply to a change into a 304 or 412.
+        (*r).set_disable_not_modified(1);
         let request = Request::new(r);
         let mut headers = [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]
             .into_iter()

@@ -102,10 +102,24 @@ unsafe extern "C" fn filter(r: *mut ngx_http_request_t, chain: *mut ngx_chain_t)
     // SAFETY: nginx passes a live request, which the next filter takes in the same way.
     unsafe {
         let request = Request::new(r);
-        if let Some(flows) = Flows::of(request) {
-            flows.valve.fit();
+        let next = config_of(request).next_body_filter;
+        let pass_on = || next.map_or(NGX_ERROR as ngx_int_t, |next| next(r, chain));
+        let Some(Flows { valve, .. }) = Flows::of(request) else { return pass_on() };
+        let has_header = || (*(*r).main).header_sent() != 0;
+        valve.fit();
+        if (*r).stream.is_null() || has_header() {
+            return pass_on();
         }
-        config_of(request).next_body_filter.map_or(NGX_ERROR as ngx_int_t, |next| next(r, chain))
+        // A filter such as xslt sends the header from in here, so the body is held until we are back.
+        valve.shut();
+        let outcome = pass_on();
+        valve.fit();
+        if has_header() {
+            valve.timer.set(1);
+        } else {
+            set_delayed((*valve.connection).write, false);
+        }
+        outcome
     }
 }
 
@@ -150,13 +164,9 @@ unsafe extern "C" fn paced_send(
             return send(c, chain, limit);
         }
 
-        // HTTP/1 has its header in the chain too.
+        // Only HTTP/2 sends its header apart from the chain.
         let r = &*request.raw();
-        let header = if r.http_version < NGX_HTTP_VERSION_20 as ngx_uint_t {
-            r.header_size as u64
-        } else {
-            0
-        };
+        let header = if r.stream.is_null() { r.header_size as u64 } else { 0 };
         let body = r.headers_out.content_length_n.try_into().ok();
         let allowance = |pending| {
             let (bytes, wait) =

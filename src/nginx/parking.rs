@@ -71,7 +71,7 @@ impl Parking {
     pub fn park<'r>(&'r self, request: Request<'r>, longest: Millis) -> Outcome {
         // SAFETY: the request is live, and its context lasts as long as it does.
         unsafe {
-            let (r, read) = (&mut *request.raw(), (*(*request.raw()).connection).read);
+            let (read, r) = ((*(*request.raw()).connection).read, &mut *request.raw());
             *r.ctx.add(index()) = Rc::as_ptr(&self.state).cast_mut().cast();
             r.read_event_handler = Some(ngx_http_test_reading);
             r.write_event_handler = Some(ngx_http_request_empty_handler);

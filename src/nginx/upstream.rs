@@ -86,8 +86,11 @@ impl Request<'_> {
                 millis: time(state) + earlier.map_or(0, |it| it.millis),
             })
         });
-        // A name that does not resolve gets no try.
-        let is_unresolved = !upstream.resolved.is_null() && self.has_failed_since(mark);
+        // A name that does not resolve gets no try. nginx gives the upstream a pool once it has
+        // the body, has missed the cache, and is about to resolve.
+        let is_unresolved = !upstream.resolved.is_null()
+            && !upstream.output.pool.is_null()
+            && self.has_failed_since(mark);
         answer.or(is_unresolved
             .then_some(UpstreamAnswer { status: NGX_HTTP_BAD_GATEWAY as usize, millis: 0 }))
     }

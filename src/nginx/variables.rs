@@ -61,6 +61,15 @@ impl Conf {
     }
 }
 
+impl Request<'_> {
+    /// Differs between requests, and stays the same while one runs on without waiting.
+    pub fn instant(self) -> impl std::hash::Hash {
+        // SAFETY: a live request has a connection. nginx's clock is written on this thread alone.
+        let (connection, now) = unsafe { (&*self.fields().connection, ngx_current_msec) };
+        (connection.number, connection.requests, self.raw().addr(), now)
+    }
+}
+
 unsafe extern "C" fn get(
     r: *mut ngx_http_request_t,
     value: *mut ngx_http_variable_value_t,

@@ -37,7 +37,13 @@ pub struct Handle {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct LineId(*const Zone, Fingerprint);
+struct LineId(usize, Fingerprint);
+
+impl LineId {
+    fn of(zone: &Zone, key: Fingerprint) -> Self {
+        Self(std::ptr::from_ref(zone).addr(), key)
+    }
+}
 
 struct Line {
     zone: Rc<Zone>,
@@ -69,7 +75,7 @@ impl Spot {
         since: u64,
         handle: Handle,
     ) -> Option<Self> {
-        let id = LineId(Rc::as_ptr(zone), key);
+        let id = LineId::of(zone, key);
         LINES.with_borrow_mut(|lines| {
             let line = lines
                 .entry(id)
@@ -98,7 +104,7 @@ impl Spot {
     }
 
     pub fn is_in(&self, zone: &Rc<Zone>, key: Fingerprint, priority: u8) -> bool {
-        self.line == LineId(Rc::as_ptr(zone), key) && self.priority == priority
+        self.line == LineId::of(zone, key) && self.priority == priority
     }
 }
 
@@ -172,7 +178,7 @@ fn look_at(id: LineId) {
 
 /// It comes in the middle of a change to the lines, so the look is posted.
 fn nudge(zone: &Zone, key: Fingerprint) {
-    NUDGED.with_borrow_mut(|lines| lines.push(LineId(zone, key)));
+    NUDGED.with_borrow_mut(|lines| lines.push(LineId::of(zone, key)));
     let look = || iter::from_fn(|| NUDGED.with_borrow_mut(Vec::pop)).for_each(look_at);
     NUDGE.with(|timer| timer.get_or_init(|| Timer::new(look)).post());
 }
@@ -182,7 +188,7 @@ pub fn listen_for_turns(zone: &Rc<Zone>) -> io::Result<()> {
     let (bell, zone) = (zone.hang_bell(nudge)?.as_raw_fd(), zone.clone());
     on_readable(bell, move || {
         let rings = iter::from_fn(|| zone.next_ring());
-        if rings.map(|key| look_at(LineId(Rc::as_ptr(&zone), key))).count() >= FULL_BELL {
+        if rings.map(|key| look_at(LineId::of(&zone, key))).count() >= FULL_BELL {
             look_at_all();
         }
     })

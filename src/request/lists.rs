@@ -33,7 +33,8 @@ fn screen_some<'r>(
         record.begin(Newest::Unlisted);
     }
     for config in lists.iter().filter(|config| config.scope.applies_to(request)) {
-        let Some(wait) = time_listed(request, config, unauthenticated) else { continue };
+        let key = key::of(request, &config.scope, unauthenticated);
+        let Some(wait) = key.and_then(|key| time_listed(request, config, key)) else { continue };
         if record.has_met_list(config) {
             continue;
         }
@@ -57,13 +58,9 @@ fn screen_some<'r>(
 
 /// How much longer the request's key is on the list, if it is.
 #[inline(always)]
-pub fn time_listed(
-    request: Request<'_>,
-    config: &ListConfig,
-    unauthenticated: bool,
-) -> Option<Wait> {
+pub fn time_listed(request: Request<'_>, config: &ListConfig, key: Key<'_>) -> Option<Wait> {
     let (list, settings) = (config.list.get()?, &config.settings);
-    let until = match key::of(request, &config.scope, unauthenticated)? {
+    let until = match key {
         Key::Text(text) => list.find_text(text)?,
         Key::Client(_) if settings.is_text && settings.is_whitelist() => return None,
         // Entries match the full address, not its subnet.

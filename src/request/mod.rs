@@ -12,6 +12,7 @@ mod lists;
 mod log;
 mod lone;
 mod own;
+mod pledge;
 mod record;
 mod respond;
 mod slot;

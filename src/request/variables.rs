@@ -1,13 +1,15 @@
 //! The `$throttle_*` variables.
 
+use std::hash::{BuildHasher, BuildHasherDefault};
 use std::ptr;
 
+use ahash::AHasher;
 use limits::RuleKind;
 use store::Subnet;
 
-use super::lists;
 use super::record::{Event, Judgement, Record};
 use super::waiting::Waiter;
+use super::{key, lists};
 use crate::config::ListConfig;
 use crate::nginx::Request;
 
@@ -30,12 +32,18 @@ pub const VARIABLES: [(&str, Read); 7] = [
     }),
 ];
 
-/// `$throttle_in_LIST`.
+/// `$throttle_in_LIST`. nginx reads a variable once for its length and again for its text, so a
+/// change by another worker must not show in between.
 pub fn is_in_list(request: Request<'_>, list: &ListConfig) -> Option<String> {
     (!list.evaluating.replace(true)).then_some(())?;
-    let listed = lists::time_listed(request, list, true);
+    let key = key::of(request, &list.scope, true);
     list.evaluating.set(false);
-    listed.map(|_| "1".into())
+    let occasion =
+        BuildHasherDefault::<AHasher>::new().hash_one((request.instant(), key?, request.client()));
+    if list.last_read.get().0 != occasion {
+        list.last_read.set((occasion, lists::time_listed(request, list, key?).is_some()));
+    }
+    list.last_read.get().1.then(|| "1".into())
 }
 
 fn from_record(request: Request<'_>, read: fn(Record<'_>) -> Option<String>) -> Option<String> {

@@ -10,6 +10,7 @@ use store::Measure;
 
 use super::ask::Ask;
 use super::lines::{Handle, Spot};
+use super::pledge::Pledge;
 use super::record::{Event, Record};
 use crate::config::{Queue, Scope};
 use crate::nginx::{OutOfMemory, Outcome, Parking, arrival, now};
@@ -27,13 +28,14 @@ pub struct Waiter<'r> {
     /// When its present wait began.
     began: Cell<Option<Millis>>,
     spots: Rc<RefCell<Vec<Spot>>>,
+    pledges: RefCell<Vec<Pledge>>,
     displaced: Rc<Cell<bool>>,
     parking: &'r Parking,
 }
 
 impl<'r> Waiter<'r> {
     fn new(record: Record<'r>, rule: &'r Scope) -> Result<&'r Self, OutOfMemory> {
-        let (held_up_by, waited, began, displaced) = Default::default();
+        let (held_up_by, waited, began, pledges, displaced) = Default::default();
         let spots = Rc::<RefCell<Vec<Spot>>>::default();
         let abandoned = Rc::downgrade(&spots);
         let parking = record.parking()?;
@@ -46,6 +48,7 @@ impl<'r> Waiter<'r> {
             waited,
             began,
             spots,
+            pledges,
             displaced,
             parking,
         })?;
@@ -63,6 +66,7 @@ impl<'r> Waiter<'r> {
         self.began.set(None);
         self.displaced.set(false);
         self.spots.take();
+        self.pledges.take();
     }
 
     /// A rule's `max_wait` runs from when it first held the request up, and the longest of them
@@ -85,7 +89,7 @@ impl<'r> Waiter<'r> {
     }
 
     /// Joins the queue of `ask`, and leaves those of the `others` that it may not stay in.
-    /// False if the queue is full.
+    /// False if the queue is full, or its client has as many places as it could use.
     fn join(&self, ask: &Ask<'r>, others: &[Ask<'r>]) -> bool {
         let mut spots = self.spots.borrow_mut();
         spots.retain(|spot| {
@@ -93,6 +97,10 @@ impl<'r> Waiter<'r> {
                 || others.iter().any(|other| is_for(spot, other) && may_keep(other, ask))
         });
         let (claim, Some(queue)) = (ask.claim(), &ask.step.rule.queue) else { return false };
+        if self.pledges.borrow().is_empty() {
+            let Some(pledges) = Pledge::all(others, ask) else { return false };
+            self.pledges.replace(pledges);
+        }
         if !spots.iter().any(|spot| is_for(spot, ask)) {
             let pulse =
                 ask.counts.watch.as_ref().map(|it| (it.pulse.clone(), it.pulse.read().into()));
@@ -148,7 +156,7 @@ fn is_for(spot: &Spot, ask: &Ask<'_>) -> bool {
 fn may_keep(kept: &Ask<'_>, awaited: &Ask<'_>) -> bool {
     let (own, other) = (&kept.step.rule.scope.key, &awaited.step.rule.scope.key);
     kept.priority() == awaited.priority()
-        && (own.value.is_none() || own.source == other.source || other.is_shared())
+        && (own.value.is_none() || own.source == other.source || other.is_same_for_all())
 }
 
 /// `None` if the rule has no queue, or no wait would satisfy it.

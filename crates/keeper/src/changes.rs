@@ -174,7 +174,7 @@ impl Live {
         let note: Note = serde_json::from_str(note).ok()?;
         let is_later = matches!(subject, Subject::Rule(setting)
             if self.since.get(setting as usize).is_some_and(|since| note.at > *since)
-                && note.basis.starts_with(self.written.kind.name()));
+                && note.basis.split(' ').next() == Some(self.written.kind.name()));
         (is_later || note.basis == subject.basis(&self.written)).then_some(())?;
         let rate = note
             .limit

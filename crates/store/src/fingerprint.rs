@@ -72,6 +72,11 @@ impl Fingerprint {
             .of_kind(Kind::SlidingWindow as u64)
     }
 
+    /// The same limit, for those of the key's requests that wait for another rule.
+    pub fn of_pledges(self) -> Self {
+        Self((self.0 ^ 0x2545_f491_4f6c_dd1d << (KIND_BITS + FLAG_BITS)) & !FLAGS)
+    }
+
     /// The same hash, and so the same home.
     #[inline(always)]
     fn of_kind(self, kind: u64) -> Self {

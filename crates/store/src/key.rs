@@ -13,7 +13,7 @@ use crate::{Entry, Fingerprint, KeySpace, Subnet};
 /// Leaves room in a log line for what nginx adds.
 pub(crate) const LONGEST_LABEL: usize = 200;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub enum Key<'k> {
     Text(&'k [u8]),
     /// Cut to its subnet. A Unix socket has no address, and all its clients are one.

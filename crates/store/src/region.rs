@@ -157,10 +157,13 @@ impl Region {
             None => (ptr::null_mut(), MapFlags::SHARED),
         };
         let access = ProtFlags::READ | ProtFlags::WRITE;
+        let explain = |error| {
+            io::Error::other(format!("expected {len} bytes of address space (ulimit -v): {error}"))
+        };
         // SAFETY: the mapping replaces nothing but pages that were given up for it. The advice
         // only keeps it out of core dumps, which would fill in every untouched page.
         let start = unsafe {
-            let start = mmap(address.cast(), len, access, flags, &file, 0)?;
+            let start = mmap(address.cast(), len, access, flags, &file, 0).map_err(explain)?;
             let _ = madvise(start, len, Advice::LinuxDontDump);
             start
         };

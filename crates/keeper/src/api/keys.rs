@@ -1,71 +1,17 @@
 //! The calls about one key of a rule.
 
-use std::net::IpAddr;
-
 use fleet::{Failure, Order, Target};
 use limits::{RuleKind, with_algorithm};
 use serde_json::json;
-use store::{Entry, Fingerprint, Inspection, Key, Label, Measure};
+use store::{Inspection, Measure};
 
-use super::input::{expires, invalid};
-use super::settings::{Fields, until};
+use super::chosen::SELECTORS;
+use super::input::expires;
+use super::settings::until;
 use super::{Call, Reply};
 use crate::changes::{MOST_KEYS, Subject};
 use crate::sharing::Scope;
 use crate::{Keeper, RuleView, Setting, Values};
-
-const SELECTORS: [&str; 3] = ["key", "client", "id"];
-
-/// The key that a call names.
-struct Chosen {
-    name: u64,
-    label: Label,
-    /// Unknown for the id of a masked key that has not been refused lately.
-    key: Option<Fingerprint>,
-}
-
-impl Chosen {
-    fn of(key: Key<'_>, rule: &RuleView) -> Self {
-        Self {
-            name: rule.naming.name(key),
-            label: rule.naming.label(key),
-            key: Some(rule.spaces.fingerprint(key)),
-        }
-    }
-
-    /// An address, or the whole of a subnet that the rule counts together.
-    fn client(field: &str, text: &str, rule: &RuleView) -> Result<Self, Reply> {
-        let subnet = rule.naming.subnet;
-        let address = match Entry::parse(text, false) {
-            _ if text == "unix:" => None,
-            Ok(Entry::Range(address, length)) if length >= subnet.length_for(address) => {
-                Some(subnet.cut(address))
-            }
-            _ => return Err(invalid(field, text, "expected a client's IP address")),
-        };
-        Ok(Self::of(Key::Client(address), rule))
-    }
-
-    fn text(text: &str, rule: &RuleView) -> Result<Self, Reply> {
-        let bytes = match text.trim().parse::<IpAddr>() {
-            _ if text.is_empty() => return Err(invalid("key", text, "expected some text")),
-            _ if !rule.naming.binary => text.into(),
-            Ok(IpAddr::V4(address)) => address.octets().to_vec(),
-            Ok(IpAddr::V6(address)) => address.octets().to_vec(),
-            Err(_) => return Err(invalid("key", text, "expected a client's IP address")),
-        };
-        Ok(Self::of(Key::Text(&bytes), rule))
-    }
-
-    fn fingerprint(&self) -> Result<Fingerprint, Reply> {
-        self.key.ok_or_else(|| {
-            Reply::problem(
-                404,
-                "no key with that id has been refused lately, expected the key itself",
-            )
-        })
-    }
-}
 
 fn out_of_reach(failure: Option<Failure>) -> Reply {
     let cause = failure.map(|it| format!(": {it}")).unwrap_or_default();
@@ -73,58 +19,6 @@ fn out_of_reach(failure: Option<Failure>) -> Reply {
 }
 
 impl Keeper {
-    fn choose(&self, rule: &RuleView, fields: &Fields) -> Result<Chosen, Reply> {
-        match (SELECTORS.map(|name| fields.get(name)), rule.constant_key()) {
-            ([Some(text), None, None], _) if rule.by_client => Chosen::client("key", text, rule),
-            ([Some(text), None, None], Some(only)) if text.as_bytes() != only => Err(invalid(
-                "key",
-                text,
-                format!("expected none, or the rule's only key, \"{}\"", rule.written.key),
-            )),
-            ([None, Some(text), None], Some(_)) => {
-                Err(invalid("client", text, "expected none: the rule has one key for all"))
-            }
-            ([Some(text), None, None], _) => Chosen::text(text, rule),
-            ([None, Some(text), None], _) => Chosen::client("client", text, rule),
-            ([None, None, Some(id)], _) => self.choose_by_id(rule, id),
-            ([None, None, None], Some(text)) => Ok(Chosen::of(Key::Text(text), rule)),
-            _ => Err(Reply::problem(
-                400,
-                "expected one of \"key\", \"client\" and \"id\", in the query or in a JSON body",
-            )),
-        }
-    }
-
-    fn choose_by_id(&self, rule: &RuleView, id: &str) -> Result<Chosen, Reply> {
-        let id = u64::from_str_radix(id, 16)
-            .map_err(|_| invalid("id", id, "expected one from refused_most or key_overrides"))?;
-        let now = (self.clock)();
-        if let Some(offender) = rule
-            .panel
-            .offenders(usize::MAX, now)
-            .into_iter()
-            .find(|it| rule.naming.id(it.name) == id)
-        {
-            return Ok(Chosen {
-                name: offender.name,
-                label: offender.label,
-                key: Some(offender.key),
-            });
-        }
-        let live = self.live(rule)?;
-        let known = live
-            .keys
-            .iter()
-            .find(|(name, it)| rule.naming.id(**name) == id && it.until.is_ahead(now));
-        let known = known.and_then(|(name, it)| Some((*name, it.key.clone()?)));
-        let (name, label) =
-            known.ok_or_else(|| Reply::problem(404, "the rule knows no key with that id"))?;
-        let readings =
-            [Chosen::text(&label.text(), rule), Chosen::client("id", &label.text(), rule)];
-        let whole = readings.into_iter().flatten().find(|chosen| chosen.name == name);
-        Ok(whole.unwrap_or(Chosen { name, label: rule.naming.relabel(name, &label), key: None }))
-    }
-
     pub(super) fn read_key(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
         let (written, now) = (&rule.written, (self.clock)());
         let tier = written.tiered.then(|| written.kind.limit_name());
@@ -205,7 +99,9 @@ impl Keeper {
             scope = Scope::Fleet;
         }
         if let Some(view) = self.zones.get(rule.zone) {
-            [key, key.beside(), key.of_strikes()].into_iter().for_each(|key| view.zone.forget(key));
+            [key, key.beside(), key.of_strikes(), key.of_pledges()]
+                .into_iter()
+                .for_each(|key| view.zone.forget(key));
             if view.has_lasting_counts {
                 view.zone.mark_for_snapshot();
                 self.save(view);
@@ -224,7 +120,7 @@ impl Keeper {
         if names.is_empty() {
             return Err(Reply::problem(400, "a breaker has no limit to set"));
         }
-        values.check(written, &names, &*self.live(rule)?, now)?;
+        values.check(written, &names, &*self.live(rule)?, false, now)?;
 
         let is_new = self.live(rule)?.change(Subject::Key(chosen.name), now).is_none();
         if is_new && self.changes_of(rule)?.borrow().keys(now) >= MOST_KEYS {

@@ -1,6 +1,7 @@
 //! The JSON API.
 
 mod access;
+mod chosen;
 mod dashboard;
 mod input;
 mod keys;

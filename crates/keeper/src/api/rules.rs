@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use limits::Phase;
 use serde_json::{Map, Value, json};
-use store::{ChangeError, Figure, Label, List};
+use store::{ChangeError, Figure, Label, List, Until};
 
 use super::input::expires;
 use super::settings::until;
@@ -153,7 +153,7 @@ impl Keeper {
         let names: Vec<_> = written.settings().map(|(_, name)| name).collect();
         let fields = call.fields(&[], &[names.as_slice(), &["ttl"]].concat())?;
         let (values, until) = (Values::read(&fields, written, false)?, until(&fields, now)?);
-        values.check(written, &names, &*self.live(rule)?, now)?;
+        values.check(written, &names, &*self.live(rule)?, until != Until::FOREVER, now)?;
 
         let listings = [
             (Setting::Limit, Values { rate: values.rate, ..Values::default() }),

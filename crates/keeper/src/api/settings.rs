@@ -55,11 +55,13 @@ impl Values {
     }
 
     /// As `nginx -t` would: beside the `live` changes as they are, and once those with a ttl have ended.
+    /// A change that is `passing` ends too, and what it replaced does not come back.
     pub(super) fn check(
         self,
         rule: &Written,
         names: &[&str],
         live: &Live,
+        passing: bool,
         now: Now,
     ) -> Result<(), Reply> {
         if self == Self::default() {
@@ -68,22 +70,21 @@ impl Values {
                 format!("expected a JSON object with any of: {}", names.join(" ")),
             ));
         }
-        let clash = |now| {
-            let values = self.or(live.values(now)).or(Self::of(rule));
-            rule.clash(values.rate?, values.burst).filter(|_| !self.unlimited)
+        let lasting = live.values(Now { wall: Until::FOREVER.0 - 1, ..now });
+        let left = Self {
+            rate: lasting.rate.filter(|_| self.rate.is_none()),
+            burst: lasting.burst.filter(|_| self.burst.is_none()),
+            ..lasting
         };
-        clash(now).or_else(|| clash(Now { wall: Until::FOREVER.0 - 1, ..now })).map_or(
-            Ok(()),
-            |it| {
-                let Clash { parameter, value, limit } = it;
-                Err(Reply::problem(
-                    400,
-                    format!(
-                        "invalid limit {limit}, expected at least the rule's {parameter}, {value}"
-                    ),
-                ))
-            },
-        )
+        let stages = [self.or(live.values(now)), self.or(lasting)];
+        let clash = stages.into_iter().chain(passing.then_some(left)).find_map(|values| {
+            let values = values.or(Self::of(rule));
+            rule.clash(values.rate?, values.burst).filter(|_| !self.unlimited)
+        });
+        clash.map_or(Ok(()), |Clash { parameter, value, limit }| {
+            let advice = format!("expected at least the rule's {parameter}, {value}");
+            Err(Reply::problem(400, format!("invalid limit {limit}, {advice}")))
+        })
     }
 
     /// With `all`, also those that are not set.

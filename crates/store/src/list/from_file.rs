@@ -167,6 +167,8 @@ impl FromFile {
         side.text
             .store(u64::from(crc32fast::hash(text.as_bytes())) << 32 | text.len() as u64, Relaxed);
         self.view.header().version.store(version, Release);
+        // A lookup that sees the old side change must see the new version too.
+        fence(Release);
 
         let (idle, side_bytes) = ((version + 1) % 2, SIDE_WORDS as u64 * 8);
         let free = |start, length| {

@@ -22,7 +22,7 @@ const PATIENCE: u32 = 30;
 pub enum FolderError {
     #[error("another nginx is using it, or is still shutting down (see worker_shutdown_timeout)")]
     Busy,
-    #[error("it belongs to user {0}, and the workers run as user {1}")]
+    #[error("it belongs to user {0}, and the workers run as user {1} (chown -R hands it over)")]
     Owner(u32, u32),
     #[error(transparent)]
     System(#[from] io::Error),
@@ -42,9 +42,11 @@ impl Folder {
     pub fn prepare(path: &Path, worker: u32) -> Result<Self, FolderError> {
         match DirBuilder::new().mode(0o700).create(path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
+            Err(_) => {}
+            Ok(()) => drop(File::open(path.join("..")).and_then(|parent| parent.sync_all())),
         }
-        let is_empty = fs::read_dir(path)?.next().is_none();
+        // A new volume has that one entry.
+        let is_empty = fs::read_dir(path)?.flatten().all(|it| it.file_name() == "lost+found");
         let directory = File::open(path)?;
         accessat(&directory, ".", Access::WRITE_OK, AtFlags::EACCESS).map_err(io::Error::from)?;
 
@@ -69,8 +71,9 @@ impl Folder {
         inheritance: &mut Inheritance,
     ) -> Result<Self, FolderError> {
         let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
-        // Read-only, since it may have been made by root.
-        let file = self.open(LOCK_FILE, OFlags::RDONLY | OFlags::CREATE)?;
+        // NFS locks only a file that is open for writing, which one made by root cannot be.
+        let open = |access| self.open(LOCK_FILE, access | OFlags::CREATE);
+        let file = open(OFlags::RDWR).or_else(|_| open(OFlags::RDONLY))?;
         let held = previous.and_then(|folder| folder.lock.as_ref()).map(File::try_clone);
         let held = held.transpose()?.or_else(|| inheritance.take(LOCK_FILE));
         let file = held.filter(|held| identity(held) == identity(&file)).unwrap_or(file);
