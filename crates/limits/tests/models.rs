@@ -173,7 +173,12 @@ proptest! {
             && exercise(SlidingWindow { rate }, words, cost, now);
         prop_assert!(sound);
         for kind in (0..16).filter_map(Kind::from_number) {
-            prop_assert_eq!(kind.has_expired(words, now), kind.standing(words, now).used == 0);
+            let (expired, standing) = (kind.has_expired(words, now), kind.standing(words, now));
+            prop_assert_eq!(expired, standing.empty_in == 0, "{:?}", kind);
+            // The others may have nothing in use, and still know something: warmth, say.
+            if expired || matches!(kind, Kind::TokenBucket | Kind::FixedWindow | Kind::SlidingWindow) {
+                prop_assert_eq!(expired, standing.used == 0, "{:?}", kind);
+            }
         }
     }
 }
