@@ -194,7 +194,12 @@ impl Rule {
         self.terms_variables().chain(&self.scope.condition).next().is_some()
             || self.rate.default.count == 0
             || self.queue.is_some()
-            || self.sharing.is_some()
+            || self.is_involved()
+    }
+
+    /// Whether a request may need more than a charge, or a refusal for want of room.
+    pub fn is_involved(&self) -> bool {
+        self.sharing.is_some()
             || self.final_cost.is_some()
             || self.care.learns()
             || self.kind == RuleKind::Bandwidth

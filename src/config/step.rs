@@ -14,6 +14,8 @@ pub struct Step {
     pub(super) block_is_dry: bool,
     /// Whether it appears in the `RateLimit` headers.
     pub shown: bool,
+    /// Its item in `RateLimit-Policy`, at the rule's own rate.
+    pub usual_policy: OnceCell<Box<str>>,
     /// Set once the zones are mapped, before any request.
     pub counts: OnceCell<Counts>,
     pub bans_on: Option<Rc<ListConfig>>,
@@ -63,6 +65,7 @@ impl Step {
                 dry,
                 block_is_dry,
                 shown: shown && !dry && rule.kind != RuleKind::Breaker,
+                usual_policy: OnceCell::new(),
                 counts,
                 bans_on,
                 strikes,

@@ -172,7 +172,10 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
 }
 
 fn on_bell() {
-    BACKGROUND.with_borrow(|it| it.iter().for_each(|it| _ = (&*it.bell).read(&mut [0; 8])));
+    // SAFETY: nginx sets the flags as the worker starts. epoll tells of each ring, read or not.
+    if unsafe { ngx::ffi::ngx_event_flags } & ngx::ffi::NGX_USE_CLEAR_EVENT as usize == 0 {
+        BACKGROUND.with_borrow(|it| it.iter().for_each(|it| _ = (&*it.bell).read(&mut [0; 8])));
+    }
     while let Some(message) = BACKGROUND.with_borrow(|it| it.as_ref()?.messages.try_recv().ok()) {
         deliver(message);
     }

@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use arrayvec::{ArrayString, ArrayVec};
 use itoa::Buffer;
-use limits::RuleKind;
+use limits::{Rate, RuleKind};
 
-use super::record::{Judgement, Record, Wait};
-use crate::config::{LONGEST_NAME, MOST_RULES};
+use super::record::{Event, Judgement, Record, Wait};
+use crate::config::{LONGEST_NAME, MOST_RULES, Rule};
 use crate::nginx::{OutOfMemory, Request};
 
 /// A comma, a quoted name, and two parameters of at most 25 characters.
 const LONGEST_ITEM: usize = 3 + LONGEST_NAME + 2 * 25;
 
-/// A structured-field list, with an item for each rule.
+/// A structured-field list, with room for an item for each rule.
 type List = ArrayString<{ MOST_RULES * LONGEST_ITEM }>;
 
 // Statics, because a header is known as ours by the address of its name.
@@ -39,46 +39,66 @@ pub fn tidy_retry_after(request: Request<'_>, is_error: bool) {
 
 pub fn set_rate_limit(record: Record<'_>) -> Result<(), OutOfMemory> {
     // A rule that judged twice, as after a refusal that was taken over, is shown as it last did.
-    let mut shown = ArrayVec::<Judgement, MOST_RULES>::new();
-    for judgement in record.judgements().filter(|it| it.step.shown) {
-        if !shown.iter().any(|later| Rc::ptr_eq(&later.step.rule, &judgement.step.rule)) {
+    let mut shown = ArrayVec::<&Judgement, MOST_RULES>::new();
+    for event in record.kept() {
+        if let Event::Judged(judgement @ Judgement { step, .. }) = event
+            && step.shown
+            && !shown.iter().any(|later| Rc::ptr_eq(&later.step.rule, &step.rule))
+        {
             let _ = shown.try_push(judgement);
         }
     }
 
     let (mut policy, mut standing) = (List::new(), List::new());
-    for Judgement { step, rate, verdict, .. } in shown.iter().rev() {
-        let (name, window) = (&step.rule.scope.name.text, rate.period.millis().div_ceil(1000));
-        let (quota, remaining) = (
-            (";q=", Some(if verdict.adapted > 0 { verdict.adapted } else { rate.count }.into())),
-            (";r=", Some(verdict.remaining.into())),
-        );
-        if step.rule.kind == RuleKind::Concurrency {
-            add_item(&mut policy, name, &[quota, (";qu=\"concurrent-requests\"", None)]);
-            add_item(&mut standing, name, &[remaining]);
-        } else {
-            add_item(&mut policy, name, &[quota, (";w=", Some(window))]);
-            add_item(
-                &mut standing,
-                name,
-                &[remaining, (";t=", Some(verdict.more_in.div_ceil(1000)))],
+    for &Judgement { step, rate, verdict, .. } in shown.iter().rev() {
+        let count = if verdict.adapted > 0 { verdict.adapted } else { rate.count };
+        let (rule, rate) = (&*step.rule, Rate { count, ..*rate });
+        if rate == rule.rate.default {
+            add(
+                &mut policy,
+                step.usual_policy.get_or_init(|| policy_of(rule, rate).as_str().into()),
             );
+        } else {
+            add(&mut policy, &policy_of(rule, rate));
         }
+        let more_in = (rule.kind != RuleKind::Concurrency).then(|| verdict.more_in.div_ceil(1000));
+        add_name(&mut standing, rule);
+        add_number(&mut standing, ";r=", verdict.remaining.into());
+        more_in.inspect(|seconds| add_number(&mut standing, ";t=", *seconds));
     }
     record.request.set_header(POLICY, Some(policy.as_bytes()))?;
     record.request.set_header(STANDING, Some(standing.as_bytes()))
 }
 
-/// A rule's name needs no escaping. An item that does not fit is left out whole.
-#[inline(always)]
-fn add_item(list: &mut List, name: &str, parameters: &[(&str, Option<u64>)]) {
-    if list.remaining_capacity() >= LONGEST_ITEM {
-        list.push_str(if list.is_empty() { "\"" } else { ",\"" });
-        list.push_str(name);
-        list.push('"');
-        for (key, value) in parameters {
-            list.push_str(key);
-            value.inspect(|value| list.push_str(Buffer::new().format(*value)));
-        }
+#[inline(never)]
+fn policy_of(rule: &Rule, rate: Rate) -> ArrayString<LONGEST_ITEM> {
+    let mut item = ArrayString::new();
+    add_name(&mut item, rule);
+    add_number(&mut item, ";q=", rate.count.into());
+    match rule.kind {
+        RuleKind::Concurrency => drop(item.try_push_str(";qu=\"concurrent-requests\"")),
+        _ => add_number(&mut item, ";w=", rate.period.millis().div_ceil(1000)),
     }
+    item
+}
+
+#[inline(always)]
+fn add(list: &mut List, item: &str) {
+    let _ = (!list.is_empty()).then(|| list.try_push(','));
+    let _ = list.try_push_str(item);
+}
+
+/// It starts an item. A rule's name needs no escaping.
+#[inline(always)]
+fn add_name<const N: usize>(text: &mut ArrayString<N>, rule: &Rule) {
+    let _ = (!text.is_empty()).then(|| text.try_push(','));
+    let _ = text.try_push('"');
+    let _ = text.try_push_str(&rule.scope.name.text);
+    let _ = text.try_push('"');
+}
+
+#[inline(always)]
+fn add_number<const N: usize>(text: &mut ArrayString<N>, key: &str, number: u64) {
+    let _ = text.try_push_str(key);
+    let _ = text.try_push_str(Buffer::new().format(number));
 }

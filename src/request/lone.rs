@@ -1,15 +1,20 @@
-//! A short cut for a block whose first rule is alone and on its usual terms. It comes to what
-//! [`enforce`] would, in a third of the instructions.
+//! A short cut for a block whose first rule is alone. It comes to what [`enforce`] would, in a
+//! third of the instructions.
 //!
 //! Each kind of rule has its own copy, and unless that is `WATCHED` it knows of no totals and no
 //! live changes. All that is rare is kept out of line, so that the rest stays in registers.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{InLimit, with_algorithm};
-use store::{Claim, Figure, Fingerprint, Measure, Verdict, decide_alone, decide_rate_alone};
+use limits::{InLimit, parse_cost, with_algorithm};
+use store::{
+    Claim, Figure, Fingerprint, Measure, Terms, Verdict, decide_alone, decide_rate_alone,
+    pass_alone,
+};
 
 use super::ask::Ask;
+use super::own::Changed;
 use super::record::{Newest, Record};
 use super::{conclude, enforce, key, lists, slot};
 use crate::config::{Counts, Plan, Stage, Step};
@@ -35,8 +40,10 @@ impl Lone {
 
         let checks = plan.checks_at(Stage::Early);
         let [step] = &*checks.steps else { return None };
-        let counts = step.counts.get().filter(|counts| !counts.varies)?.clone();
+        let counts = step.counts.get()?.clone();
         let decide = match (&counts.terms.measure, counts.panel.is_some()) {
+            _ if counts.varies && (step.shown || step.rule.is_involved()) => return None,
+            _ if counts.varies => decide_varying,
             (Measure::Rate(limit), is_watched) if !counts.terms.detailed => {
                 with_algorithm!(limit, |rule| for_rate(rule, is_watched))
             }
@@ -71,6 +78,7 @@ impl Lone {
     fn run<'r, const WATCHED: bool>(
         &'r self,
         request: Request<'r>,
+        applies: impl FnOnce() -> bool,
         decide: impl FnOnce(Claim<'r>) -> Option<Result<u32, Verdict>>,
         passed: impl FnOnce(Fingerprint) -> Outcome,
     ) -> Outcome {
@@ -82,6 +90,9 @@ impl Lone {
             && let Some(outcome) = screen(record)
         {
             return outcome;
+        }
+        if !applies() {
+            return Outcome::PASS;
         }
         let Some((key, was_empty)) = key::fingerprint(request, &counts.key, &counts.spaces) else {
             return Outcome::PASS;
@@ -102,6 +113,17 @@ impl Lone {
             }
             Some(Err(verdict)) => self.conclude(request, (key, WATCHED && was_empty), &verdict),
             None => take_the_long_way(request),
+        }
+    }
+
+    #[inline(always)]
+    fn hold_slots<'r>(&'r self, request: Request<'r>, key: Fingerprint, cost: u32) -> Outcome {
+        let counts = &self.counts;
+        match counts.terms.measure {
+            Measure::Slots(_) => {
+                slot::hold(request, counts, key, cost).map(|()| Outcome::PASS).into()
+            }
+            _ => Outcome::PASS,
         }
     }
 
@@ -126,6 +148,7 @@ fn decide_rate<'r, A: InLimit, const WATCHED: bool>(
 ) -> Outcome {
     lone.run::<WATCHED>(
         request,
+        || true,
         #[inline(always)]
         |claim| {
             let Measure::Rate(limit) = &claim.terms.measure else { return None };
@@ -142,9 +165,9 @@ fn decide_rate<'r, A: InLimit, const WATCHED: bool>(
 
 #[expect(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
 fn decide_any<'r, const WATCHED: bool>(request: Request<'r>, lone: &'r Lone) -> Outcome {
-    let counts = &lone.counts;
     lone.run::<WATCHED>(
         request,
+        || true,
         #[inline(always)]
         |claim| {
             Some(decide_alone(
@@ -153,13 +176,25 @@ fn decide_any<'r, const WATCHED: bool>(request: Request<'r>, lone: &'r Lone) -> 
                 || now(),
             ))
         },
-        |key| match counts.terms.measure {
-            Measure::Slots(_) => {
-                slot::hold(request, counts, key, counts.terms.cost).map(|()| Outcome::PASS).into()
-            }
-            _ => Outcome::PASS,
-        },
+        |key| lone.hold_slots(request, key, lone.counts.terms.cost),
     )
+}
+
+/// For terms that the request brings. Only a plain pass can be recorded without them.
+fn decide_varying<'r>(request: Request<'r>, lone: &'r Lone) -> Outcome {
+    let (rule, cost) = (&*lone.step.rule, Cell::new(0));
+    let pass = |Claim { terms: usual, key }| {
+        let (rate, burst, tier_was_missing) = Changed::default().limit(request, rule)?;
+        (rate.count > 0 && burst != Some(0) && !tier_was_missing).then_some(())?;
+        Record::at(request, lone.slot).is_empty().then_some(())?;
+        cost.set(rule.cost.for_request(request, parse_cost));
+        let measure = rule.measure(rule.quota(rate, burst, usual.dry));
+        let terms =
+            Terms { dry: usual.dry, ..Terms::plain(usual.zone.clone(), measure, cost.get()) };
+        pass_alone(Claim { terms: &terms, key }, rule.queue.is_some(), now).map(Ok)
+    };
+    let applies = || rule.scope.applies_to(request);
+    lone.run::<true>(request, applies, pass, |key| lone.hold_slots(request, key, cost.get()))
 }
 
 #[cold]

@@ -46,7 +46,7 @@ impl Changed {
     /// The rate and burst, and whether the tier was missing. `None` is no limit. A key's own
     /// limit beats its tier, and that beats a live change to the rule.
     #[inline(always)]
-    fn limit(&self, request: Request<'_>, rule: &Rule) -> Option<(Rate, Option<u32>, bool)> {
+    pub fn limit(&self, request: Request<'_>, rule: &Rule) -> Option<(Rate, Option<u32>, bool)> {
         let Self { for_rule, for_key } = self;
         let usual = for_rule.rate.unwrap_or(rule.rate.default);
         let tier = match (for_key.rate, &rule.rate.variable) {

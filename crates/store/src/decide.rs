@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use limits::{Algorithm, Now};
 
 use crate::chain::Chain;
-use crate::{Claim, Placement, Verdict};
+use crate::{Claim, Placement, Seniority, Verdict};
 
 /// Decides the claims of one request together, and reports each verdict with its index.
 ///
@@ -71,6 +71,18 @@ pub fn decide_rate_alone(
         #[inline(always)]
         |chain| claim.pass_rate(rule, chain, clock),
     )
+}
+
+/// The commonest verdict of [`decide_alone`], unless the rule `has_queue` and anyone waits in it.
+/// For any other, it changes nothing.
+#[inline(always)]
+pub fn pass_alone(claim: Claim<'_>, has_queue: bool, clock: impl Fn() -> Now) -> Option<u32> {
+    let chain = claim.terms.zone.lock_home(claim.key)?;
+    let (now, last) = (clock(), Seniority { priority: 0, since: None });
+    let is_first = !has_queue || chain.ahead_of(claim.key, last, chain.zone.local(now)) == 0;
+    let remaining = if is_first { claim.pass(chain, || now) } else { None };
+    chain.home.lock.release();
+    remaining
 }
 
 #[inline(always)]

@@ -38,7 +38,7 @@ mod zone;
 pub use backend::Admission;
 pub use board::{Board, Lead, Panel};
 pub use claim::{Claim, Terms, Verdict};
-pub use decide::{decide, decide_alone, decide_rate_alone};
+pub use decide::{decide, decide_alone, decide_rate_alone, pass_alone};
 pub use figures::{BOUNDS, Figure, Figures};
 pub use fingerprint::{Fingerprint, KeySpace};
 pub use key::{Key, KeySpaces, Label, Naming};
