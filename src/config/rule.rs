@@ -199,12 +199,18 @@ impl Rule {
 
     /// Whether a request may need more than a charge, or a refusal for want of room.
     pub fn is_involved(&self) -> bool {
+        self.is_followed_up()
+            || self.scope.stage == Stage::AfterAuth
+            || matches!(self.scope.key.when_empty, EmptyKey::Reject)
+    }
+
+    /// Whether something must keep a request's terms after it is decided.
+    #[inline]
+    pub fn is_followed_up(&self) -> bool {
         self.sharing.is_some()
             || self.final_cost.is_some()
             || self.care.learns()
             || self.kind == RuleKind::Bandwidth
-            || self.scope.stage == Stage::AfterAuth
-            || matches!(self.scope.key.when_empty, EmptyKey::Reject)
     }
 
     pub(super) fn is_lasting(&self) -> bool {

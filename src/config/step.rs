@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use limits::{Limit, Quota, RuleKind, SlidingWindow};
-use store::{KeySpaces, Measure, Panel, Terms};
+use store::{KeySpaces, Measure, Panel, Seniority, Terms};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
 
@@ -18,6 +18,8 @@ pub struct Step {
     pub usual_policy: OnceCell<Box<str>>,
     /// Set once the zones are mapped, before any request.
     pub counts: OnceCell<Counts>,
+    /// The same on the first few other terms that requests have brought.
+    variants: [OnceCell<Box<Counts>>; 16],
     pub bans_on: Option<Rc<ListConfig>>,
     /// A sliding window over its refusals. Set with `counts`, if it bans.
     pub strikes: OnceCell<Terms>,
@@ -67,12 +69,29 @@ impl Step {
                 shown: shown && !dry && rule.kind != RuleKind::Breaker,
                 usual_policy: OnceCell::new(),
                 counts,
+                variants: Default::default(),
                 bans_on,
                 strikes,
                 twin,
             }
         };
         with(rule.scope.dry_run, (!block_is_dry).then(|| with(!rule.scope.dry_run, None).into()))
+    }
+
+    /// Its counts on other terms, for a request that has not waited. `None` if too many are kept.
+    #[inline(always)]
+    pub fn variant(&self, quota: Quota, cost: u32, priority: Option<u8>) -> Option<&Counts> {
+        let usual = self.counts.get()?;
+        let make = || {
+            let seniority = priority.map(|priority| Seniority { priority, since: None });
+            let (measure, detailed) = (self.rule.measure(quota), self.shown || seniority.is_some());
+            let terms = Terms { measure, cost, seniority, detailed, ..usual.terms.clone() };
+            Box::new(Counts { terms, quota, ..usual.clone() })
+        };
+        self.variants.iter().map(|it| &**it.get_or_init(make)).find(|it| {
+            let (terms, its_priority) = (&it.terms, it.terms.seniority.map(|it| it.priority));
+            it.quota == quota && terms.cost == cost && its_priority == priority
+        })
     }
 
     /// Dry runs count apart wherever the rule may also be enforced, in another block or on

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use limits::RuleKind;
-use store::{Claim, Fingerprint, Shared, Verdict};
+use store::{Claim, Fingerprint, Key, Shared, Verdict};
 
 use super::asking::Sharer;
-use super::own::{Changed, Own};
+use super::own::{Changed, Own, plain_terms, priority};
 use super::record::{Judgement, Record};
 use super::{key, slot};
 use crate::config::{Counts, Step};
@@ -17,7 +17,7 @@ pub struct Ask<'r> {
     pub step: &'r Step,
     pub counts: &'r Counts,
     key: Fingerprint,
-    /// Set unless it is on the rule's usual terms.
+    /// Set unless `counts` has its terms.
     pub own: Option<Rc<Own<'r>>>,
     pub key_was_empty: bool,
     pub verdict: Cell<Verdict>,
@@ -59,6 +59,12 @@ impl<'r> Ask<'r> {
             .scope
             .applies_to(request)
             .then(|| key::of(request, &rule.scope, unauthenticated))??;
+        if !rule.is_followed_up()
+            && counts.is_calm()
+            && let Some(ask) = Self::on_known_terms(record, step, key)
+        {
+            return Some(ask);
+        }
         let changed = Changed::of(rule, counts, key);
         if let Some(twin) =
             step.twin.as_deref().filter(|it| Some(it.dry) == changed.for_rule.dry_run)
@@ -69,6 +75,17 @@ impl<'r> Ask<'r> {
         own.step_aside_if_need_be();
         let usual = Self::usual(step, counts, (own.key, rule.scope.key.was_empty(key)));
         Some(Self { own: Some(own.into()), ..usual })
+    }
+
+    /// Most requests bring one of a few terms, which need no memory of their own.
+    #[inline(always)]
+    fn on_known_terms(record: Record<'r>, step: &'r Step, key: Key<'_>) -> Option<Self> {
+        let (request, rule) = (record.request, &*step.rule);
+        let has_key = !matches!(key, Key::Barred) && !rule.scope.key.was_empty(key);
+        (has_key && record.waiter().is_none()).then_some(())?;
+        let (quota, cost) = plain_terms(request, step)?;
+        let counts = step.variant(quota, cost, priority(request, step))?;
+        Some(Self::usual(step, counts, (counts.spaces.fingerprint(key), false)))
     }
 
     pub fn priority(&self) -> u8 {
@@ -116,7 +133,10 @@ impl<'r> Ask<'r> {
 
     #[inline(always)]
     pub fn judgement(&self) -> Judgement<'r> {
-        let usual = Judgement::usual(self.step, self.verdict.get());
+        let usual = Judgement {
+            rate: self.counts.quota.rate,
+            ..Judgement::usual(self.step, self.verdict.get())
+        };
         self.own.as_ref().map_or(usual, |own| Judgement {
             rate: own.rate,
             provisional: own.provisional,

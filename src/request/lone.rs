@@ -7,14 +7,14 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::{InLimit, parse_cost, with_algorithm};
+use limits::{InLimit, with_algorithm};
 use store::{
     Claim, Figure, Fingerprint, Measure, Terms, Verdict, decide_alone, decide_rate_alone,
     pass_alone,
 };
 
 use super::ask::Ask;
-use super::own::Changed;
+use super::own::plain_terms;
 use super::record::{Newest, Record};
 use super::{conclude, enforce, key, lists, slot};
 use crate::config::{Counts, Plan, Stage, Step};
@@ -184,13 +184,10 @@ fn decide_any<'r, const WATCHED: bool>(request: Request<'r>, lone: &'r Lone) -> 
 fn decide_varying<'r>(request: Request<'r>, lone: &'r Lone) -> Outcome {
     let (rule, cost) = (&*lone.step.rule, Cell::new(0));
     let pass = |Claim { terms: usual, key }| {
-        let (rate, burst, tier_was_missing) = Changed::default().limit(request, rule)?;
-        (rate.count > 0 && burst != Some(0) && !tier_was_missing).then_some(())?;
-        Record::at(request, lone.slot).is_empty().then_some(())?;
-        cost.set(rule.cost.for_request(request, parse_cost));
-        let measure = rule.measure(rule.quota(rate, burst, usual.dry));
-        let terms =
-            Terms { dry: usual.dry, ..Terms::plain(usual.zone.clone(), measure, cost.get()) };
+        let (quota, units) = plain_terms(request, &lone.step)?;
+        Record::at(request, lone.slot).is_empty().then(|| cost.set(units))?;
+        let terms = Terms::plain(usual.zone.clone(), rule.measure(quota), units);
+        let terms = Terms { dry: usual.dry, ..terms };
         pass_alone(Claim { terms: &terms, key }, rule.queue.is_some(), now).map(Ok)
     };
     let applies = || rule.scope.applies_to(request);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use fleet::{Grant, Target};
 use keeper::Values;
-use limits::{Rate, parse_cost};
+use limits::{Quota, Rate, parse_cost};
 use store::{Claim, Fingerprint, Key, Seniority, Shared, Terms};
 
 use super::asking::Sharer;
@@ -46,7 +46,7 @@ impl Changed {
     /// The rate and burst, and whether the tier was missing. `None` is no limit. A key's own
     /// limit beats its tier, and that beats a live change to the rule.
     #[inline(always)]
-    pub fn limit(&self, request: Request<'_>, rule: &Rule) -> Option<(Rate, Option<u32>, bool)> {
+    fn limit(&self, request: Request<'_>, rule: &Rule) -> Option<(Rate, Option<u32>, bool)> {
         let Self { for_rule, for_key } = self;
         let usual = for_rule.rate.unwrap_or(rule.rate.default);
         let tier = match (for_key.rate, &rule.rate.variable) {
@@ -62,6 +62,22 @@ impl Changed {
             Tier::Missing => Some((usual, burst(), true)),
         }
     }
+}
+
+/// The quota and cost that a request brings, unless its limit is off, zero or missing.
+#[inline(always)]
+pub fn plain_terms(request: Request<'_>, step: &Step) -> Option<(Quota, u32)> {
+    let rule = &*step.rule;
+    let (rate, burst, tier_was_missing) = Changed::default().limit(request, rule)?;
+    (rate.count > 0 && burst != Some(0) && !tier_was_missing)
+        .then(|| (rule.quota(rate, burst, step.dry), rule.cost.for_request(request, parse_cost)))
+}
+
+/// `None` if it cannot wait.
+#[inline(always)]
+pub fn priority(request: Request<'_>, step: &Step) -> Option<u8> {
+    let queue = step.rule.queue.as_ref().filter(|_| !step.dry)?;
+    Some(queue.priority.for_request(request, Queue::parse_priority))
 }
 
 fn name(rule: &Rule, key: Key<'_>) -> u64 {
@@ -100,8 +116,8 @@ impl<'r> Own<'r> {
                 step.dry,
             )
         });
-        let seniority = rule.queue.as_ref().filter(|_| !step.dry).map(|queue| Seniority {
-            priority: queue.priority.for_request(request, Queue::parse_priority),
+        let seniority = priority(request, step).map(|priority| Seniority {
+            priority,
             since: record.waiter().map(|waiter| waiter.since),
         });
         let terms = Terms {
