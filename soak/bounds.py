@@ -85,11 +85,17 @@ def loosened(
     return lambda end: (
         bound(start, end)
         + sum(
-            max(1, share * bound(max(start, span.start), min(end, span.end)))
+            share_of(bound, share, max(start, span.start), min(end, span.end))
             for span, share in near
             if span.overlap(start, end)
         )
     )
+
+
+def share_of(bound: Bound, share: float, start: float, end: float) -> float:
+    """A share of what there was at the start, but at least one request, and of what came back since."""
+    at_first = bound(start, start)
+    return max(1, share * at_first) + share * (bound(start, end) - at_first)
 
 
 def clock(moment: float) -> str:
