@@ -85,7 +85,7 @@ pub struct Reply {
 impl Order {
     /// `clock` is the earliest that Redis's can be reading.
     pub fn encode(&self, clock: Millis) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(64);
+        let mut bytes = Vec::with_capacity(96);
         for step in &self.steps {
             let (tag, units, first, second, doubt) = match *step {
                 Step::Take(ref take) => {

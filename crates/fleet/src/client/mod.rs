@@ -145,8 +145,9 @@ impl Client {
                 } else {
                     ("EVALSHA", &script.hash)
                 };
-                let mut command = redis::cmd(name);
-                fill(attempt.call, command.arg(body), earliest, latest + timeout);
+                // Room for a call about one key.
+                let mut command = Cmd::with_capacity(8, 256);
+                fill(attempt.call, command.arg(name).arg(body), earliest, latest + timeout);
                 command
             });
             let mut again = Vec::new();
@@ -162,6 +163,9 @@ impl Client {
                 if let Some(place) = results.get_mut(attempt.call) {
                     *place = result;
                 }
+            }
+            if again.is_empty() {
+                break;
             }
             attempts = again;
         }

@@ -1,17 +1,13 @@
 -- Rates. Each key has an order in ARGV: a run of steps, which `counters.rs` writes.
 -- The arithmetic is that of crates/limits, and a test holds the two together.
 --
--- Each call makes every function anew, and a cell for each outer local that one uses, and Redis
--- pauses to collect them. So state travels in one table, and rare functions are made when needed.
+-- Each call makes every function anew, with a cell for each outer local that it uses, and every
+-- fiftieth call waits while Redis collects them. So the few functions here use only their
+-- arguments, and a counter goes through one loop: read, drain, follow the steps, write.
 local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
-local MOST, MOST_SLIDING = 2 ^ 32 - 1, 2 ^ 30 - 1
-
--- The counter in hand. `at` is when a bucket was last drained, a fixed window first charged, or
--- a sliding one last charged. A count with no rule yet is a fixed window of schedule 0.
-local c = {
-  form = NONE, used = 0, at = 0, born = 0, expires = 0, asked = 0, restored = 0, changed = false,
-  parts = 0, count = 0, period = 0, schedule = 0, ends = 0, earlier = false,
-}
+local TAKE, RESTORE, REFUND, OWE, FORGIVE = 1, 2, 3, 4, 5
+local MOST, MOST_SLIDING, LATEST, EARLY = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
 -- The quotient and remainder of a * b / d, where a * b may be beyond a double's 53 bits.
 local function scale(a, b, d)
@@ -23,260 +19,213 @@ local function scale(a, b, d)
 end
 
 -- A bucket's tick in milliseconds, and the parts in a token.
-local function pace(length)
-  local tick = length > MOST and 8 or 1
-  return tick, math.floor(length / tick)
+local function pace(period)
+  if period < 2 ^ 32 then return 1, period end
+  return 8, math.floor(period / 8)
 end
 
-local function slice(moment)
-  return math.floor(moment * 10 / c.period)
+-- How long a bucket takes to get so many parts back. It may be a little over.
+local function refill_time(parts, count, tick)
+  return (math.ceil(parts / count * (1 + 1e-12)) + 1) * tick
 end
 
-local function drain()
-  if c.form == BUCKET and now > c.at then
-    local tick, token = pace(c.period)
-    local whole, rest = scale(math.floor(now / tick) - math.floor(c.at / tick), c.count, token)
-    c.used, c.parts, c.at = c.used - whole, c.parts - rest, now
-    if c.parts < 0 then c.used, c.parts = c.used - 1, c.parts + token end
-    if c.used < 0 then c.used, c.parts = 0, 0 end
-  elseif c.form == FIXED and now >= c.ends then
-    c.used = 0
-  elseif c.form == SLIDING then
-    local begun = now >= c.at + c.period and 11 or slice(now) - slice(c.at)
-    for age = math.max(11 - begun, 1), 10 do
-      c.used, c.earlier[age] = c.used - c.earlier[age], 0
+local function slice(moment, period)
+  return math.floor(moment * 10 / period)
+end
+
+local function newest_slice(used, earlier)
+  for age = 1, 10 do used = used - earlier[age] end
+  return used
+end
+
+-- Empties the slices that have left a window, once `begun` more have begun. Gives what is in use.
+local function let_go(used, earlier, begun)
+  for age = begun < 11 and 11 - begun or 1, 10 do
+    used, earlier[age] = used - earlier[age], 0
+  end
+  return begun < 11 and used or 0
+end
+
+-- The empty strings save the table from growing for a lone key.
+local replies = { struct.pack('<I5', now), '', '' }
+for index = 1, #KEYS do
+  -- `at` is when a bucket was last drained, a fixed window first charged, or a sliding one last
+  -- charged. A count with no rule yet is a fixed window of schedule 0.
+  local form, used, at, born, expires, asked, restored = NONE, 0, 0, now, 0, 0, 0
+  local parts, count, period, tick, token, schedule, ends, earlier, changed
+
+  -- Read and drain. What something else has put under a counter's name is written over.
+  local value = redis.pcall('GET', KEYS[index])
+  local found = type(value) == 'string' and string.byte(value)
+  if found == BUCKET and #value == 42 then
+    form, used, at, born, expires, asked, restored, parts, count, period = struct.unpack('<BI4I5I5I5I5I4I4I4I5', value)
+    tick, token = pace(period)
+    if now > at then
+      local whole, rest = scale(floor(now / tick) - floor(at / tick), count, token)
+      used, parts, at = used - whole, parts - rest, now
+      if parts < 0 then used, parts = used - 1, parts + token end
+      if used < 0 then used, parts = 0, 0 end
     end
-    if begun == 11 then c.used = 0 end
-  end
-end
-
-local function latest_slice()
-  local latest = c.used
-  for age = 1, 10 do latest = latest - c.earlier[age] end
-  return latest
-end
-
--- When all that is in use will have come back. For a bucket it may be a little late.
-local function empty_at()
-  if c.form == BUCKET then
-    local tick, token = pace(c.period)
-    return c.at + (math.ceil((c.used * token + c.parts) / c.count * (1 + 1e-12)) + 1) * tick
-  end
-  return c.form == FIXED and c.ends or c.at + c.period
-end
-
-local function charge(units, moment)
-  if units <= 0 then return end
-  if c.form == SLIDING then
-    local begun = math.min(slice(now) - slice(c.at), 11)
-    if begun > 0 then
-      local latest = latest_slice()
-      for age = 10, 1, -1 do
-        c.earlier[age] = age == begun and latest or c.earlier[age - begun] or 0
-      end
-    end
-    c.at = math.max(c.at, moment)
-  end
-  c.used, c.changed = math.min(c.used + units, c.form == SLIDING and MOST_SLIDING or MOST), true
-end
-
--- Moves the counter to a rule's settings, keeping what is in use.
-local function adopt(new_form, new_count, new_period, new_schedule, first_end, length)
-  local bare = c.form == FIXED and c.used > 0 and c.ends - now
-  if new_form == FIXED then
-    if c.form == FIXED and c.schedule == new_schedule and now < c.ends then return end
-    c.at, c.schedule, c.ends = now, new_schedule, first_end
-    if c.ends <= now then c.ends = c.ends + (math.floor((now - c.ends) / length) + 1) * length end
-  elseif c.form == SLIDING then
-    if c.period == new_period then return end
-    -- Puts each slice's count in the slice of another period that holds its last moment. Were it all
-    -- counted as spent now, nodes that differ in the period would never let any of it go.
-    local counts, newest = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, math.floor(c.at * 10 / new_period)
-    for age = 1, 10 do
-      local later = newest - math.floor((math.ceil((slice(c.at) - age + 1) * c.period / 10) - 1) * 10 / new_period)
-      if later > 10 then c.used = c.used - c.earlier[age] end
-      if counts[later] then counts[later] = counts[later] + c.earlier[age] end
-    end
-    c.period, c.earlier = new_period, counts
-    drain()
-  elseif new_form == SLIDING then
-    c.used, c.period, c.earlier = math.min(c.used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
-    c.at = bare and math.max(now - math.max(c.period - bare, 0), 0) or now
-  elseif c.form == BUCKET then
-    if c.count == new_count and c.period == new_period then return end
-    local _, old = pace(c.period)
-    local _, token = pace(new_period)
-    local whole, rest = scale(c.parts, token, old)
-    c.parts = rest > 0 and whole + 1 or whole
-    if c.parts == token then c.used, c.parts = math.min(c.used + 1, MOST), 0 end
-    c.count, c.period = new_count, new_period
-  else
-    c.at, c.parts, c.count, c.period = now, 0, new_count, new_period
-    if bare then
-      local tick, token = pace(c.period)
-      local whole, rest = scale(math.floor(bare / tick), c.count, token)
-      if whole < c.used then c.used, c.parts = whole, rest end
-    end
-  end
-  c.changed, c.form = c.changed or c.form ~= NONE, new_form
-end
-
--- How many of `times` requests fit, and the room that there was.
-local function fitting(rule_form, capacity, cost, times)
-  local room = capacity - c.used - (c.form == BUCKET and c.parts > 0 and 1 or 0)
-  local most = math.floor(room / cost)
-  if rule_form == LEAKY then
-    local EARLY, tick, token = 2, pace(c.period)
-    room = math.floor(EARLY / tick) * c.count - c.used * token - c.parts
-    most = math.floor(room / (cost * token)) + 1
-  end
-  return room < 0 and 0 or cost == 0 and times or math.min(times, most), room
-end
-
--- Gives the requests granted, the units leased, the lease's life, and where the next step is.
-local function take(order, from)
-  local rule_form, new_count, new_period, capacity, new_schedule, first_end, length,
-    cost, times, wanted, life, nodes, forced, humble, after = struct.unpack('<BI4I5I4I4I5I5I4I4I4BI2BB', order, from)
-  if humble == 1 and c.used > 0 and empty_at() - now > new_period
-    and (c.form == FIXED and c.schedule ~= new_schedule and c.ends - c.at
-      or c.form ~= FIXED and c.period or 0) > new_period then
-    return MOST, 0, 0, after
-  end
-  adopt(rule_form == LEAKY and BUCKET or rule_form, new_count, new_period, new_schedule, first_end, length)
-
-  local granted, room = fitting(rule_form, capacity, cost, times)
-  local leased = 0
-  if forced == 1 then
-    granted = times
-  elseif wanted > 0 and granted == times then
-    -- A lease is spent within the window, or the slice, that it is charged to.
-    if c.form == FIXED then life = math.min(life, c.ends - now) end
-    if c.form == SLIDING then life = math.min(life, math.ceil((slice(now) + 1) * c.period / 10) - now) end
-    -- The last of a count is handed out singly, but not what a bucket soon refills.
-    local left = room - granted * cost
-    local spare = math.max(left / 2, c.form == BUCKET and c.count * life / c.period / 10 or 0)
-    leased = life > 1 and math.min(wanted, left, math.floor(spare / nodes)) or 0
-  end
-  charge(granted * cost + leased, leased > 0 and now + life - 1 or now)
-  if granted > 0 then c.asked = now end
-  return granted, leased, life, after
-end
-
--- Takes any other step, and gives where the next is.
-local function amend(step, order, from)
-  local RESTORE, REFUND, OWE = 2, 3, 4
-
-  local function refund(units, paid_at)
-    if c.form == SLIDING then
-      local age = math.max(slice(c.at) - slice(paid_at), 0)
-      units = math.min(units, age == 0 and latest_slice() or c.earlier[age] or 0)
-      if c.earlier[age] then c.earlier[age] = c.earlier[age] - units end
-    elseif c.form == NONE or c.form == FIXED and paid_at < c.at then
-      return
-    elseif units > c.used then
-      units, c.parts = c.used, 0
-    end
-    c.used, c.changed = c.used - units, true
+  elseif found == FIXED and #value == 38 then
+    form, used, at, born, expires, asked, restored, schedule, ends = struct.unpack('<BI4I5I5I5I5I4I4I5', value)
+    if now >= ends then used = 0 end
+  elseif found == SLIDING and #value == 74 then
+    form, used, at, born, expires, asked, restored, period = struct.unpack('<BI4I5I5I5I5I4I5', value)
+    earlier = { struct.unpack('<I4I4I4I4I4I4I4I4I4I4', value, 35) }
+    earlier[11] = nil
+    used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - slice(at, period))
   end
 
-  -- As much of `units` as would still be in use, had they all come back by `ending`.
-  local function surviving(units, ending)
-    if ending <= now then return 0 end
-    if c.form == NONE or c.form == FIXED and c.ends <= now then
-      c.form, c.used, c.at, c.schedule, c.ends = FIXED, 0, now, 0, ending
-    elseif c.form == FIXED and c.schedule == 0 then
-      c.ends = math.max(c.ends, ending)
-    elseif c.form == BUCKET then
-      return math.min(units, math.ceil((ending - now) / c.period * c.count))
-    end
-    return units
-  end
-
-  -- A counter that is younger than a report has been lost, and one whose last grant is older has
-  -- come back from a snapshot or a replica. The greatest report stands.
-  local function restore(units, granted_at, ending)
-    if c.born > granted_at and units > c.restored then
-      units = surviving(units, ending)
-      charge(units - c.restored, now)
-      c.restored = math.max(c.restored, units)
-    elseif math.max(c.born, c.asked) < granted_at then
-      units = surviving(units, ending)
-      charge(units - c.used, now)
-      c.asked = granted_at
-    end
-  end
-
-  local units, first, second, doubt
-  units, first, second, doubt, from = struct.unpack('<I4I5I5I4', order, from + 1)
-  if step == RESTORE then
-    restore(units, first, second)
-  elseif step == REFUND then
-    refund(units, first)
-  elseif step == OWE then
-    -- What is in doubt is charged only if surely no call has been, since it was sent.
-    charge(surviving(c.asked < first and units or units - doubt, second), now)
-  elseif c.form ~= NONE then
-    c.used, c.parts, c.earlier, c.changed = 0, 0, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, true
-  end
-  return from
-end
-
-local function read(value)
-  c.changed = false
-  -- What something else has put under a counter's name is written over.
-  local form = type(value) == 'string' and string.byte(value)
-  if not (form == BUCKET and #value == 42 or form == FIXED and #value == 38 or form == SLIDING and #value == 74) then
-    c.form, c.used, c.born, c.expires, c.asked, c.restored = NONE, 0, now, 0, 0, 0
-    return
-  end
-  c.form, c.used, c.at, c.born, c.expires, c.asked, c.restored = struct.unpack('<BI4I5I5I5I5I4', value)
-  if c.form == BUCKET then
-    c.parts, c.count, c.period = struct.unpack('<I4I4I5', value, 30)
-  elseif c.form == FIXED then
-    c.schedule, c.ends = struct.unpack('<I4I5', value, 30)
-  else
-    c.period, c.earlier = struct.unpack('<I5', value, 30), { struct.unpack('<I4I4I4I4I4I4I4I4I4I4', value, 35) }
-    c.earlier[11] = nil
-  end
-  drain()
-end
-
-local function written()
-  if c.form == BUCKET then
-    return struct.pack('<BI4I5I5I5I5I4I4I4I5',
-      c.form, c.used, c.at, c.born, c.expires, c.asked, c.restored, c.parts, c.count, c.period)
-  elseif c.form == FIXED then
-    return struct.pack('<BI4I5I5I5I5I4I4I5',
-      c.form, c.used, c.at, c.born, c.expires, c.asked, c.restored, c.schedule, c.ends)
-  elseif c.form == SLIDING then
-    local e = c.earlier
-    return struct.pack('<BI4I5I5I5I5I4I5I4I4I4I4I4I4I4I4I4I4',
-      c.form, c.used, c.at, c.born, c.expires, c.asked, c.restored,
-      c.period, e[1], e[2], e[3], e[4], e[5], e[6], e[7], e[8], e[9], e[10])
-  end
-  return '\0'
-end
-
-local TAKE, LATEST = 1, 2 ^ 40 - 1
-local replies = { struct.pack('<I5', now) }
-for index, key in ipairs(KEYS) do
-  read(redis.pcall('GET', key))
   local order, from, granted, leased, life = ARGV[index + 1], 1, 0, 0, 0
   while from <= #order do
-    local step = string.byte(order, from)
+    local step, due, due_at = string.byte(order, from), 0, now
     if step == TAKE then
-      granted, leased, life, from = take(order, from + 1)
+      local kind, new_count, new_period, capacity, new_schedule, first_end, length,
+        cost, times, wanted, longest, nodes, forced, humble, after =
+        struct.unpack('<BI4I5I4I4I5I5I4I4I4BI2BB', order, from + 1)
+      from, life = after, longest
+
+      local new_form = kind == LEAKY and BUCKET or kind
+      if humble == 1 and used > 0 and (form == FIXED and schedule ~= new_schedule and ends - now > new_period
+        or form == SLIDING and min(period, at + period - now) > new_period
+        or form == BUCKET and min(period, at + refill_time(used * token + parts, count, tick) - now) > new_period) then
+        granted, life = MOST, 0
+        break
+      end
+
+      -- Move the counter to the rule's settings, keeping what is in use.
+      local bare, moved = form == FIXED and used > 0 and ends - now, form ~= NONE
+      if new_form == FIXED and (form ~= FIXED or schedule ~= new_schedule or now >= ends) then
+        at, schedule, ends = now, new_schedule, first_end
+        if ends <= now then ends = ends + (floor((now - ends) / length) + 1) * length end
+      elseif new_form == SLIDING and form ~= SLIDING then
+        used, period, earlier = min(used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+        at = bare and max(now - max(period - bare, 0), 0) or now
+      elseif new_form == SLIDING and period ~= new_period then
+        -- Each slice's count goes to the slice of the new period that holds its last moment. Were it all
+        -- counted as spent now, nodes that differ in the period would never let any of it go.
+        local counts, newest = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, slice(at, new_period)
+        for age = 1, 10 do
+          local later = newest - slice(ceil((slice(at, period) - age + 1) * period / 10) - 1, new_period)
+          if later > 10 then used = used - earlier[age] end
+          if counts[later] then counts[later] = counts[later] + earlier[age] end
+        end
+        period, earlier = new_period, counts
+        used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - newest)
+      elseif new_form == BUCKET and form ~= BUCKET then
+        at, parts, count, period, tick, token = now, 0, new_count, new_period, pace(new_period)
+        if bare then
+          local whole, rest = scale(floor(bare / tick), count, token)
+          if whole < used then used, parts = whole, rest end
+        end
+      elseif new_form == BUCKET and (count ~= new_count or period ~= new_period) then
+        local old_token = token
+        count, period, tick, token = new_count, new_period, pace(new_period)
+        local whole, rest = scale(parts, token, old_token)
+        parts = rest > 0 and whole + 1 or whole
+        if parts == token then used, parts = min(used + 1, MOST), 0 end
+      else
+        moved = false
+      end
+      form, changed = new_form, changed or moved
+
+      -- Grant as many of the requests as fit.
+      local room = capacity - used - (form == BUCKET and parts > 0 and 1 or 0)
+      local most = room / cost
+      if kind == LEAKY then
+        room = floor(EARLY / tick) * count - used * token - parts
+        most = room / (cost * token) + 1
+      end
+      granted = forced == 1 and times or room < 0 and 0 or (cost == 0 or most >= times) and times or floor(most)
+      if granted > 0 then asked = now end
+
+      if wanted > 0 and granted == times and forced == 0 then
+        -- A lease is spent within the window, or the slice, that it is charged to.
+        if form == FIXED then life = min(life, ends - now) end
+        if form == SLIDING then life = min(life, ceil((slice(now, period) + 1) * period / 10) - now) end
+        -- The last of a count is handed out singly, but not what a bucket soon refills.
+        local left = room - granted * cost
+        local spare = max(left / 2, form == BUCKET and count * life / period / 10 or 0)
+        leased = life > 1 and min(wanted, left, floor(spare / nodes)) or 0
+        if leased > 0 then due_at = now + life - 1 end
+      end
+      due = granted * cost + leased
     else
-      from = amend(step, order, from)
+      local units, since, ending, doubt, after = struct.unpack('<I4I5I5I4', order, from + 1)
+      from = after
+
+      -- A counter that is younger than a report has been lost, and one whose last grant is older has
+      -- come back from a snapshot or a replica. The greatest report stands.
+      local lost = step == RESTORE and born > since and units > restored
+      if lost or step == OWE or step == RESTORE and born < since and asked < since then
+        -- What is in doubt is charged only if surely no call has been, since it was sent.
+        if asked >= since then units = units - doubt end
+        -- Only so much counts as would still be in use, had it all come back by `ending`.
+        if ending <= now then
+          units = 0
+        elseif form == NONE or form == FIXED and ends <= now then
+          form, used, at, schedule, ends = FIXED, 0, now, 0, ending
+        elseif form == FIXED and schedule == 0 then
+          ends = max(ends, ending)
+        elseif form == BUCKET then
+          units = min(units, ceil((ending - now) / period * count))
+        end
+        if step == OWE then
+          due = units
+        elseif lost then
+          due, restored = units - restored, max(restored, units)
+        else
+          due, asked = units - used, since
+        end
+      elseif step == REFUND and form == SLIDING then
+        local age = max(slice(at, period) - slice(since, period), 0)
+        units = min(units, age == 0 and newest_slice(used, earlier) or earlier[age] or 0)
+        if earlier[age] then earlier[age] = earlier[age] - units end
+        used, changed = used - units, true
+      elseif step == REFUND and (form == BUCKET or form == FIXED and since >= at) then
+        used, parts, changed = max(used - units, 0), units > used and 0 or parts, true
+      elseif step == FORGIVE and form ~= NONE then
+        used, parts, earlier, changed = 0, 0, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, true
+      end
+    end
+
+    -- Charge what the step has made due.
+    if due > 0 and form == SLIDING then
+      local begun = slice(now, period) - slice(at, period)
+      if begun > 0 then
+        local newest = newest_slice(used, earlier)
+        for age = 10, 1, -1 do earlier[age] = age == begun and newest or earlier[age - begun] or 0 end
+      end
+      used, at, changed = min(used + due, MOST_SLIDING), max(at, due_at), true
+    elseif due > 0 then
+      used, changed = min(used + due, MOST), true
     end
   end
 
-  if c.changed then
-    -- The expiry never comes nearer, or a node would take the early end for a loss.
-    c.expires = math.min(math.max(c.expires, empty_at(), now + 1), LATEST)
+  -- Write. The expiry never comes nearer, or a node would take the early end for a loss. Moving it
+  -- is dear, so a counter that outgrows it gets a sixteenth to spare.
+  local empty_at = changed
+    and (form == BUCKET and at + refill_time(used * token + parts, count, tick) or form == FIXED and ends or at + period)
+  local outgrown = changed and (empty_at > expires or form ~= found)
+  if outgrown then
+    local spare = expires > 0 and form ~= FIXED and floor((empty_at - now) / 16) or 0
+    expires = min(max(expires, empty_at + spare, now + 1), LATEST)
   end
-  local value = written()
-  if c.changed then redis.call('SET', key, value, 'PXAT', string.format('%d', c.expires + EPOCH)) end
+  if form == BUCKET then
+    value = struct.pack('<BI4I5I5I5I5I4I4I4I5', form, used, at, born, expires, asked, restored, parts, count, period)
+  elseif form == FIXED then
+    value = struct.pack('<BI4I5I5I5I5I4I4I5', form, used, at, born, expires, asked, restored, schedule, ends)
+  elseif form == SLIDING then
+    value = struct.pack('<BI4I5I5I5I5I4I5I4I4I4I4I4I4I4I4I4I4',
+      form, used, at, born, expires, asked, restored, period, unpack(earlier))
+  else
+    value = '\0'
+  end
+  if outgrown then
+    redis.call('SET', KEYS[index], value, 'PXAT', string.format('%d', expires + EPOCH))
+  elseif changed then
+    redis.call('SETRANGE', KEYS[index], '0', value)
+  end
   replies[2 * index], replies[2 * index + 1] = struct.pack('<I4I4B', granted, leased, life), value
 end
 return table.concat(replies)
