@@ -1,11 +1,24 @@
 /*
- * The limiter's stretch, plus the one from the response's last byte to the request's last pool
- * cleanup, where slots are released and outcomes are learnt. For responses that go in one write.
+ * The limiter's stretch; the header filters, where a backend's answer is learnt from; and from the
+ * response's last byte to the request's last pool cleanup, where slots are released and costs are
+ * settled. For responses that go in one write.
  */
-#define STRETCHES  2
+#define STRETCHES  3
 #include "mean.h"
 
-static ngx_http_output_body_filter_pt  next_body_filter;
+static ngx_http_output_header_filter_pt  next_header_filter;
+static ngx_http_output_body_filter_pt    next_body_filter;
+
+static ngx_int_t
+time_header(ngx_http_request_t *r)
+{
+    ngx_int_t  rc;
+
+    (void) start(r);
+    rc = next_header_filter(r);
+    (void) stop(r);
+    return rc;
+}
 
 static ngx_int_t
 restart(ngx_http_request_t *r, ngx_chain_t *in)
@@ -39,6 +52,8 @@ add_cleanup(ngx_http_request_t *r)
 static ngx_int_t
 add_both_ends(ngx_conf_t *cf)
 {
+    next_header_filter = ngx_http_top_header_filter;
+    ngx_http_top_header_filter = time_header;
     next_body_filter = ngx_http_top_body_filter;
     ngx_http_top_body_filter = restart;
 

@@ -199,18 +199,21 @@ impl Rule {
 
     /// Whether a request may need more than a charge, or a refusal for want of room.
     pub fn is_involved(&self) -> bool {
-        self.is_followed_up()
+        self.needs_own_terms()
             || self.scope.stage == Stage::AfterAuth
             || matches!(self.scope.key.when_empty, EmptyKey::Reject)
     }
 
-    /// Whether something must keep a request's terms after it is decided.
+    /// Whether no two requests can use the same terms.
+    #[inline]
+    pub fn needs_own_terms(&self) -> bool {
+        self.sharing.is_some() || self.kind == RuleKind::Bandwidth
+    }
+
+    /// Whether it has more to do once a request that it admitted has been answered.
     #[inline]
     pub fn is_followed_up(&self) -> bool {
-        self.sharing.is_some()
-            || self.final_cost.is_some()
-            || self.care.learns()
-            || self.kind == RuleKind::Bandwidth
+        self.final_cost.is_some() || self.care.learns()
     }
 
     pub(super) fn is_lasting(&self) -> bool {

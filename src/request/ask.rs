@@ -13,6 +13,7 @@ use super::{key, slot};
 use crate::config::{Counts, Step};
 use crate::nginx::{OutOfMemory, Request};
 
+#[derive(Clone)]
 pub struct Ask<'r> {
     pub step: &'r Step,
     pub counts: &'r Counts,
@@ -59,7 +60,7 @@ impl<'r> Ask<'r> {
             .scope
             .applies_to(request)
             .then(|| key::of(request, &rule.scope, unauthenticated))??;
-        if !rule.is_followed_up()
+        if !rule.needs_own_terms()
             && counts.is_calm()
             && let Some(ask) = Self::on_known_terms(record, step, key)
         {
@@ -133,14 +134,10 @@ impl<'r> Ask<'r> {
 
     #[inline(always)]
     pub fn judgement(&self) -> Judgement<'r> {
-        let usual = Judgement {
-            rate: self.counts.quota.rate,
-            ..Judgement::usual(self.step, self.verdict.get())
+        let (rate, provisional) = match &self.own {
+            Some(own) => (own.rate, own.provisional),
+            None => (self.counts.quota.rate, false),
         };
-        self.own.as_ref().map_or(usual, |own| Judgement {
-            rate: own.rate,
-            provisional: own.provisional,
-            ..usual
-        })
+        Judgement { step: self.step, rate, verdict: self.verdict.get(), provisional }
     }
 }

@@ -40,10 +40,15 @@ impl Lone {
 
         let checks = plan.checks_at(Stage::Early);
         let [step] = &*checks.steps else { return None };
-        let counts = step.counts.get()?.clone();
+        let (counts, is_followed_up) = (step.counts.get()?.clone(), step.rule.is_followed_up());
         let decide = match (&counts.terms.measure, counts.panel.is_some()) {
-            _ if counts.varies && (step.shown || step.rule.is_involved()) => return None,
+            // A breaker holds against a whitelist too.
+            _ if checks.has_breaker && !checks.lists.is_empty() => return None,
+            _ if counts.varies && (step.shown || is_followed_up || step.rule.is_involved()) => {
+                return None;
+            }
             _ if counts.varies => decide_varying,
+            _ if is_followed_up => decide_followed_up,
             (Measure::Rate(limit), is_watched) if !counts.terms.detailed => {
                 with_algorithm!(limit, |rule| for_rate(rule, is_watched))
             }
@@ -178,6 +183,12 @@ fn decide_any<'r, const WATCHED: bool>(request: Request<'r>, lone: &'r Lone) -> 
         },
         |key| lone.hold_slots(request, key, lone.counts.terms.cost),
     )
+}
+
+/// Even a pass needs its whole verdict.
+fn decide_followed_up<'r>(request: Request<'r>, lone: &'r Lone) -> Outcome {
+    let decide = |claim| Some(decide_alone(claim, now).and_then(|left| Err(Verdict::passed(left))));
+    lone.run::<true>(request, || true, decide, |_| Outcome::PASS)
 }
 
 /// For terms that the request brings. Only a plain pass can be recorded without them.

@@ -201,12 +201,12 @@ fn conclude<'r>(
         routine &= ask.judgement().is_routine();
         record.add(Event::Judged(ask.judgement()))?;
         totals::count(record, ask);
-        if let Some(own) = ask.own.as_ref().filter(|_| ask.verdict.get().charged) {
-            let rule = &*ask.step.rule;
-            rule.final_cost
-                .iter()
-                .try_for_each(|final_cost| Bill::open(record, own, final_cost))?;
-            rule.care.learns().then(|| Trial::open(record, ask, own)).transpose()?;
+        let rule = &*ask.step.rule;
+        if rule.is_followed_up() && ask.verdict.get().charged {
+            match &rule.final_cost {
+                Some(final_cost) => Bill::open(record, ask, final_cost)?,
+                None => Trial::open(record, ask)?,
+            }
         }
     }
     if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, asks.len()) }

@@ -12,7 +12,6 @@ use super::record::Record;
 use crate::config::{Counts, Queue, Rule, Stage, Step, Tier};
 use crate::nginx::{Request, now};
 
-/// Whatever follows the request up keeps them.
 pub struct Own<'r> {
     pub terms: Terms,
     pub key: Fingerprint,

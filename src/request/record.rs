@@ -26,11 +26,6 @@ pub struct Judgement<'r> {
 }
 
 impl<'r> Judgement<'r> {
-    /// On the rule's own rate.
-    pub fn usual(step: &'r Step, verdict: Verdict) -> Self {
-        Self { step, rate: step.rule.rate.default, verdict, provisional: false }
-    }
-
     /// Whether there is nothing to tell the client or the log.
     #[inline(always)]
     pub fn is_routine(&self) -> bool {
@@ -123,7 +118,8 @@ impl<'r> Newest<'r> {
         match self {
             Self::Nothing | Self::Unlisted => None,
             Self::Passed(remaining, step) => {
-                let judgement = Judgement::usual(step, Verdict::passed(remaining));
+                let (rate, verdict) = (step.rule.rate.default, Verdict::passed(remaining));
+                let judgement = Judgement { step, rate, verdict, provisional: false };
                 Some(Entry { earlier: Self::Nothing, event: Event::Judged(judgement) })
             }
             Self::Entry(entry) => Some(*entry),

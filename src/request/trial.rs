@@ -1,23 +1,18 @@
 //! What a breaker or an adaptive limit learns from a request that it has admitted.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use limits::{Millis, Sample, Shift};
-use store::{Admission, Figure, Measure, Terms};
+use store::{Admission, Claim, Figure, Measure, Terms, Verdict};
 
 use super::ask::Ask;
-use super::own::Own;
 use super::record::{Event, Record};
 use super::{Moment, log};
-use crate::config::Step;
 use crate::nginx::{Mark, OutOfMemory, Request, UpstreamAnswer, now};
 
 /// It is dropped with the request.
 pub struct Trial<'r> {
-    step: &'r Step,
-    own: Rc<Own<'r>>,
-    in_flight: u32,
+    ask: Ask<'r>,
     mark: Mark,
     /// When the last of a streamed body came.
     uploaded: Cell<Option<Millis>>,
@@ -27,15 +22,13 @@ pub struct Trial<'r> {
 
 impl<'r> Trial<'r> {
     /// For an ask that has been charged.
-    pub fn open(record: Record<'r>, ask: &Ask<'r>, own: &Rc<Own<'r>>) -> Result<(), OutOfMemory> {
-        let verdict = ask.verdict.get();
+    pub fn open(record: Record<'r>, ask: &Ask<'r>) -> Result<(), OutOfMemory> {
+        let Claim { terms, key } = ask.claim();
         let trial = record.request.own(Self {
-            step: ask.step,
-            own: own.clone(),
-            in_flight: verdict.adapted.saturating_sub(verdict.remaining),
+            ask: ask.clone(),
             mark: record.request.mark(),
             uploaded: Cell::new(None),
-            admission: Some(own.terms.zone.admission(own.key, verdict, now())).into(),
+            admission: Some(terms.zone.admission(key, ask.verdict.get(), now())).into(),
         })?;
         record.add(Event::Tried(trial))
     }
@@ -57,25 +50,22 @@ impl<'r> Trial<'r> {
                 true => self.uploaded.get().map(|at| millis.min(now().steady.saturating_sub(at))),
                 false => Some(millis),
             });
-        let Own { terms: Terms { zone, measure, .. }, key, .. } = &*self.own;
+        let Claim { terms: Terms { zone, measure, .. }, key } = self.ask.claim();
         match (measure, answer, millis) {
             (Measure::Breaker(breaker), ..) => {
                 // A client that gave up tells only that the backend was at least so slow.
                 let millis = millis.unwrap_or(0);
                 let answer = answer.filter(|it| !it.was_given_up() || breaker.is_slow(millis));
                 let outcome = answer.map(|it| admission.outcome(it.has_failed(), millis));
-                self.report(request, zone.tell_breaker(*key, breaker, admission, outcome, now()));
+                self.report(request, zone.tell_breaker(key, breaker, admission, outcome, now()));
             }
             (Measure::Adaptive(adaptive), Some(answer), Some(millis)) => {
                 // nginx counts whole milliseconds. One more keeps 0 and 2 from looking far apart.
                 let (micros, failed) =
                     ((millis + 1) * 1000, answer.has_failed() || answer.was_given_up());
-                zone.tell_gauge(
-                    *key,
-                    *adaptive,
-                    Sample { micros, failed, in_flight: self.in_flight },
-                    now(),
-                );
+                let Verdict { adapted, remaining, .. } = self.ask.verdict.get();
+                let in_flight = adapted.saturating_sub(remaining);
+                zone.tell_gauge(key, *adaptive, Sample { micros, failed, in_flight }, now());
             }
             _ => {}
         }
@@ -84,10 +74,10 @@ impl<'r> Trial<'r> {
     fn report(&self, request: Request<'r>, shift: Option<Shift>) {
         match shift {
             Some(Shift::Tripped) => {
-                self.step.rule.scope.count(Figure::Trips);
-                log::breaker(request, self.step, "opened");
+                self.ask.step.rule.scope.count(Figure::Trips);
+                log::breaker(request, self.ask.step, "opened");
             }
-            Some(Shift::Closed) => log::breaker(request, self.step, "closed"),
+            Some(Shift::Closed) => log::breaker(request, self.ask.step, "closed"),
             Some(Shift::Reopened) | None => {}
         }
     }
@@ -96,10 +86,9 @@ impl<'r> Trial<'r> {
 /// nginx may end a request with no log phase. A probe must not stay out for that.
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
-        if let (Some(admission), Measure::Breaker(breaker)) =
-            (self.admission.take(), &self.own.terms.measure)
-        {
-            self.own.terms.zone.tell_breaker(self.own.key, breaker, admission, None, now());
+        let Claim { terms: Terms { zone, measure, .. }, key } = self.ask.claim();
+        if let (Some(admission), Measure::Breaker(breaker)) = (self.admission.take(), measure) {
+            zone.tell_breaker(key, breaker, admission, None, now());
         }
     }
 }
