@@ -7,9 +7,9 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
@@ -31,6 +31,16 @@ FEW_KEYS = 100
 
 # Keeps the server on a port in some state while it is measured.
 Setting = Callable[[int], AbstractContextManager[object]]
+
+
+@contextmanager
+def beside_the_server() -> Iterator[None]:
+    """Keeps this process to the core that load comes from."""
+    os.sched_setaffinity(0, CPUS[-1:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, CPUS)
 
 
 def take_turns(ports: Sequence[int], rounds: int, sample: Callable[[int], float]) -> list[float]:

@@ -13,7 +13,7 @@ from bench.callers import WORKER, callers
 from bench.daemon import processor_seconds
 from bench.downloads import RATES, folder_of_noise
 from bench.limiters import THROTTLE
-from bench.meters import SERVER_CPU
+from bench.meters import SERVER_CPU, beside_the_server
 from bench.report import Cell, Table
 from bench.server import Config, serve
 
@@ -21,6 +21,8 @@ DOWNLOADS = {"100k": 100, "10m": 5, "100m": 1}
 WARM_UP_SECONDS = {"100k": 10, "10m": 0.3, "100m": 0.3}
 # A download may send only about once a second, and a round must see each send.
 ROUND_SECONDS = 2.2
+# Servers that start together also send together, and warm the caches for each other.
+STAGGER_SECONDS = 0.023
 
 
 def run(rounds: int) -> Table:
@@ -73,10 +75,12 @@ def costs(configs: Sequence[Config], rate: str, downloads: int, rounds: int) -> 
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         ports = [stack.enter_context(serve(config, SERVER_CPU)) for config in configs]
         groups = [stack.enter_context(callers(port, downloads)) for port in ports]
+        stack.enter_context(beside_the_server())
         for group in groups:
             for key, caller in enumerate(group):
                 caller.get(f"/file?{key}")
                 selector.register(caller.socket, selectors.EVENT_READ, caller)
+            drain(selector, STAGGER_SECONDS)
         drain(selector, WARM_UP_SECONDS[rate])
         return [one_round(selector, [group[0].worker for group in groups]) for _ in range(rounds)]
 

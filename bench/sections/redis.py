@@ -1,10 +1,8 @@
 """What a shared limit costs, beside a Lua script in Redis for each request."""
 
-import os
 import re
 import socket
 import time
-from contextlib import ExitStack
 from functools import partial
 from statistics import median, quantiles
 
@@ -12,7 +10,7 @@ from bench.callers import holding, slots_held
 from bench.daemon import within
 from bench.fleet import Contender, node, nodes, shared, unlimited, whole_microseconds
 from bench.limiters import KINDS, LEAKY, Limit, rule
-from bench.meters import CPUS, LOAD_CPU
+from bench.meters import LOAD_CPU, beside_the_server
 from bench.peers import redis_lua
 from bench.redis import Redis
 from bench.report import NO_FIGURE, Cell, Table, capped
@@ -84,10 +82,7 @@ def latency(rounds: int) -> Table:
 def percentiles(port: int) -> list[float]:
     """Of the half second after a tenth in which the keys become busy."""
     requests = [SHORT_KEY.encode() % (0, 0, key) for key in range(100)]
-    with ExitStack() as stack:
-        os.sched_setaffinity(0, CPUS[-1:])
-        stack.callback(os.sched_setaffinity, 0, CPUS)
-        connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 30))
+    with beside_the_server(), socket.create_connection(("127.0.0.1", port), 30) as connection:
         for seconds in (0.1, 0.5):
             trips: list[float] = []
             deadline = time.monotonic() + seconds

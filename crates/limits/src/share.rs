@@ -8,8 +8,11 @@ use crate::{Millis, Rate};
 /// Larger portions would save nothing more.
 const LARGEST: u64 = 16 << 20;
 
-/// What the portions of a long, slow response may grow to.
+/// The portions of a long response may grow to this...
 const THRIFTY: u64 = 128 << 10;
+
+/// ...or until it has this many a second. After a pause of 200 ms, TCP would start slowly again.
+const FEWEST: u64 = 6;
 
 /// Among many responses, portions shrink so that each has a turn about this often...
 const TURN: Millis = 1000;
@@ -43,8 +46,8 @@ impl Share {
     pub fn new(rate: Rate, burst: u32, strict: bool, free: u64) -> Self {
         let second = rate.per_second().clamp(1, LARGEST);
         let first_portion = second.min(burst.max(1).into());
-        let last_portion =
-            if strict { first_portion } else { first_portion.max(second.min(THRIFTY)) };
+        let grown = second.min(THRIFTY).max(LARGEST.min(rate.per_second() / FEWEST));
+        let last_portion = if strict { first_portion } else { first_portion.max(grown) };
         Self { free, drawn: 0, first_portion, last_portion, turn_portion: LARGEST }
     }
 

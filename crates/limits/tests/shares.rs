@@ -52,7 +52,7 @@ proptest! {
             ends.extend((next.sent == length).then_some(now.steady));
         }
         // A response of unknown length may have drawn part of a portion past its end.
-        let (most_unused, latest) = if length_known { (0, 120_100) } else { (burst.into(), 124_000) };
+        let (most_unused, latest) = if length_known { (0, 120_100) } else { ((per_second / 6).max(128 << 10), 124_000) };
         prop_assert!(responses.iter().all(|it| it.share.unused(it.sent) <= most_unused));
         // The one that found the bucket full has a head start.
         prop_assert!(ends[0] > 60_000, "{ends:?}");
