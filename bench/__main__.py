@@ -44,7 +44,7 @@ SECTIONS: dict[str, Sequence[Callable[[int], Table]]] = {
     "queue": [queue.run],
     "bandwidth": [bandwidth.run],
     "pacing": [pacing.run],
-    "redis": [redis.processor_time, redis.latency, redis.burden],
+    "redis": [redis.processor_time, redis.latency, redis.capacity, redis.burden],
     "overload": [overload.run],
 }
 

@@ -9,12 +9,13 @@ from statistics import median, quantiles
 from bench.callers import holding, slots_held
 from bench.daemon import within
 from bench.fleet import Contender, node, nodes, shared, unlimited, whole_microseconds
-from bench.limiters import KINDS, LEAKY, Limit, rule
+from bench.limiters import KINDS, LEAKY, SLIDING, Limit, rule
 from bench.meters import LOAD_CPU, beside_the_server
 from bench.peers import redis_lua
 from bench.redis import Redis
 from bench.report import NO_FIGURE, Cell, Table, capped
 from bench.sections.cost import ratio_cell
+from bench.server import Config
 from bench.traffic import SHORT_KEY, Flood, round_trip, send, send_passing
 
 RATE_KINDS = (*KINDS, LEAKY)
@@ -68,7 +69,7 @@ def latency(rounds: int) -> Table:
     )
     for leases, suffix in ((True, ""), (False, ", `lease=off`")):
         with nodes(contenders(leases)) as ports:
-            samples = [[percentiles(port) for port in ports] for _ in range(rounds)]
+            samples = [[percentiles(port) for port in ports] for _ in range(2 * rounds)]
         for label, percent in (("Median", 50), ("99th percentile", 99)):
             bare, lua, *ours = (median(cuts[percent - 1] for cuts in it) for it in zip(*samples, strict=True))
             cells = [Cell(f"{bare:.0f}"), Cell(f"{lua:.0f}")]
@@ -89,6 +90,27 @@ def percentiles(port: int) -> list[float]:
             while time.monotonic() < deadline:
                 trips += (1e6 * round_trip(connection, request) for request in requests)
     return quantiles(trips, n=100)
+
+
+def capacity(rounds: int) -> Table:
+    table = Table(
+        "Redis: capacity",
+        "Redis's own processor time for each key that it is sent, under a sliding window with 1,000,000 keys. "
+        "The more workers share the same 64 connections, the fewer keys a call has.",
+        ["Keys a call", "Microseconds a key", "Keys a second, on a core"],
+    )
+    flood = Flood(SHORT_KEY, 1_000_000, connections=64, depth=1, seconds=0.8)
+    for workers in (1, 8, 64):
+        config = Limit().throttle(SLIDING, "redis=main") + Config(main=f"worker_processes {workers};")
+        with node(shared(config)) as it:
+            flood.run(it.nginx.port, LOAD_CPU)
+            calls, seconds = script_calls(it.redis), it.redis.processor_seconds()
+            keys = sum(flood.run(it.nginx.port, LOAD_CPU).requests for _ in range(rounds))
+            batch = keys / (script_calls(it.redis) - calls)
+            each = (it.redis.processor_seconds() - seconds) / keys
+        figures = (f"{batch:.1f}", f"{1e6 * each:.1f}", f"{round(1 / each, -3):,.0f}")
+        table.row(f"{workers} worker{'s' * (workers > 1)}", [Cell(figure) for figure in figures])
+    return table
 
 
 def burden(_rounds: int) -> Table:
