@@ -12,7 +12,7 @@ use Time::HiRes qw(sleep time);
 
 use Test::Throttle::Sandbox qw(read_file);
 
-our @EXPORT_OK = qw($PATIENCE is_alive process_state run wait_until);
+our @EXPORT_OK = qw($PATIENCE children_of is_alive process_state run wait_until);
 
 # Seconds after which nginx counts as hung.
 our $PATIENCE = 20;
@@ -47,6 +47,11 @@ sub run {
 sub process_state {
     my ($pid) = @_;
     return read_file("/proc/$pid/stat") =~ /.*\) (\w)/s ? $1 : '';
+}
+
+sub children_of {
+    my ($pid) = @_;
+    return map { read_file($_) =~ /^(\d+) .*\) \w $pid /s } glob '/proc/[0-9]*/stat';
 }
 
 # A zombie is dead: in a container, init may take seconds to reap it, or never do so.

@@ -14,7 +14,7 @@ use Test::More ();
 
 use Test::Throttle::Client;
 use Test::Throttle::ErrorLog;
-use Test::Throttle::Process qw(is_alive wait_until);
+use Test::Throttle::Process qw(children_of is_alive process_state wait_until);
 use Test::Throttle::Sandbox qw(read_file);
 
 our @EXPORT_OK = qw(start_nginx);
@@ -70,9 +70,8 @@ sub master {
 }
 
 sub workers {
-    my ($self)  = @_;
-    my @started = map {/(\d+)$/} $self->{log}->lines(qr/ $self->{master}#\d+: start worker process \d+$/);
-    return grep { is_alive($_) } @started;
+    my ($self) = @_;
+    return $self->_children('worker');
 }
 
 sub client {
@@ -170,19 +169,16 @@ sub kill_worker {
 # Ends nginx by QUIT or TERM to the master, or by KILL to every process, so that it can be started again.
 sub halt {
     my ($self, $signal) = @_;
-    my @workers = $self->workers;
-
-    # The master is frozen first, or it would replace them.
+    my @children = $self->_children;
     if ($signal eq 'KILL') {
-        kill STOP => $self->{master};
-        kill KILL => @workers;
+        $self->_kill_children;
         unlink $self->path('nginx.pid');
     }
     _end_master($signal => $self->{master});
     wait_until(
-        'the workers have exited',
+        "the master's children have exited",
         sub {
-            none { is_alive($_) } @workers;
+            none { is_alive($_) } @children;
         }
     );
     return;
@@ -200,6 +196,25 @@ sub stop {
     $self->halt('QUIT');
     local $Test::Builder::Level = $Test::Builder::Level + 2;
     return $self->{log}->is_clean('nothing grave in the error log');
+}
+
+# The master's live processes of that kind, or of all: workers, cache manager and cache loader.
+sub _children {
+    my ($self, $kind) = @_;
+    $kind //= '[a-z ]+';
+    my @started = map {/(\d+)$/} $self->{log}->lines(qr/ $self->{master}#\d+: start $kind process \d+$/);
+    return grep { is_alive($_) } @started;
+}
+
+# The master is frozen first, or it would replace them. The log names those that have
+# outlived it, but not one that it has only just forked.
+sub _kill_children {
+    my ($self) = @_;
+    my $master = $self->{master};
+    kill STOP => $master;
+    wait_until("master $master has stopped", sub { process_state($master) eq 'T' || !is_alive($master) });
+    kill KILL => $self->_children, children_of($master);
+    return;
 }
 
 # A worker takes this title and closes its listening sockets with no event in between.
@@ -229,7 +244,8 @@ END {
     for my $server (@servers) {
         for my $master (map { read_file($server->path($_)) =~ /^(\d+)/ } qw(nginx.pid nginx.pid.oldbin)) {
             $server->{master} = $master;
-            kill KILL => $master, $server->workers;
+            $server->_kill_children;
+            kill KILL => $master;
             Test::More::diag(join "\n", 'nginx was left running. Its log ends:', tail 30, $server->{log}->lines(qr/./));
             $? ||= 1;
         }
