@@ -7,6 +7,7 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
+use JSON::PP qw(encode_json);
 use Test::Throttle::Client;
 use Test::Throttle::Gateway qw($AUTHORIZATION addresses api_request is_problem json start_gateway);
 use Test::Throttle::Process qw(run);
@@ -122,6 +123,17 @@ subtest 'a call in flight during a reload is answered, and holds' => sub {
 };
 
 $nginx->stop;
+
+subtest 'settings that would put a body in a file' => sub {
+    for my $setting ('client_body_buffer_size 1k', 'client_body_in_file_only on') {
+        my $filing = start_gateway(http => "$LISTS $setting;");
+        my $batch  = encode_json([ map { { entry => $_ } } addresses(3, 1000) ]);
+        is json($filing->call(POST => 'lists/banned', $batch))->{added},      1000, "$setting: all of it is read";
+        is json($filing->client->exchange(chunked($batch, 700)))->{updated}, 1000, 'also in chunks';
+        is_deeply [ glob $filing->path('client_body_temp/*') ], [], 'and no file is left';
+        $filing->stop;
+    }
+};
 
 subtest 'under if and limit_except' => sub {
     my $guarded = start_gateway(http => $LISTS, server => <<'SERVER');
