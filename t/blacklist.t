@@ -226,3 +226,32 @@ GET /wary [X-Real-IP: 192.0.2.1]         -> 429
 GET /plan?key=ann                        -> 429
 GET /plan?key=bob                        -> 200
 GET /plan?key=bob                        -> 429
+
+=== $throttle_in_LIST follows a key or an address that changes within the request
+--- http_config
+throttle_blacklist users key=$user file=../html/users.txt;
+throttle_blacklist hosts file=../html/hosts.txt;
+--- config
+location /user {
+    set $user $arg_first;
+    set $before $throttle_in_users;
+    set $user $arg_then;
+    return 200 "[$before] [$throttle_in_users]";
+}
+location /host {
+    real_ip_header X-Real-IP;
+    set_real_ip_from 127.0.0.1;
+    set $before $throttle_in_hosts;
+    add_header X-Listed "<$before> <$throttle_in_hosts>";
+    empty_gif;
+}
+--- user_files
+>>> users.txt
+eve
+>>> hosts.txt
+192.0.2.1
+--- exchanges
+GET /user?first=ann&then=eve     -> 200 "[] [1]"
+GET /user?first=eve&then=ann     -> 200 "[1] []"
+GET /host [X-Real-IP: 192.0.2.1] -> 200 [X-Listed: <> <1>]
+GET /host [X-Real-IP: 192.0.2.2] -> 200 [X-Listed: <> <>]

@@ -7,8 +7,10 @@ use warnings;
 
 use lib 't/lib';
 use Test::More;
+use Test::Throttle::Client;
 use Test::Throttle::Clock;
 use Test::Throttle::Gateway qw(start_gateway);
+use Test::Throttle::Upstream;
 
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:20:30');
 my $nginx = start_gateway(clock => $clock, workers => 4, http => <<'HTTP', server => <<'SERVER');
@@ -19,6 +21,12 @@ throttle office banned;
 HTTP
 location /closed  { throttle closed; empty_gif; }
 location /proxied { real_ip_header X-Forwarded-For; empty_gif; }
+location /held {
+    throttle off;
+    set $before $throttle_in_banned;
+    add_header X-Listed "<$before> <$throttle_in_banned>";
+    proxy_pass http://$arg_upstream;
+}
 SERVER
 
 # These connections stay open throughout.
@@ -76,6 +84,22 @@ subtest 'a whitelist entry begins and ends in the same way' => sub {
     is on_each_worker('192.0.2.99', '/closed'), '200 200 200 200', 'it beats a ban and a rule';
     $clock->advance(60);
     is on_each_worker('192.0.2.99', '/closed'), '403 403 403 403', 'until it ends';
+};
+
+subtest '$throttle_in_LIST, read before a request waits and again after' => sub {
+    my $upstream = Test::Throttle::Upstream->new;
+    my $request  = Test::Throttle::Client::request(GET => '/held?upstream=' . $upstream->address, 'X-Real-IP: 192.0.2.50');
+    my $around   = sub {
+        my ($change) = @_;
+        $clients[0]->send_text($request);
+        my $held = $upstream->take;
+        $nginx->$change(banned => '192.0.2.50');
+        $clock->advance(0.001);
+        $held->answer;
+        return $clients[0]->response->header('X-Listed');
+    };
+    is $around->('add'),    '<> <1>', 'shows a ban that came meanwhile';
+    is $around->('remove'), '<1> <>', 'and one that was lifted';
 };
 
 @clients = ();
