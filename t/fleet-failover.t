@@ -11,9 +11,11 @@ use List::Util            qw(all);
 use Time::HiRes           qw(time);
 use Test::Throttle::Fleet qw(in_turn is_used_up outlast_leases);
 use Test::Throttle::Load;
-use Test::Throttle::Node     qw($ON_ITS_OWN start_nodes);
+use Test::Throttle::Node     qw($ON_ITS_OWN start_node start_nodes);
+use Test::Throttle::Process  qw(wait_until);
 use Test::Throttle::Redis    qw(start_redis);
 use Test::Throttle::Sentinel qw(start_sentinel);
+use Test::Throttle::Upstream;
 
 my $LIMIT = 10_000;
 
@@ -43,6 +45,15 @@ subtest 'a script flush' => sub {
     $_->stop for @nodes;
 };
 
+# Whether the node's next new key goes to that Redis.
+sub counts_in {
+    my ($node, $redis) = @_;
+    state $probe = 0;
+    my $counters = $redis->counters;
+    $node->get('/five?probe' . $probe++);
+    return $node->redis_metric('up') && $redis->counters > $counters;
+}
+
 # Returns how many more than the limit passed, and how many passed while the fleet changed over.
 sub fail_over {
     my ($to_old_primary) = @_;
@@ -61,17 +72,11 @@ sub fail_over {
     $load->around(sub { $sentinel->fail_over });
     $load->keep_until('the Sentinel names the replica', sub { $sentinel->primary != $old });
 
-    my ($new, $probe) = ($sentinel->primary->reconnect, 0);
-    my $counts_in_new = sub {
-        my ($node) = @_;
-        my $counters = $new->counters;
-        $node->get('/five?probe' . $probe++);
-        return $node->redis_metric('up') && $new->counters > $counters;
-    };
+    my $new = $sentinel->primary->reconnect;
     $load->keep_until(
         'every node counts in the new primary',
         sub {
-            all { $counts_in_new->($_) } (@nodes) x 8;
+            all { counts_in($_, $new) } (@nodes) x 8;
         }
     );
     outlast_leases();
@@ -113,6 +118,25 @@ subtest 'a Sentinel that fails does not stop the counting' => sub {
         is scalar $_->error_log->lines($ON_ITS_OWN), 0, 'and no node is on its own' for @nodes;
         $_->stop for @nodes;
     }
+};
+
+subtest 'Sentinels that take a connection and never answer, listed before a live one' => sub {
+    my $sentinel = start_sentinel();
+    my $old      = $sentinel->primary;
+    my @silent   = map { Test::Throttle::Upstream->new } 1, 2;
+    my $urls     = join ' ', (map { 'redis://' . $_->address } @silent), $sentinel->url;
+    my $node     = start_node(%setting, redis => "$urls sentinel=main", timeout => '1s');
+    wait_until('the node counts in the primary', sub { counts_in($node, $old) });
+    is scalar(grep { $_->has_request } @silent), 2, 'the node tries both';
+    is $node->admitted(6, '/five?before'),       5, 'and goes on to find the primary';
+
+    $sentinel->await_replica;
+    $sentinel->fail_over;
+    wait_until('the Sentinel names the replica', sub { $sentinel->primary != $old });
+    my $new = $sentinel->primary->reconnect;
+    wait_until('the node counts in the new primary', sub { counts_in($node, $new) });
+    is $node->remaining(five => 'before'), 0, 'it follows a failover, and the key stays spent';
+    $node->stop;
 };
 
 subtest 'with no Sentinel left, a node comes back to the last primary' => sub {
