@@ -10,6 +10,7 @@ use Test::More;
 use Test::Throttle::Clock;
 use Test::Throttle::ConfigCheck qw(config_fails);
 use Test::Throttle::Console     qw(start_console);
+use Test::Throttle::Exchange    qw(conclude);
 use Test::Throttle::Flood       qw(flood);
 use Test::Throttle::Gateway     qw(api_request);
 use Test::Throttle::Metrics     qw(passes_lint);
@@ -167,6 +168,46 @@ HTTP
     is_deeply + { %{ $loaded->rule('even')->{totals} }{ keys %$even } }, $even, 'the API agrees';
     $loaded->stop;
 };
+
+# A rule that is alone takes a shorter path through the module.
+for my $beside ('', 'roomy') {
+    subtest 'rules that heed the answer, ' . ($beside ? 'beside another' : 'alone') => sub {
+        my $server = start_console(clock => $clock, http => <<'HTTP', server => <<"SERVER");
+throttle_token_bucket billed   rate=10r/h key=$arg_key final_cost=$upstream_http_x_cost;
+throttle_concurrency  adaptive max=2 adaptive min=1 key=all;
+throttle_breaker      breaker  min_requests=3;
+throttle_token_bucket roomy    rate=100r/h;
+HTTP
+location /billed   { throttle billed   $beside; proxy_pass http://backend; }
+location /adaptive { throttle adaptive $beside; proxy_pass http://backend; }
+location /breaker  { throttle breaker  $beside; proxy_pass http://backend; }
+SERVER
+        my $five = sub {
+            my ($path, @answer) = @_;
+            return join ' ', map { conclude($server, $server->ask($_, $path), @answer)->code } 1 .. 5;
+        };
+        my $figures = sub {
+            my $all = matching($server, qr/^throttle_(?|\w+\{rule="$_[0]",\w+="(\w+)"|(\w+)\{rule="$_[0]"\})/);
+            return { map { $all->{$_} ? ($_ => $all->{$_}) : () } keys %$all };
+        };
+
+        is $five->('/billed', 200, 'X-Cost: 3'), '200 200 200 200 429', 'a final cost is charged';
+        is_deeply $figures->('billed'), { passed => 4, rejected => 1, empty_key => 5 }, 'and each request counts once';
+
+        my @held = map { $server->hold($_, '/adaptive') } 0, 1;
+        is $five->('/adaptive'), '429 429 429 429 429', 'an adaptive limit is reached';
+        my %adaptive = (passed => 2, rejected => 5, adaptive_limit => 2);
+        is_deeply $figures->('adaptive'), { %adaptive, in_flight => 2 }, 'its slots are held';
+        conclude($server, $_->answer->client) for @held;
+        is_deeply $figures->('adaptive'), \%adaptive, 'and given back';
+
+        is $five->('/breaker', 500), '500 500 500 503 503', 'a breaker opens';
+        is_deeply $figures->('breaker'), { passed => 3, rejected => 2, breaker_trips_total => 1, breaker_open => 1 },
+            'once';
+        is_deeply $figures->('roomy'), { $beside ? (passed => 9) : () }, 'a second rule counts only what passed';
+        $server->stop;
+    };
+}
 
 subtest 'the directive' => sub {
     config_fails('server { throttle_metrics; }',                    'throttle_metrics', undef);
