@@ -174,7 +174,7 @@ subtest 'HTTP/2' => sub {
         my (undef, $printed) = run(
             qw(nghttp --timeout=20 --header),
             $AUTHORIZATION, '--data', $http2->path('body'),
-            @options,       'http://127.0.0.1:' . $http2->port . '/throttle/lists/banned'
+            @options,       $http2->url('/throttle/lists/banned')
         );
         return $printed;
     };

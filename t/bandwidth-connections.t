@@ -17,7 +17,7 @@ use Time::HiRes               qw(time);
 my %body    = (tiny => noise(24 * $K), small => noise(100 * $K), large => noise(1500 * $K));
 my %files   = map { ("html/$_" => $body{$_}) } keys %body;
 my $origin  = start_nginx(files => \%files, server => 'location /files/ { alias html/; }');
-my $proxied = 'http://127.0.0.1:' . $origin->port . '/files/';
+my $proxied = $origin->url('/files/');
 my $h2_port = reserve_port();
 
 # The small send buffer lets nginx notice soon that a client has stopped reading.
@@ -43,8 +43,7 @@ my @SOURCES = qw(static proxy unbuffered);
 # A client whose response has begun, and which reads none of it.
 sub stalled {
     my ($uri) = @_;
-    my $client = $nginx->client;
-    $client->send_gets($uri);
+    my $client = $nginx->send_get($uri);
     $client->answers_within($PATIENCE) or die "no answer to $uri";
     return $client;
 }

@@ -24,7 +24,7 @@ my $origin = start_nginx(files => \%files, server => <<'SERVER');
 location /files/   { alias html/; expires 1h; }
 location /redirect { add_header X-Accel-Redirect /$arg_to/file?$args; return 204; }
 SERVER
-my $upstream = 'http://127.0.0.1:' . $origin->port;
+my $upstream = $origin->url;
 
 my $nginx = start_nginx(workers => 2, files => \%files, http => <<'HTTP', server => <<"SERVER");
 throttle_bandwidth shared key=$arg_key rate=200k;
@@ -64,7 +64,7 @@ my @CASES = (
     [ 'a range',                           '/static/file?',           substr($file, 1000, 180_000), qw(--range 1000-180999) ],
 );
 
-my $url = 'http://127.0.0.1:' . $nginx->port;
+my $url = $nginx->url;
 my %set;
 for my $number (keys @CASES) {
     my ($name, $uri, undef, @options) = @{ $CASES[$number] };

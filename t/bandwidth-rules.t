@@ -44,7 +44,7 @@ SERVER
 
 sub fetching {
     my ($uris, @options) = @_;
-    return downloads([ map { 'http://127.0.0.1:' . $nginx->port . $_ } @$uris ], @options);
+    return downloads([ map { $nginx->url($_) } @$uris ], @options);
 }
 
 # A name, the downloads, and the rate and burst that they get together.

@@ -8,8 +8,8 @@ use warnings;
 use lib 't/lib';
 use List::Util qw(max uniq);
 use Test::More;
+use Test::Throttle::Authority;
 use Test::Throttle::Downloads qw($K $M downloads noise run_together);
-use Test::Throttle::Process   qw(run);
 use Test::Throttle::Sandbox   qw(new_folder read_file reserve_port write_file);
 use Test::Throttle::Server    qw(start_nginx);
 
@@ -17,12 +17,10 @@ my $folder = new_folder();
 my %body   = (small => noise(80 * $K), medium => noise(6 * $M), large => noise(30 * $M));
 write_file("$folder/$_", $body{$_}) for keys %body;
 
-my ($status, $printed) = run(qw(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes),
-    qw(-subj /CN=localhost -keyout), "$folder/key.pem", '-out', "$folder/cert.pem");
-die $printed if $status;
+my ($certificate, $private_key) = Test::Throttle::Authority->new->issue('IP:127.0.0.1');
 
 my $origin = start_nginx(server => "location /files/ { alias $folder/; sendfile on; }");
-my $files  = 'http://127.0.0.1:' . $origin->port . '/files/';
+my $files  = $origin->url('/files/');
 my ($tls_port, $h2_port) = (reserve_port(), reserve_port());
 
 my $nginx = start_nginx(workers => 4, http => <<'HTTP', server => <<"SERVER");
@@ -31,8 +29,8 @@ add_header Worker $pid;
 HTTP
 listen 127.0.0.1:$tls_port reuseport ssl http2;
 listen 127.0.0.1:$h2_port reuseport http2;
-ssl_certificate $folder/cert.pem;
-ssl_certificate_key $folder/key.pem;
+ssl_certificate $certificate;
+ssl_certificate_key $private_key;
 throttle shared;
 location /plain/      { alias $folder/; }
 location /sendfile/   { alias $folder/; sendfile on; }

@@ -29,9 +29,7 @@ my @nodes  = start_nodes(
 
 sub ask {
     my ($node, $path) = @_;
-    my $client = $nodes[ $node % 2 ]->client;
-    $client->send_gets($path);
-    return $client;
+    return $nodes[ $node % 2 ]->send_get($path);
 }
 
 # Has one node serve a request, and waits until the other sees what that leaves.

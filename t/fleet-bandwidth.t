@@ -32,7 +32,7 @@ $_->await_fleet_of(2) for @nodes;
 
 sub fetching {
     my ($uri, @from) = @_;
-    return downloads([ map { 'http://127.0.0.1:' . $_->port . $uri } @from ]);
+    return downloads([ map { $_->url($uri) } @from ]);
 }
 
 # A name, the downloads, and the rate and burst that they get together.

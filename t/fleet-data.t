@@ -47,8 +47,7 @@ sub skewed_by {
 my ($node) = start_nodes(1, %setting);
 
 subtest 'what Redis holds' => sub {
-    my $client = $node->client;
-    $client->send_gets('/slots?key=tell-tale');
+    my $client = $node->send_get('/slots?key=tell-tale');
     my $held = $upstream->take($client);
     $node->get("/$_?key=tell-tale") for @KINDS, 'bytes';
     $node->get_as('203.0.113.7', '/client');

@@ -173,8 +173,7 @@ subtest 'a key that another node has forgiven' => sub {
 };
 
 subtest 'a slot that is held' => sub {
-    my $client = $stale->client;
-    $client->send_gets('/hold');
+    my $client = $stale->send_get('/hold');
     my $held = $upstream->take($client);
     $redis->call('FLUSHALL');
     holds_within_a_second [$fresh], sub { !$_->admitted(1, '/try') }, 'counts again, before it is due for renewal';

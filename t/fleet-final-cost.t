@@ -56,8 +56,7 @@ my ($far) = start_nodes(1, %setting, redis => $link->url, timeout => '1s');
 # What remains at recovery for a request that was admitted before the fault, and ends after it.
 sub remaining_through {
     my ($key, $final, $fault) = @_;
-    my $client = $far->client;
-    $client->send_gets("/held?key=$key&final=$final");
+    my $client = $far->send_get("/held?key=$key&final=$final");
     my $held = $upstream->take($client);
     outlast_leases();
     $fault->();

@@ -28,25 +28,18 @@ sub outcome {
     return $response->code . ' ' . $response->header('X-Remaining');
 }
 
-sub ask {
-    my ($node, $key) = @_;
-    my $client = $node->client;
-    $client->send_gets("/quota?key=$key");
-    return $client;
-}
-
 subtest 'replies that are slow, but in time' => sub {
     my ($node) = start_nodes(1, %setting, redis => $link->url);
     $witness->get("/quota?key=slow$_&cost=$_") for 1 .. 20, 100;
 
     $link->hold_reply;
-    my $leaver = ask($node, 'slow100');
+    my $leaver = $node->send_get('/quota?key=slow100');
     ok !$leaver->answers_within(0.2), 'a request waits for a refusal';
 
     # nginx gives the next client the same connection structure.
     undef $leaver;
     $node->get('/worker');
-    my @clients = map { ask($node, "slow$_") } 1 .. 20;
+    my @clients = map { $node->send_get("/quota?key=slow$_") } 1 .. 20;
     $node->get('/worker');
     $link->mend;
     is_deeply [ map { outcome($_->response) } @clients ], [ map { '200 ' . (99 - $_) } 1 .. 20 ],

@@ -34,16 +34,9 @@ SERVER
 my @nodes = start_nodes(2, %setting, workers => 2);
 my ($one, $two) = @nodes;
 
-sub ask {
-    my ($node, $path) = @_;
-    my $client = $node->client;
-    $client->send_gets($path);
-    return $client;
-}
-
 sub hold {
     my ($node, $query) = @_;
-    return $upstream->take(ask($node, "/hold?$query"));
+    return $upstream->take($node->send_get("/hold?$query"));
 }
 
 sub await_free_slot {
@@ -78,7 +71,7 @@ subtest 'nodes share the slots' => sub {
 };
 
 subtest 'a crowd gets exactly the slots that there are' => sub {
-    my @crowd = map { ask($_, '/hold?key=crowd&max=5') } (@nodes) x 30;
+    my @crowd = map { $_->send_get('/hold?key=crowd&max=5') } (@nodes) x 30;
     my @held  = map { $upstream->take } 1 .. 5;
     wait_until(
         'the others are answered',
@@ -102,8 +95,8 @@ subtest 'a slot comes back however its request ends' => sub {
 };
 
 subtest 'a waiter gets the slot that another node frees' => sub {
-    my $first  = $upstream->take(ask($one, '/lined?first'));
-    my $waiter = ask($two, '/lined?second');
+    my $first  = $upstream->take($one->send_get('/lined?first'));
+    my $waiter = $two->send_get('/lined?second');
     ok !$upstream->has_request(0.3), 'it waits';
     $first->answer;
     is $upstream->serve(1),     'second', 'it goes on';

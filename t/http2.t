@@ -21,7 +21,7 @@ SERVER
 
 for my $path (qw(/content /return /tried)) {
     subtest "ten streams for $path on one connection" => sub {
-        my @urls = map { 'http://127.0.0.1:' . $nginx->port . "$path?$_" } 1 .. 10;
+        my @urls = map { $nginx->url("$path?$_") } 1 .. 10;
         open my $nghttp, '-|', qw(nghttp --verbose --null-out --timeout=20), @urls or die "nghttp: $!";
         my $frames = join '', <$nghttp>;
         ok close $nghttp, 'nghttp succeeds';

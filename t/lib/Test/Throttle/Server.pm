@@ -59,6 +59,11 @@ sub port {
     return $self->{port};
 }
 
+sub url {
+    my ($self, $path) = @_;
+    return "http://127.0.0.1:$self->{port}" . ($path // '');
+}
+
 sub error_log {
     my ($self) = @_;
     return $self->{log};
@@ -110,6 +115,14 @@ sub get {
 sub admitted {
     my ($self, @requests) = @_;
     return $self->client->admitted(@requests);
+}
+
+# Sends a GET on a new connection, and returns its client without waiting for the answer.
+sub send_get {
+    my ($self, $path) = @_;
+    my $client = $self->client;
+    $client->send_gets($path);
+    return $client;
 }
 
 # Reloads with the changed settings. On return, only new workers take connections,
