@@ -99,6 +99,17 @@ subtest 'what something else has put under a counter\'s name is written over' =>
     $writer->stop;
 };
 
+subtest 'a counter that cannot be read is not taken for an empty one' => sub {
+    for my $case ([qw(fixed_window -get)], [qw(slots -hmget)]) {
+        my ($path, $denied) = @$case;
+        my $own      = start_redis(config => "user default on nopass ~* +\@all $denied");
+        my ($reader) = start_nodes(1, %setting, redis => $own->url . ' on_failure=deny');
+        is $reader->get("/$path?key=a")->code, 503, "with $denied, $path has an outage";
+        $reader->await_on_its_own;
+        $reader->stop;
+    }
+};
+
 my ($behind, $ahead) = map { start_nodes(1, %setting, skewed_by($_)) } '-10', '+10';
 
 subtest 'nodes whose clocks differ by 10 s admit no extra' => sub {

@@ -95,8 +95,8 @@ def percentiles(port: int) -> list[float]:
 def capacity(rounds: int) -> Table:
     table = Table(
         "Redis: capacity",
-        "Redis's own processor time for each key that it is sent, under a sliding window with 1,000,000 keys. "
-        "The more workers share the same 64 connections, the fewer keys a call has.",
+        "Redis's own processor time for each key that it is sent, under a sliding window with 1,000,000 "
+        "keys. The more workers share the same 64 connections, the fewer keys a call has.",
         ["Keys a call", "Microseconds a key", "Keys a second, on a core"],
     )
     flood = Flood(SHORT_KEY, 1_000_000, connections=64, depth=1, seconds=0.8)

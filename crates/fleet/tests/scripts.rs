@@ -285,6 +285,23 @@ fn a_lost_counter_resumes_from_the_greatest_report() {
 }
 
 #[test]
+fn a_request_with_no_tier_leaves_a_long_count_alone() {
+    let redis = Redis::start();
+    for kind in [RuleKind::TokenBucket, RuleKind::FixedWindow, RuleKind::SlidingWindow] {
+        let spent = Step::Take(take(kind, "20r/year", 20, 1));
+        let ends = START + 86_400_000;
+        let restored = Step::Restore(Report { used: 20, at: START - 1, ends });
+        for long in [spent, restored] {
+            let humble = Step::Take(Take { humble: true, ..take(kind, "10r/s", 1, 1) });
+            let (key, other) = (redis.new_key(), redis.new_key());
+            assert_eq!(redis.follow(key, &[long, humble.clone()], START).granted, None);
+            assert_eq!(redis.follow(key, &[], START + 5000).standing().used, 20);
+            assert_eq!(redis.follow(other, &[humble.clone(), humble], START).granted, Some(1));
+        }
+    }
+}
+
+#[test]
 fn what_is_in_doubt_is_charged_only_if_no_call_has_been() {
     let redis = Redis::start();
     for (since, used) in [(START, 1 + 3), (START + 1, 1 + 5)] {

@@ -6,7 +6,13 @@
 -- arguments, and a counter goes through one loop: read, drain, follow the steps, write.
 local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
 local TAKE, RESTORE, REFUND, OWE, FORGIVE = 1, 2, 3, 4, 5
-local MOST, MOST_SLIDING, LATEST, EARLY = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2
+local MOST, MOST_SLIDING, LATEST, EARLY, BESIDE = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2, 2 ^ 32 - 1
+
+-- A counter is its form, used, at, born, expires, granted_at and restored, and then:
+local AS_BUCKET, BUCKET_SIZE = '<BI4I5I5I5I5I4 I4I4I5', 42 -- parts, count, period
+local AS_FIXED, FIXED_SIZE = '<BI4I5I5I5I5I4 I4I5', 38 -- schedule, ends
+local AS_SLIDING, SLIDING_SIZE = '<BI4I5I5I5I5I4 I5 I4I4I4I4I4I4I4I4I4I4', 74 -- period, the earlier slices
+
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
 -- The quotient and remainder of a * b / d, where a * b may be beyond a double's 53 bits.
@@ -51,14 +57,15 @@ local replies = { struct.pack('<I5', now), '', '' }
 for index = 1, #KEYS do
   -- `at` is when a bucket was last drained, a fixed window first charged, or a sliding one last
   -- charged. A count with no rule yet is a fixed window of schedule 0.
-  local form, used, at, born, expires, asked, restored = NONE, 0, 0, now, 0, 0, 0
+  local form, used, at, born, expires, granted_at, restored = NONE, 0, 0, now, 0, 0, 0
   local parts, count, period, tick, token, schedule, ends, earlier, changed
 
   -- Read and drain. What something else has put under a counter's name is written over.
   local value = redis.pcall('GET', KEYS[index])
   local found = type(value) == 'string' and string.byte(value)
-  if found == BUCKET and #value == 42 then
-    form, used, at, born, expires, asked, restored, parts, count, period = struct.unpack('<BI4I5I5I5I5I4I4I4I5', value)
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then return value end
+  if found == BUCKET and #value == BUCKET_SIZE then
+    form, used, at, born, expires, granted_at, restored, parts, count, period = struct.unpack(AS_BUCKET, value)
     tick, token = pace(period)
     if now > at then
       local whole, rest = scale(floor(now / tick) - floor(at / tick), count, token)
@@ -66,11 +73,11 @@ for index = 1, #KEYS do
       if parts < 0 then used, parts = used - 1, parts + token end
       if used < 0 then used, parts = 0, 0 end
     end
-  elseif found == FIXED and #value == 38 then
-    form, used, at, born, expires, asked, restored, schedule, ends = struct.unpack('<BI4I5I5I5I5I4I4I5', value)
+  elseif found == FIXED and #value == FIXED_SIZE then
+    form, used, at, born, expires, granted_at, restored, schedule, ends = struct.unpack(AS_FIXED, value)
     if now >= ends then used = 0 end
-  elseif found == SLIDING and #value == 74 then
-    form, used, at, born, expires, asked, restored, period = struct.unpack('<BI4I5I5I5I5I4I5', value)
+  elseif found == SLIDING and #value == SLIDING_SIZE then
+    form, used, at, born, expires, granted_at, restored, period = struct.unpack('<BI4I5I5I5I5I4I5', value)
     earlier = { struct.unpack('<I4I4I4I4I4I4I4I4I4I4', value, 35) }
     earlier[11] = nil
     used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - slice(at, period))
@@ -85,22 +92,27 @@ for index = 1, #KEYS do
         struct.unpack('<BI4I5I4I4I5I5I4I4I4BI2BB', order, from + 1)
       from, life = after, longest
 
-      local new_form = kind == LEAKY and BUCKET or kind
-      if humble == 1 and used > 0 and (form == FIXED and schedule ~= new_schedule and ends - now > new_period
-        or form == SLIDING and min(period, at + period - now) > new_period
-        or form == BUCKET and min(period, at + refill_time(used * token + parts, count, tick) - now) > new_period) then
-        granted, life = MOST, 0
-        break
+      -- A request whose tier is missing counts beside a use that would outlast its own period.
+      if humble == 1 and used > 0 then
+        local lasts = 0
+        if form == BUCKET then lasts = min(period, at + refill_time(used * token + parts, count, tick) - now) end
+        if form == SLIDING then lasts = min(period, at + period - now) end
+        if form == FIXED and (kind ~= FIXED or schedule ~= new_schedule) then lasts = ends - now end
+        if lasts > new_period then
+          granted, life = BESIDE, 0
+          break
+        end
       end
 
       -- Move the counter to the rule's settings, keeping what is in use.
-      local bare, moved = form == FIXED and used > 0 and ends - now, form ~= NONE
+      local new_form, fits_rule = kind == LEAKY and BUCKET or kind, false
+      local window_left = form == FIXED and used > 0 and ends - now
       if new_form == FIXED and (form ~= FIXED or schedule ~= new_schedule or now >= ends) then
         at, schedule, ends = now, new_schedule, first_end
         if ends <= now then ends = ends + (floor((now - ends) / length) + 1) * length end
       elseif new_form == SLIDING and form ~= SLIDING then
         used, period, earlier = min(used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
-        at = bare and max(now - max(period - bare, 0), 0) or now
+        at = window_left and max(now - max(period - window_left, 0), 0) or now
       elseif new_form == SLIDING and period ~= new_period then
         -- Each slice's count goes to the slice of the new period that holds its last moment. Were it all
         -- counted as spent now, nodes that differ in the period would never let any of it go.
@@ -114,8 +126,8 @@ for index = 1, #KEYS do
         used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - newest)
       elseif new_form == BUCKET and form ~= BUCKET then
         at, parts, count, period, tick, token = now, 0, new_count, new_period, pace(new_period)
-        if bare then
-          local whole, rest = scale(floor(bare / tick), count, token)
+        if window_left then
+          local whole, rest = scale(floor(window_left / tick), count, token)
           if whole < used then used, parts = whole, rest end
         end
       elseif new_form == BUCKET and (count ~= new_count or period ~= new_period) then
@@ -125,9 +137,10 @@ for index = 1, #KEYS do
         parts = rest > 0 and whole + 1 or whole
         if parts == token then used, parts = min(used + 1, MOST), 0 end
       else
-        moved = false
+        fits_rule = true
       end
-      form, changed = new_form, changed or moved
+      changed = changed or form ~= NONE and not fits_rule
+      form = new_form
 
       -- Grant as many of the requests as fit.
       local room = capacity - used - (form == BUCKET and parts > 0 and 1 or 0)
@@ -136,8 +149,12 @@ for index = 1, #KEYS do
         room = floor(EARLY / tick) * count - used * token - parts
         most = room / (cost * token) + 1
       end
-      granted = forced == 1 and times or room < 0 and 0 or (cost == 0 or most >= times) and times or floor(most)
-      if granted > 0 then asked = now end
+      if forced == 1 or room >= 0 and (cost == 0 or most >= times) then
+        granted = times
+      else
+        granted = room < 0 and 0 or floor(most)
+      end
+      if granted > 0 then granted_at = now end
 
       if wanted > 0 and granted == times and forced == 0 then
         -- A lease is spent within the window, or the slice, that it is charged to.
@@ -157,9 +174,10 @@ for index = 1, #KEYS do
       -- A counter that is younger than a report has been lost, and one whose last grant is older has
       -- come back from a snapshot or a replica. The greatest report stands.
       local lost = step == RESTORE and born > since and units > restored
-      if lost or step == OWE or step == RESTORE and born < since and asked < since then
+      local stale = step == RESTORE and born < since and granted_at < since
+      if lost or stale or step == OWE then
         -- What is in doubt is charged only if surely no call has been, since it was sent.
-        if asked >= since then units = units - doubt end
+        if granted_at >= since then units = units - doubt end
         -- Only so much counts as would still be in use, had it all come back by `ending`.
         if ending <= now then
           units = 0
@@ -175,7 +193,7 @@ for index = 1, #KEYS do
         elseif lost then
           due, restored = units - restored, max(restored, units)
         else
-          due, asked = units - used, since
+          due, granted_at = units - used, since
         end
       elseif step == REFUND and form == SLIDING then
         local age = max(slice(at, period) - slice(since, period), 0)
@@ -203,27 +221,28 @@ for index = 1, #KEYS do
   end
 
   -- Write. The expiry never comes nearer, or a node would take the early end for a loss. Moving it
-  -- is dear, so a counter that outgrows it gets a sixteenth to spare.
-  local empty_at = changed
-    and (form == BUCKET and at + refill_time(used * token + parts, count, tick) or form == FIXED and ends or at + period)
-  local outgrown = changed and (empty_at > expires or form ~= found)
+  -- is dear, so a counter that outgrows it gets a sixteenth more.
+  local empty_at = ends
+  if form == BUCKET then empty_at = at + refill_time(used * token + parts, count, tick) end
+  if form == SLIDING then empty_at = at + period end
+  local outgrown = changed and (form ~= found or empty_at > expires)
   if outgrown then
-    local spare = expires > 0 and form ~= FIXED and floor((empty_at - now) / 16) or 0
-    expires = min(max(expires, empty_at + spare, now + 1), LATEST)
+    local slack = expires > 0 and form ~= FIXED and floor((empty_at - now) / 16) or 0
+    expires = min(max(expires, empty_at + slack, now + 1), LATEST)
   end
   if form == BUCKET then
-    value = struct.pack('<BI4I5I5I5I5I4I4I4I5', form, used, at, born, expires, asked, restored, parts, count, period)
+    value = struct.pack(AS_BUCKET, form, used, at, born, expires, granted_at, restored, parts, count, period)
   elseif form == FIXED then
-    value = struct.pack('<BI4I5I5I5I5I4I4I5', form, used, at, born, expires, asked, restored, schedule, ends)
+    value = struct.pack(AS_FIXED, form, used, at, born, expires, granted_at, restored, schedule, ends)
   elseif form == SLIDING then
-    value = struct.pack('<BI4I5I5I5I5I4I5I4I4I4I4I4I4I4I4I4I4',
-      form, used, at, born, expires, asked, restored, period, unpack(earlier))
+    value = struct.pack(AS_SLIDING, form, used, at, born, expires, granted_at, restored, period, unpack(earlier))
   else
     value = '\0'
   end
   if outgrown then
     redis.call('SET', KEYS[index], value, 'PXAT', string.format('%d', expires + EPOCH))
   elseif changed then
+    -- Its length is the same, and no key expires while a script runs.
     redis.call('SETRANGE', KEYS[index], '0', value)
   end
   replies[2 * index], replies[2 * index + 1] = struct.pack('<I4I4B', granted, leased, life), value

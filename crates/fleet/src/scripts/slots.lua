@@ -22,6 +22,7 @@ end
 for index, key in ipairs(KEYS) do
   local held, cost, times, max = unpack('<I4I4I4I4', ARGV[index + 2])
   local found = redis.pcall('HMGET', key, 'total', worker)
+  if found.err and not string.find(found.err, 'WRONGTYPE') then return found end
   if found.err then redis.call('DEL', key) end
   local total, due, before, ends = 0, now + BETWEEN_SWEEPS, 0, 0
   if found[1] then total, due = unpack('<I4I5', found[1]) end
