@@ -11,7 +11,7 @@ use Test::Throttle::Downloads qw($K $M downloads noise run_together);
 use Test::Throttle::Server    qw(start_nginx);
 
 my $file  = noise(200 * $K);
-my %files = ('html/file' => $file, 'office.txt' => "127.0.0.1\n");
+my %files = ('html/file' => $file, 'html/large' => $file x 10, 'office.txt' => "127.0.0.1\n");
 my $nginx = start_nginx(workers => 2, files => \%files, http => <<'HTTP', server => <<'SERVER');
 throttle_bandwidth tiered  key=$arg_key rate=$arg_rate default_rate=100k burst=$arg_burst;
 throttle_bandwidth member  key=$account rate=$speed default_rate=1k after_auth;
@@ -22,6 +22,7 @@ throttle_bandwidth crawl   key=$uri rate=1k;
 throttle_bandwidth trial   rate=1k dry_run;
 throttle_bandwidth chosen  rate=1k if=$arg_paced;
 throttle_bandwidth byte    rate=1;
+throttle_bandwidth wide    key=all rate=10m;
 throttle_whitelist office  file=office.txt;
 HTTP
 location /tiered  { alias html/file; throttle tiered; }
@@ -31,6 +32,8 @@ location /office  { alias html/file; throttle crawl office; }
 location /trial   { alias html/file; throttle trial; }
 location /dry     { alias html/file; throttle crawl; throttle_dry_run on; }
 location /chosen  { alias html/file; throttle chosen; }
+location /slow    { alias html/large; throttle each wide; }
+location /quick   { alias html/file; throttle wide; }
 location /empty   { throttle byte; return 204; }
 location /member {
     alias html/file;
@@ -106,6 +109,14 @@ subtest 'idle time earns no more than the burst' => sub {
     sleep 1;
     $later->run->are_intact($file);
     $later->keep_to($M, 200 * $K);
+};
+
+# Were each to draw the wide rule's whole burst, that would take it ten seconds to pay.
+subtest 'responses that one rule holds back do not tie up another' => sub {
+    my @slow  = map { $nginx->send_get("/slow?key=s$_") } 1 .. 100;
+    my $quick = fetching(['/quick'])->run;
+    $quick->are_intact($file);
+    $quick->end_within(6);
 };
 
 $nginx->stop;

@@ -62,7 +62,7 @@ impl<'r> Flow<'r> {
                 }
                 ticket::Progress::Failed => (amount, self.draw_here(amount)),
             },
-            None => match (self.share.due(progress), self.own.shared) {
+            None => match (self.share.due(progress, now().steady), self.own.shared) {
                 (None, _) => return Ok(0),
                 (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
                     let ask = fleet::Ask { cost: units(amount), forced: true, ..ask };
@@ -72,7 +72,7 @@ impl<'r> Flow<'r> {
                 (Some(amount), _) => (amount, self.draw_here(amount)),
             },
         };
-        self.share.drew(amount, wait);
+        self.share.drew(amount, wait, now().steady);
         Ok(wait)
     }
 
@@ -138,11 +138,10 @@ impl<'r> Flows<'r> {
         let mut flows = all.flows.borrow_mut();
         flows.retain(|flow| !(std::ptr::eq(flow.rule, rule) && flow.own.provisional));
         if !flows.iter().any(|flow| std::ptr::eq(flow.rule, rule)) {
-            let strict = rule.burst.variable.is_some() || rule.burst.default.is_some();
             flows.push(Flow {
                 rule,
                 own: own.clone(),
-                share: Share::new(own.rate, bucket.capacity(), strict, rule.free),
+                share: Share::new(own.rate, bucket.capacity(), own.has_set_burst, rule.free),
                 bucket,
                 asked: None,
                 grant: None,

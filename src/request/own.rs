@@ -19,6 +19,8 @@ pub struct Own<'r> {
     /// What Redis has charged it, once that is spent.
     pub grant: Cell<Option<Grant>>,
     pub rate: Rate,
+    /// By the file, the request or a live change.
+    pub has_set_burst: bool,
     /// An `after_auth` rule found its key empty.
     pub provisional: bool,
     pub tier_was_missing: bool,
@@ -139,6 +141,7 @@ impl<'r> Own<'r> {
             shared,
             grant: Cell::new(None),
             rate,
+            has_set_burst: burst.is_some(),
             provisional,
             tier_was_missing,
         })

@@ -8,10 +8,11 @@ use crate::{Millis, Rate};
 /// Larger portions would save nothing more.
 const LARGEST: u64 = 16 << 20;
 
-/// The portions of a long response may grow to this...
-const THRIFTY: u64 = 128 << 10;
+/// Up to this, a portion need not be earned, and those of a long response grow to it at any rate.
+const MODEST: u64 = 128 << 10;
 
-/// ...or until it has this many a second. After a pause of 200 ms, TCP would start slowly again.
+/// A larger one lasts at most this part of a second, which is under the pause after which TCP
+/// starts slowly again.
 const FEWEST: u64 = 6;
 
 /// Among many responses, portions shrink so that each has a turn about this often...
@@ -35,20 +36,35 @@ pub struct Progress {
 pub struct Share {
     free: u64,
     drawn: u64,
-    first_portion: u64,
-    last_portion: u64,
+    usual_portion: u64,
+    grown_portion: u64,
     /// What the last wait suggests would take one turn.
     turn_portion: u64,
+    /// The most that the last portion can earn the next, its size, and when it was paid for.
+    most_earned: u64,
+    latest: u64,
+    paid_at: Millis,
 }
 
 impl Share {
     /// The first `free` bytes need no draw. Portions stay within a `burst` that is `strict`.
     pub fn new(rate: Rate, burst: u32, strict: bool, free: u64) -> Self {
         let second = rate.per_second().clamp(1, LARGEST);
-        let first_portion = second.min(burst.max(1).into());
-        let grown = second.min(THRIFTY).max(LARGEST.min(rate.per_second() / FEWEST));
-        let last_portion = if strict { first_portion } else { first_portion.max(grown) };
-        Self { free, drawn: 0, first_portion, last_portion, turn_portion: LARGEST }
+        let usual_portion = second.min(burst.max(1).into());
+        let grown = second.min(MODEST).max(LARGEST.min(rate.per_second() / FEWEST));
+        let grown_portion = if strict { usual_portion } else { usual_portion.max(grown) };
+        let (drawn, most_earned, latest, paid_at) = Default::default();
+        let turn_portion = LARGEST;
+        Self {
+            free,
+            drawn,
+            usual_portion,
+            grown_portion,
+            turn_portion,
+            most_earned,
+            latest,
+            paid_at,
+        }
     }
 
     /// The bytes from the response's start that may be sent.
@@ -57,22 +73,38 @@ impl Share {
     }
 
     /// What to draw before the next send, if anything.
-    pub fn due(&self, Progress { sent, ready, total, grain }: Progress) -> Option<u64> {
+    pub fn due(
+        &self,
+        Progress { sent, ready, total, grain }: Progress,
+        now: Millis,
+    ) -> Option<u64> {
         let least = (sent + grain.min(ready)).checked_sub(self.covered()).filter(|it| *it > 0)?;
         // A response of unknown length that has come far is likely to go on.
         let expected = total.map_or(self.drawn, |total| total.saturating_sub(self.covered()));
         let wanted = expected.max(sent + ready - self.covered());
         let portion =
-            (self.drawn / 8).clamp(self.first_portion, self.last_portion).min(self.turn_portion);
-        Some(wanted.min(portion).max(least))
+            (self.drawn / 8).clamp(self.usual_portion, self.grown_portion).min(self.turn_portion);
+        Some(wanted.min(portion).min(self.earned(now)).max(least))
+    }
+
+    /// What it has shown that it can send. If a client or another rule holds it back, a large
+    /// portion would lie unused while the key's other responses wait for it to be paid.
+    fn earned(&self, now: Millis) -> u64 {
+        let sending = now.saturating_sub(self.paid_at).max(1);
+        (self.latest * 1000 / FEWEST / sending).min(self.most_earned).max(MODEST)
     }
 
     /// Notes a draw, and the wait that came with it.
-    pub fn drew(&mut self, amount: u64, wait: Millis) {
+    pub fn drew(&mut self, amount: u64, wait: Millis, now: Millis) {
         self.drawn += amount;
-        // Scaling alone would keep unequal portions unequal. A fixed step evens them out.
-        let step = self.first_portion / 32;
-        self.turn_portion = (amount * TURN / wait.max(1) + step).max(SMALLEST);
+        // Where each step costs a turn, it takes larger ones.
+        self.most_earned = amount * if wait > 0 { 8 } else { 2 };
+        (self.latest, self.paid_at) = (amount, now + wait);
+        // Scaling alone would keep unequal portions unequal. A fixed step evens them out, and
+        // a newcomer aims higher until it has caught up.
+        let step = self.usual_portion / 32;
+        let turn = if self.drawn < self.usual_portion { 2 * TURN } else { TURN };
+        self.turn_portion = (amount * turn / wait.max(1) + step).max(SMALLEST);
     }
 
     /// A long wait from `now`, stretched a little to end together with other responses' waits.

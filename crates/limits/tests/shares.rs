@@ -37,12 +37,12 @@ proptest! {
             let (now, left) = (Now { steady: next.wakes, wall: 0 }, length - next.sent);
             let ready = left.min(2 << 20);
             let total = (length_known || ready == left).then_some(length);
-            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain }) {
+            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain }, now.steady) {
                 let mut deficit = bucket.settle(stored, now);
                 deficit.charge(amount as u32, now);
                 stored = Some(deficit.pack());
                 let wait = deficit.wait(burst.into(), now);
-                next.share.drew(amount, wait);
+                next.share.drew(amount, wait, now.steady);
                 next.wakes += Share::gather(wait, now.steady);
                 continue;
             }
@@ -58,5 +58,22 @@ proptest! {
         prop_assert!(ends[0] > 60_000, "{ends:?}");
         prop_assert!(ends[1..].iter().all(|end| *end > 90_000), "{ends:?}");
         prop_assert!(ends.iter().all(|end| *end <= latest), "{ends:?}");
+    }
+
+    #[test]
+    fn a_response_draws_little_more_than_it_can_send(
+        mebibytes in 2..1000u64,
+        per_millisecond in 10..100_000u64,
+    ) {
+        let rate = Rate::parse_bytes((mebibytes << 20).to_string().as_bytes()).unwrap();
+        let mut share = Share::new(rate, rate.count / 10, false, 0);
+        let (mut sent, mut now, mut amount) = (0, 0, 0);
+        for _ in 0..100 {
+            amount = share.due(Progress { sent, ready: 1 << 40, total: None, grain: 1 }, now).unwrap();
+            prop_assert!(amount <= (per_millisecond * 1000 / 6).max(128 << 10));
+            share.drew(amount, 0, now);
+            (sent, now) = (sent + amount, now + amount.div_ceil(per_millisecond));
+        }
+        prop_assert!(amount >= (per_millisecond * 1000).min(mebibytes << 20) / 12, "nor much less");
     }
 }
