@@ -38,6 +38,12 @@ location /keyed   { throttle keyed;   empty_gif; }
 location /trial   { throttle trial;   empty_gif; }
 location /dry     { throttle bucket;  throttle_dry_run on; empty_gif; }
 location /site    { throttle bucket site; empty_gif; }
+location /watched {
+    throttle closed;
+    set $before $throttle_in_brief;
+    add_header X-Listed "[$before] [$throttle_in_brief]" always;
+    empty_gif;
+}
 location /listed  { throttle banned;  empty_gif; }
 SERVER
 
@@ -155,6 +161,9 @@ subtest 'removing an entry forgives its strikes and its past bans' => sub {
     $nginx->remove(brief => '192.0.2.71');
     is next_ban('192.0.2.71'), 10, 'an earlier strike is gone';
 };
+
+is_deeply [ map { $nginx->get_as('192.0.2.80', '/watched')->header('X-Listed') } 1, 2 ], [ '[] []', '[] [1]' ],
+    '$throttle_in_LIST shows a ban that the request itself has earned';
 
 $nginx->stop;
 

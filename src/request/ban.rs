@@ -39,6 +39,7 @@ pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(),
     match banned {
         Ok(ban) => {
             log::ban(request, plan, scope, config, ban.length);
+            config.last_read.take();
             scope.count(Figure::Bans);
             submit(Job::Ban(config.index, ban));
             record.add(Event::Banned(config))?;
