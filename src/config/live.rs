@@ -1,13 +1,12 @@
-//! What a running configuration shows and lets be changed: its panels, and its rules' live changes.
+//! The live changes to a running configuration's rules.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-use fleet::Health;
 use keeper::{Changes, Live};
-use store::{Board, List, Panel, Pulse};
+use store::{List, Pulse};
 
-use super::{Config, ConfigError, Rule};
+use super::{Config, Rule};
 use crate::nginx::now;
 
 /// The event loop's copy of one list of live changes.
@@ -77,43 +76,6 @@ impl Watch {
 }
 
 impl Config {
-    /// Without a reader, nothing is counted.
-    pub(super) fn needs_board(&self) -> bool {
-        self.has_api || self.has_metrics || !self.links.is_empty()
-    }
-
-    pub(super) fn check_room_on_board(&self) -> Result<(), ConfigError> {
-        let count = self.rules.len() + self.lists.len() + self.zones.len() + self.links.len();
-        match self.needs_board() && count > Board::MOST_PANELS {
-            true => Err(ConfigError::plain(format!(
-                "too many rules, lists and zones, expected at most {} together with an API, metrics or Redis",
-                Board::MOST_PANELS
-            ))),
-            false => Ok(()),
-        }
-    }
-
-    /// Gives everything that has figures its panel, which is the one that it had.
-    pub(super) fn hand_out_panels(&self, board: &Board) {
-        let rules =
-            self.rules.values().map(|it| (format!("rule {}", it.scope.name.text), &it.scope.panel));
-        let lists =
-            self.lists.iter().map(|it| (format!("list {}", it.scope.name.text), &it.scope.panel));
-        let zones = self.zones.iter().map(|it| (format!("zone {}", it.name.text), &it.panel));
-        let (mut names, places): (Vec<_>, Vec<_>) = rules.chain(lists).chain(zones).unzip();
-        names.extend(self.links.iter().map(|link| format!("redis {}", link.server.identity())));
-
-        let mut panels = board.panels(&names).into_iter();
-        places
-            .into_iter()
-            .zip(&mut panels)
-            .for_each(|(place, panel): (_, Panel)| _ = place.set(panel));
-        self.links
-            .iter()
-            .zip(panels)
-            .for_each(|(link, panel)| _ = link.health.set(Health { panel }));
-    }
-
     pub(super) fn steering_of<'a>(&'a self, rule: &'a Rule) -> Option<&'a Rc<Steering>> {
         rule.link().map_or(&self.steering, |link| &link.steering).get()
     }

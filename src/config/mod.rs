@@ -12,6 +12,7 @@ mod list;
 mod live;
 mod memory;
 mod name;
+mod panels;
 mod parameters;
 mod plan;
 mod queue;
@@ -239,7 +240,7 @@ impl Config {
 
     /// Whether some rule has more to do when a request ends.
     pub fn settles(&self) -> bool {
-        self.learns() || self.steps.values().any(|step| step.rule.final_cost.is_some())
+        self.steps.values().any(|step| step.rule.is_followed_up())
     }
 
     /// Whether some rule learns from its backend's answers.

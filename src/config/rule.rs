@@ -194,17 +194,17 @@ impl Rule {
         self.terms_variables().chain(&self.scope.condition).next().is_some()
             || self.rate.default.count == 0
             || self.queue.is_some()
-            || self.is_involved()
+            || self.needs_long_way()
     }
 
     /// Whether a request may need more than a charge, or a refusal for want of room.
-    pub fn is_involved(&self) -> bool {
+    pub fn needs_long_way(&self) -> bool {
         self.needs_own_terms()
             || self.scope.stage == Stage::AfterAuth
             || matches!(self.scope.key.when_empty, EmptyKey::Reject)
     }
 
-    /// Whether no two requests can use the same terms.
+    /// Whether a request's terms must be its own, to hold its dealings with Redis or to pace it by.
     #[inline]
     pub fn needs_own_terms(&self) -> bool {
         self.sharing.is_some() || self.kind == RuleKind::Bandwidth

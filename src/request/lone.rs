@@ -44,7 +44,7 @@ impl Lone {
         let decide = match (&counts.terms.measure, counts.panel.is_some()) {
             // A breaker holds against a whitelist too.
             _ if checks.has_breaker && !checks.lists.is_empty() => return None,
-            _ if counts.varies && (step.shown || is_followed_up || step.rule.is_involved()) => {
+            _ if counts.varies && (step.shown || is_followed_up || step.rule.needs_long_way()) => {
                 return None;
             }
             _ if counts.varies => decide_varying,
@@ -124,11 +124,9 @@ impl Lone {
     #[inline(always)]
     fn hold_slots<'r>(&'r self, request: Request<'r>, key: Fingerprint, cost: u32) -> Outcome {
         let counts = &self.counts;
-        match counts.terms.measure {
-            Measure::Slots(_) => {
-                slot::hold(request, counts, key, cost).map(|()| Outcome::PASS).into()
-            }
-            _ => Outcome::PASS,
+        match counts.terms.measure.holds_slots() {
+            true => slot::hold(request, counts, key, cost).map(|()| Outcome::PASS).into(),
+            false => Outcome::PASS,
         }
     }
 
@@ -185,7 +183,7 @@ fn decide_any<'r, const WATCHED: bool>(request: Request<'r>, lone: &'r Lone) -> 
     )
 }
 
-/// Even a pass needs its whole verdict.
+/// No pass is a plain one, since [`conclude`] must open the request's bill or trial.
 fn decide_followed_up<'r>(request: Request<'r>, lone: &'r Lone) -> Outcome {
     let decide = |claim| Some(decide_alone(claim, now).and_then(|left| Err(Verdict::passed(left))));
     lone.run::<true>(request, || true, decide, |_| Outcome::PASS)

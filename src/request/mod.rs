@@ -203,10 +203,10 @@ fn conclude<'r>(
         totals::count(record, ask);
         let rule = &*ask.step.rule;
         if rule.is_followed_up() && ask.verdict.get().charged {
-            match &rule.final_cost {
-                Some(final_cost) => Bill::open(record, ask, final_cost)?,
-                None => Trial::open(record, ask)?,
-            }
+            rule.final_cost
+                .iter()
+                .try_for_each(|final_cost| Bill::open(record, ask, final_cost))?;
+            rule.care.learns().then(|| Trial::open(record, ask)).transpose()?;
         }
     }
     if routine { Ok(Outcome::PASS) } else { respond::to_judgements(record, plan, asks.len()) }
