@@ -139,6 +139,31 @@ subtest 'Sentinels that take a connection and never answer, listed before a live
     $node->stop;
 };
 
+subtest 'a Sentinel that misses the failover, listed first' => sub {
+    my $sentinel = start_sentinel();
+    my $old      = $sentinel->primary;
+
+    # It names the primary, but cannot hear the other's news through it.
+    $old->call(qw(ACL SETUSER deaf on >word +ping));
+    my $stale = start_redis(
+        arguments => ['--sentinel'],
+        config    => join "\n",
+        'sentinel monitor main 127.0.0.1 ' . $old->port . ' 2',
+        'sentinel auth-user main deaf', 'sentinel auth-pass main word',
+    );
+    my $node = start_node(%setting, redis => join(' ', $stale->url, $sentinel->url, 'sentinel=main'), timeout => '1s');
+    wait_until('the node counts in the primary', sub { counts_in($node, $old) });
+
+    $sentinel->await_replica;
+    $sentinel->fail_over;
+    wait_until('the Sentinel names the replica', sub { $sentinel->primary != $old });
+    my $new = $sentinel->primary->reconnect;
+    ok wait_until('the node counts in the new primary', sub { counts_in($node, $new) }), 'the node follows the other';
+    is $stale->call(qw(SENTINEL GET-MASTER-ADDR-BY-NAME main))->[1], $old->port, 'while the first is still behind';
+    ok wait_until('the move is logged', sub { $node->error_log->lines(qr/has a new primary/) }), 'and says so';
+    $node->stop;
+};
+
 subtest 'with no Sentinel left, a node comes back to the last primary' => sub {
     my $sentinel = start_sentinel();
     my $primary  = $sentinel->primary;

@@ -91,7 +91,12 @@ subtest 'a slot comes back however its request ends' => sub {
 
     is $one->admitted(3, '/shut?key=shut'), 0, 'another rule refuses';
     ok await_free_slot($two, 'key=shut'), 'no slot is kept';
-    cmp_ok time - $killed, '<', $LIFE, 'and neither had to expire';
+
+    my ($stopped) = start_nodes(1, %setting);
+    my $cut_short = hold($stopped, 'key=stopped');
+    $stopped->halt('TERM');
+    ok await_free_slot($two, 'key=stopped'), 'a node that is stopped gives its slots back';
+    cmp_ok time - $killed, '<', $LIFE, 'and none had to expire';
 };
 
 subtest 'a waiter gets the slot that another node frees' => sub {

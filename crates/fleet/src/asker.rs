@@ -85,6 +85,9 @@ impl Asker {
                 &mut rates,
                 &mut holdings,
             );
+            if leaving {
+                holdings.release_all();
+            }
             let (of_slots, of_rates): (Vec<_>, _) =
                 groups.into_iter().partition(|it| it.ask.quota.kind == RuleKind::Concurrency);
 

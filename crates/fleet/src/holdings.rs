@@ -76,6 +76,11 @@ impl Holdings {
         }
     }
 
+    /// The worker exits, and its requests end with it.
+    pub(crate) fn release_all(&mut self) {
+        self.untold.extend(self.held.drain().map(|(target, _)| target));
+    }
+
     fn count(&mut self, target: Target, change: i64, renew_at: Millis) {
         let before = self.held.remove(&target).map_or(0, |holding| holding.count);
         if let Ok(count @ 1..) = (i64::from(before) + change).try_into() {

@@ -14,6 +14,7 @@ mod health;
 mod holdings;
 mod leasing;
 mod lists;
+mod lookout;
 mod pardons;
 mod rates;
 mod recovery;

@@ -6,8 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use limits::Now;
+use redis::ConnectionInfo;
 use store::{Lead, List, Zone};
 
+use crate::lookout::{Lookout, Named};
 use crate::pardons::heed_pardons;
 use crate::{Client, Event, Failure, Notify, Script, Topology};
 
@@ -37,7 +39,7 @@ impl Steward {
         // A state file may have brought some.
         self.client.health.owe();
         if matches!(self.client.server.topology, Topology::Sentinel(..)) {
-            self.watch_sentinels();
+            self.client.server.seeds.iter().for_each(|seed| self.watch_sentinel(seed));
         }
         loop {
             // A worker that is draining may know of another server, or an old password.
@@ -78,13 +80,20 @@ impl Steward {
         }
     }
 
-    /// On a thread of its own, so that silent Sentinels hold nothing up.
-    fn watch_sentinels(&self) {
+    /// Tells the node's other threads whom it names: after a failover, the old primary may go on
+    /// taking writes for a while. Each has a thread, so that a silent one holds nothing up.
+    fn watch_sentinel(&self, seed: &ConnectionInfo) {
         let Client { server, health, .. } = &self.client;
-        let (mut client, lead) = (Client::new(server.clone(), health.clone()), self.lead.clone());
+        let (mut lookout, name) = (Lookout::new(server, seed), server.name.clone());
+        let (health, lead, notify) = (health.clone(), self.lead.clone(), self.notify.clone());
         let watch = move || {
             loop {
-                lead.is_held().then(|| client.consult_sentinels());
+                if let Some(Ok(Named { host, port, epoch })) = lead.is_held().then(|| lookout.ask())
+                    && health.note_primary(&host, port, epoch)
+                {
+                    let line = format!("redis \"{name}\" has a new primary, {host:?} port {port}");
+                    notify(Event::Warning(line));
+                }
                 thread::sleep(BETWEEN_BEATS);
             }
         };

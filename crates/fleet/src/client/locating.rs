@@ -4,6 +4,7 @@ use redis::{ConnectionInfo, Value};
 
 use super::{Client, HASH_SLOTS, Primary};
 use crate::connection::open;
+use crate::lookout::{Lookout, Named};
 use crate::{Failure, Server, Topology};
 
 impl Client {
@@ -24,18 +25,16 @@ impl Client {
             // The last that was named will do: as a replica it would refuse to write.
             Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
                 Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
-                None => self.ask_seeds(Self::ask_sentinel).inspect(|_| self.sentinel = None),
+                None => self.ask_seeds(|client, seed| {
+                    let Named { host, port, epoch } = Lookout::new(&client.server, seed).ask()?;
+                    client.health.note_primary(&host, port, epoch);
+                    Ok(Server::beside(seed, &host, port))
+                }),
             },
             Topology::Cluster => return self.ask_seeds(Self::ask_cluster),
         };
         self.index_of(found?);
         Ok(())
-    }
-
-    /// Tells the node's other threads whom the Sentinels name. After a failover, the old primary may
-    /// go on taking writes for a while.
-    pub(crate) fn consult_sentinels(&mut self) {
-        let _ = self.ask_seeds(Self::ask_sentinel);
     }
 
     fn ask_seeds<T>(
@@ -51,21 +50,6 @@ impl Client {
             self.seeds.rotate_left(1);
         }
         Err(last)
-    }
-
-    fn ask_sentinel(&mut self, seed: &ConnectionInfo) -> Result<ConnectionInfo, Failure> {
-        let Topology::Sentinel(name, password) = &self.server.topology else {
-            return Ok(seed.clone());
-        };
-        let connect = || open(&Server::as_sentinel(seed, password.as_deref()), self.server.timeout);
-        let mut link = self.sentinel.take().map_or_else(connect, Ok)?;
-        let found: Option<(String, u16)> =
-            redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).query(&mut link)?;
-        let (host, port) =
-            found.ok_or(Failure::new(format!("the Sentinel knows no primary \"{name}\"")))?;
-        self.sentinel = Some(link);
-        self.health.note_primary(&host, port);
-        Ok(Server::beside(seed, &host, port))
     }
 
     fn ask_cluster(&mut self, seed: &ConnectionInfo) -> Result<(), Failure> {

@@ -59,7 +59,6 @@ pub struct Client {
     pub health: Health,
     /// Whom to ask where the data is. The one that last answered comes first.
     seeds: Vec<ConnectionInfo>,
-    sentinel: Option<redis::Connection>,
     primaries: Vec<Primary>,
     /// In a Cluster, each slot's primary.
     owners: Vec<u16>,
@@ -73,7 +72,7 @@ impl Client {
         let (seeds, generation, moves) =
             (server.seeds.clone(), health.generation(), health.moves());
         let (primaries, owners) = Default::default();
-        Self { server, health, seeds, sentinel: None, primaries, owners, generation, moves }
+        Self { server, health, seeds, primaries, owners, generation, moves }
     }
 
     /// How many keys one call may have. While a slot moves, a Cluster refuses a call with several.

@@ -1,0 +1,51 @@
+//! Whom one Sentinel names as the primary.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use redis::{ConnectionInfo, Value};
+
+use crate::connection::open;
+use crate::{Failure, Server, Topology};
+
+pub(crate) struct Lookout {
+    server: Arc<Server>,
+    seed: ConnectionInfo,
+    link: Option<redis::Connection>,
+}
+
+pub(crate) struct Named {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    /// Rises with each failover that the Sentinel has heard of.
+    pub(crate) epoch: u64,
+}
+
+impl Lookout {
+    pub(crate) fn new(server: &Arc<Server>, seed: &ConnectionInfo) -> Self {
+        Self { server: server.clone(), seed: seed.clone(), link: None }
+    }
+
+    pub(crate) fn ask(&mut self) -> Result<Named, Failure> {
+        let Topology::Sentinel(name, password) = &self.server.topology else {
+            return Err(Failure::new("it is no Sentinel"));
+        };
+        let sentinel = Server::as_sentinel(&self.seed, password.as_deref());
+        let mut link = self.link.take().map_or_else(|| open(&sentinel, self.server.timeout), Ok)?;
+        // During a failover, MASTER has the new epoch beside the old address.
+        let mut questions = redis::pipe();
+        for about in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
+            questions.cmd("SENTINEL").arg(about).arg(name);
+        }
+        let (mut facts, (host, port)): (HashMap<String, Value>, _) = (questions.query(&mut link))
+            .map_err(|error| {
+            Failure::new(format!(
+                "the Sentinel names no primary \"{name}\": {}",
+                Failure::from(error)
+            ))
+        })?;
+        let epoch = facts.remove("config-epoch").unwrap_or_default();
+        self.link = Some(link);
+        Ok(Named { host, port, epoch: redis::from_redis_value(epoch).map_err(Failure::new)? })
+    }
+}
