@@ -11,7 +11,7 @@ const LARGEST: u64 = 16 << 20;
 /// Up to this, a portion need not be earned, and those of a long response grow to it at any rate.
 const MODEST: u64 = 128 << 10;
 
-/// A larger one lasts at most this part of a second, which is under the pause after which TCP
+/// A larger one lasts about this part of a second, which is under the pause after which TCP
 /// starts slowly again.
 const FEWEST: u64 = 6;
 
@@ -40,10 +40,30 @@ pub struct Share {
     grown_portion: u64,
     /// What the last wait suggests would take one turn.
     turn_portion: u64,
-    /// The most that the last portion can earn the next, its size, and when it was paid for.
-    most_earned: u64,
-    latest: u64,
+    latest: Draw,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Draw {
+    amount: u64,
+    wait: Millis,
     paid_at: Millis,
+}
+
+impl Draw {
+    /// The most that the next may be. Where each step costs a turn, they are larger.
+    fn stepped_up(self) -> u64 {
+        self.amount * if self.wait > 0 { 8 } else { 2 }
+    }
+
+    /// What the response has shown that it can send before long. If a client or another rule holds
+    /// it back, a large portion would lie unused while the key's other responses wait for it to
+    /// be paid. But it must outlast a wait, or the response would do little else.
+    fn earns(self, now: Millis) -> u64 {
+        let (sending, span) =
+            (now.saturating_sub(self.paid_at), (1000 / FEWEST).max(2 * self.wait));
+        (self.amount.saturating_mul(span) / sending.max(1)).min(self.stepped_up()).max(MODEST)
+    }
 }
 
 impl Share {
@@ -53,18 +73,8 @@ impl Share {
         let usual_portion = second.min(burst.max(1).into());
         let grown = second.min(MODEST).max(LARGEST.min(rate.per_second() / FEWEST));
         let grown_portion = if strict { usual_portion } else { usual_portion.max(grown) };
-        let (drawn, most_earned, latest, paid_at) = Default::default();
-        let turn_portion = LARGEST;
-        Self {
-            free,
-            drawn,
-            usual_portion,
-            grown_portion,
-            turn_portion,
-            most_earned,
-            latest,
-            paid_at,
-        }
+        let (turn_portion, latest) = (LARGEST, Draw::default());
+        Self { free, drawn: 0, usual_portion, grown_portion, turn_portion, latest }
     }
 
     /// The bytes from the response's start that may be sent.
@@ -80,26 +90,18 @@ impl Share {
     ) -> Option<u64> {
         let least = (sent + grain.min(ready)).checked_sub(self.covered()).filter(|it| *it > 0)?;
         // A response of unknown length that has come far is likely to go on.
-        let expected = total.map_or(self.drawn, |total| total.saturating_sub(self.covered()));
+        let guess = self.drawn.max(self.latest.stepped_up());
+        let expected = total.map_or(guess, |total| total.saturating_sub(self.covered()));
         let wanted = expected.max(sent + ready - self.covered());
         let portion =
             (self.drawn / 8).clamp(self.usual_portion, self.grown_portion).min(self.turn_portion);
-        Some(wanted.min(portion).min(self.earned(now)).max(least))
-    }
-
-    /// What it has shown that it can send. If a client or another rule holds it back, a large
-    /// portion would lie unused while the key's other responses wait for it to be paid.
-    fn earned(&self, now: Millis) -> u64 {
-        let sending = now.saturating_sub(self.paid_at).max(1);
-        (self.latest * 1000 / FEWEST / sending).min(self.most_earned).max(MODEST)
+        Some(wanted.min(portion).min(self.latest.earns(now)).max(least))
     }
 
     /// Notes a draw, and the wait that came with it.
     pub fn drew(&mut self, amount: u64, wait: Millis, now: Millis) {
         self.drawn += amount;
-        // Where each step costs a turn, it takes larger ones.
-        self.most_earned = amount * if wait > 0 { 8 } else { 2 };
-        (self.latest, self.paid_at) = (amount, now + wait);
+        self.latest = Draw { amount, wait, paid_at: now + wait };
         // Scaling alone would keep unequal portions unequal. A fixed step evens them out, and
         // a newcomer aims higher until it has caught up.
         let step = self.usual_portion / 32;
