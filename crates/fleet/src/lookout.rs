@@ -37,13 +37,9 @@ impl Lookout {
         for about in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(about).arg(name);
         }
-        let (mut facts, (host, port)): (HashMap<String, Value>, _) = (questions.query(&mut link))
-            .map_err(|error| {
-            Failure::new(format!(
-                "the Sentinel names no primary \"{name}\": {}",
-                Failure::from(error)
-            ))
-        })?;
+        let unnamed = |cause: Failure| Failure::new(format!("no primary \"{name}\": {cause}"));
+        let (mut facts, (host, port)): (HashMap<String, Value>, _) =
+            questions.query(&mut link).map_err(Failure::from).map_err(unnamed)?;
         let epoch = facts.remove("config-epoch").unwrap_or_default();
         self.link = Some(link);
         Ok(Named { host, port, epoch: redis::from_redis_value(epoch).map_err(Failure::new)? })

@@ -302,6 +302,15 @@ fn a_request_with_no_tier_leaves_a_long_count_alone() {
 }
 
 #[test]
+fn a_request_with_no_tier_takes_up_its_own_restored_burst() {
+    let redis = Redis::start();
+    let restored = Step::Restore(Report { used: 100, at: START - 1, ends: START + 9950 });
+    let humble = Take { humble: true, capacity: 100, ..take(RuleKind::TokenBucket, "10r/s", 1, 1) };
+    let reply = redis.follow(redis.new_key(), &[restored, Step::Take(humble)], START);
+    assert_eq!(reply.granted, Some(0));
+}
+
+#[test]
 fn what_is_in_doubt_is_charged_only_if_no_call_has_been() {
     let redis = Redis::start();
     for (since, used) in [(START, 1 + 3), (START + 1, 1 + 5)] {

@@ -97,7 +97,10 @@ for index = 1, #KEYS do
         local lasts = 0
         if form == BUCKET then lasts = min(period, at + refill_time(used * token + parts, count, tick) - now) end
         if form == SLIDING then lasts = min(period, at + period - now) end
-        if form == FIXED and (kind ~= FIXED or schedule ~= new_schedule) then lasts = ends - now end
+        if form == FIXED and (kind ~= FIXED or schedule ~= new_schedule) then
+          -- A restored count may be this rule's own, whose burst takes several periods to come back.
+          lasts = (ends - now) * min(new_count / capacity, 1)
+        end
         if lasts > new_period then
           granted, life = BESIDE, 0
           break
