@@ -19,9 +19,8 @@ impl Client {
         if items.is_empty() {
             return Vec::new();
         }
-        let (server, batches) =
-            (self.server.clone(), items.chunks(self.batch()).collect::<Vec<_>>());
-        let batch = |index: usize| batches.get(index).copied().unwrap_or_default();
+        let (server, batches) = (self.server.clone(), items.chunks(self.batch()));
+        let batch = |index: usize| batches.clone().nth(index).unwrap_or_default();
         let keys = |index| batch(index).iter().map(|item| server.counter(name(item)));
         let values = self.run(
             script,
@@ -37,7 +36,7 @@ impl Client {
             },
         );
         let mut results = Vec::with_capacity(items.len());
-        for (value, batch) in values.into_iter().zip(&batches) {
+        for (value, batch) in values.into_iter().zip(batches) {
             let replies = value.and_then(|value| match value {
                 Value::BulkString(bytes) => decode(&bytes),
                 _ => Ok(Vec::new()),

@@ -6,7 +6,6 @@
 mod batches;
 mod locating;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -138,7 +137,7 @@ impl Client {
             |call| Attempt { call, primary: route(call), asking: false, with_source: false };
         let mut attempts: Vec<_> = (0..count).map(first).collect();
         for _ in 0..ATTEMPTS {
-            let replies = self.send(&attempts, |attempt, (earliest, latest)| {
+            let replies = self.send(&mut attempts, |attempt, (earliest, latest)| {
                 let (name, body) = if attempt.with_source {
                     ("EVAL", &script.source)
                 } else {
@@ -175,11 +174,11 @@ impl Client {
     /// Writes to every primary before it reads from any.
     fn send(
         &mut self,
-        attempts: &[Attempt],
+        attempts: &mut [Attempt],
         command: impl Fn(Attempt, (Millis, Millis)) -> Cmd,
     ) -> Vec<(Attempt, Result<Value, Failure>)> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        attempts.iter().for_each(|it| groups.entry(it.primary).or_default().push(*it));
+        attempts.sort_by_key(|it| it.primary);
+        let groups = attempts.chunk_by(|one, other| one.primary == other.primary);
         let mut write = |primary: usize, group: &[Attempt]| {
             let connection = self.connect(primary, STALE)?;
             let timed = (connection.age() > BETWEEN_READINGS).then(Instant::now);
@@ -195,14 +194,16 @@ impl Client {
                 move |error: RedisError| Failure { doubt_since: Some(clock.0), ..error.into() };
             connection.link.send_packed_command(&bytes).map(|()| (doubt, timed)).map_err(doubt)
         };
-        let sent: Vec<_> =
-            groups.into_iter().map(|(at, group)| (at, write(at, &group), group)).collect();
+        let sent: Vec<_> = groups
+            .filter_map(|group| Some((group.first()?.primary, group)))
+            .map(|(at, group)| (at, write(at, group), group))
+            .collect();
 
         let mut replies = Vec::new();
         for (primary, mut state, group) in sent {
             let mut connection =
                 self.primaries.get_mut(primary).and_then(|it| it.connection.as_mut());
-            for attempt in group {
+            for &attempt in group {
                 let reply = state.as_mut().map_err(|it| it.clone()).and_then(|(doubt, timed)| {
                     let (connection, doubt) =
                         (connection.as_mut().ok_or(Failure::new("no connection"))?, *doubt);

@@ -2,7 +2,7 @@
 -- The arithmetic is that of crates/limits, and a test holds the two together.
 --
 -- Each call makes every function anew, with a cell for each outer local that it uses, and every
--- fiftieth call waits while Redis collects them. So the few functions here use only their
+-- fiftieth call waits while Redis collects them. So the two functions here use only their
 -- arguments, and a counter goes through one loop: read, drain, follow the steps, write.
 local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
 local TAKE, RESTORE, REFUND, OWE, FORGIVE = 1, 2, 3, 4, 5
@@ -24,32 +24,8 @@ local function scale(a, b, d)
   return math.floor(a / d) * b + (rest * high - carry) / d * 65536 + math.floor(tail / d), tail % d
 end
 
--- A bucket's tick in milliseconds, and the parts in a token.
-local function pace(period)
-  if period < 2 ^ 32 then return 1, period end
-  return 8, math.floor(period / 8)
-end
-
--- How long a bucket takes to get so many parts back. It may be a little over.
-local function refill_time(parts, count, tick)
-  return (math.ceil(parts / count * (1 + 1e-12)) + 1) * tick
-end
-
 local function slice(moment, period)
   return math.floor(moment * 10 / period)
-end
-
-local function newest_slice(used, earlier)
-  for age = 1, 10 do used = used - earlier[age] end
-  return used
-end
-
--- Empties the slices that have left a window, once `begun` more have begun. Gives what is in use.
-local function let_go(used, earlier, begun)
-  for age = begun < 11 and 11 - begun or 1, 10 do
-    used, earlier[age] = used - earlier[age], 0
-  end
-  return begun < 11 and used or 0
 end
 
 -- The empty strings save the table from growing for a lone key.
@@ -58,7 +34,9 @@ for index = 1, #KEYS do
   -- `at` is when a bucket was last drained, a fixed window first charged, or a sliding one last
   -- charged. A count with no rule yet is a fixed window of schedule 0.
   local form, used, at, born, expires, granted_at, restored = NONE, 0, 0, now, 0, 0, 0
-  local parts, count, period, tick, token, schedule, ends, earlier, changed
+  local parts, count, period, schedule, ends, earlier, changed
+  -- A bucket's tick in milliseconds, the parts in its token, and the count in a window's newest slice.
+  local tick, token, newest
 
   -- Read and drain. What something else has put under a counter's name is written over.
   local value = redis.pcall('GET', KEYS[index])
@@ -66,7 +44,8 @@ for index = 1, #KEYS do
   if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then return value end
   if found == BUCKET and #value == BUCKET_SIZE then
     form, used, at, born, expires, granted_at, restored, parts, count, period = struct.unpack(AS_BUCKET, value)
-    tick, token = pace(period)
+    tick = period > MOST and 8 or 1
+    token = floor(period / tick)
     if now > at then
       local whole, rest = scale(floor(now / tick) - floor(at / tick), count, token)
       used, parts, at = used - whole, parts - rest, now
@@ -79,8 +58,13 @@ for index = 1, #KEYS do
   elseif found == SLIDING and #value == SLIDING_SIZE then
     form, used, at, born, expires, granted_at, restored, period = struct.unpack('<BI4I5I5I5I5I4I5', value)
     earlier = { struct.unpack('<I4I4I4I4I4I4I4I4I4I4', value, 35) }
-    earlier[11] = nil
-    used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - slice(at, period))
+    earlier[11], newest = nil, used
+    local begun = slice(now, period) - slice(at, period)
+    for age = 1, 10 do
+      newest = newest - earlier[age]
+      if age + begun > 10 then used, earlier[age] = used - earlier[age], 0 end
+    end
+    if now >= at + period then used, newest = 0, 0 end
   end
 
   local order, from, granted, leased, life = ARGV[index + 1], 1, 0, 0, 0
@@ -95,7 +79,7 @@ for index = 1, #KEYS do
       -- A request whose tier is missing counts beside a use that would outlast its own period.
       if humble == 1 and used > 0 then
         local lasts = 0
-        if form == BUCKET then lasts = min(period, at + refill_time(used * token + parts, count, tick) - now) end
+        if form == BUCKET then lasts = min(period, (used * token + parts) / count * tick) end
         if form == SLIDING then lasts = min(period, at + period - now) end
         if form == FIXED and (kind ~= FIXED or schedule ~= new_schedule) then
           -- A restored count may be this rule's own, whose burst takes several periods to come back.
@@ -115,30 +99,38 @@ for index = 1, #KEYS do
         if ends <= now then ends = ends + (floor((now - ends) / length) + 1) * length end
       elseif new_form == SLIDING and form ~= SLIDING then
         used, period, earlier = min(used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
-        at = window_left and max(now - max(period - window_left, 0), 0) or now
+        newest, at = used, window_left and max(now - max(period - window_left, 0), 0) or now
       elseif new_form == SLIDING and period ~= new_period then
         -- Each slice's count goes to the slice of the new period that holds its last moment. Were it all
         -- counted as spent now, nodes that differ in the period would never let any of it go.
-        local counts, newest = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, slice(at, new_period)
+        local counts, last = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, slice(at, new_period)
         for age = 1, 10 do
-          local later = newest - slice(ceil((slice(at, period) - age + 1) * period / 10) - 1, new_period)
-          if later > 10 then used = used - earlier[age] end
-          if counts[later] then counts[later] = counts[later] + earlier[age] end
+          local moved = slice(ceil((slice(at, period) - age + 1) * period / 10) - 1, new_period)
+          if slice(now, new_period) - moved > 10 or last - moved > 10 then
+            used = used - earlier[age]
+          elseif moved < last then
+            counts[last - moved] = counts[last - moved] + earlier[age]
+          else
+            newest = newest + earlier[age]
+          end
         end
         period, earlier = new_period, counts
-        used = let_go(used, earlier, now >= at + period and 11 or slice(now, period) - newest)
-      elseif new_form == BUCKET and form ~= BUCKET then
-        at, parts, count, period, tick, token = now, 0, new_count, new_period, pace(new_period)
-        if window_left then
-          local whole, rest = scale(floor(window_left / tick), count, token)
-          if whole < used then used, parts = whole, rest end
-        end
-      elseif new_form == BUCKET and (count ~= new_count or period ~= new_period) then
+        if now >= at + period then used, newest = 0, 0 end
+      elseif new_form == BUCKET and (form ~= BUCKET or count ~= new_count or period ~= new_period) then
         local old_token = token
-        count, period, tick, token = new_count, new_period, pace(new_period)
-        local whole, rest = scale(parts, token, old_token)
-        parts = rest > 0 and whole + 1 or whole
-        if parts == token then used, parts = min(used + 1, MOST), 0 end
+        count, period, tick = new_count, new_period, new_period > MOST and 8 or 1
+        token = floor(period / tick)
+        if form == BUCKET then
+          local whole, rest = scale(parts, token, old_token)
+          parts = rest > 0 and whole + 1 or whole
+          if parts == token then used, parts = min(used + 1, MOST), 0 end
+        else
+          at, parts = now, 0
+          if window_left then
+            local whole, rest = scale(floor(window_left / tick), count, token)
+            if whole < used then used, parts = whole, rest end
+          end
+        end
       else
         fits_rule = true
       end
@@ -200,13 +192,14 @@ for index = 1, #KEYS do
         end
       elseif step == REFUND and form == SLIDING then
         local age = max(slice(at, period) - slice(since, period), 0)
-        units = min(units, age == 0 and newest_slice(used, earlier) or earlier[age] or 0)
+        units = min(units, age == 0 and newest or earlier[age] or 0)
+        if age == 0 then newest = newest - units end
         if earlier[age] then earlier[age] = earlier[age] - units end
         used, changed = used - units, true
       elseif step == REFUND and (form == BUCKET or form == FIXED and since >= at) then
         used, parts, changed = max(used - units, 0), units > used and 0 or parts, true
       elseif step == FORGIVE and form ~= NONE then
-        used, parts, earlier, changed = 0, 0, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, true
+        used, parts, newest, earlier, changed = 0, 0, 0, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, true
       end
     end
 
@@ -214,19 +207,20 @@ for index = 1, #KEYS do
     if due > 0 and form == SLIDING then
       local begun = slice(now, period) - slice(at, period)
       if begun > 0 then
-        local newest = newest_slice(used, earlier)
         for age = 10, 1, -1 do earlier[age] = age == begun and newest or earlier[age - begun] or 0 end
+        newest = 0
       end
-      used, at, changed = min(used + due, MOST_SLIDING), max(at, due_at), true
+      due = min(due, MOST_SLIDING - used)
+      used, newest, at, changed = used + due, newest + due, max(at, due_at), true
     elseif due > 0 then
       used, changed = min(used + due, MOST), true
     end
   end
 
   -- Write. The expiry never comes nearer, or a node would take the early end for a loss. Moving it
-  -- is dear, so a counter that outgrows it gets a sixteenth more.
+  -- is dear, so a counter that outgrows it gets a sixteenth more. A bucket's is rounded well up.
   local empty_at = ends
-  if form == BUCKET then empty_at = at + refill_time(used * token + parts, count, tick) end
+  if form == BUCKET then empty_at = at + (ceil((used * token + parts) / count * (1 + 1e-12)) + 1) * tick end
   if form == SLIDING then empty_at = at + period end
   local outgrown = changed and (form ~= found or empty_at > expires)
   if outgrown then
