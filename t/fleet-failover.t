@@ -161,6 +161,10 @@ subtest 'a Sentinel that misses the failover, listed first' => sub {
     ok wait_until('the node counts in the new primary', sub { counts_in($node, $new) }), 'the node follows the other';
     is $stale->call(qw(SENTINEL GET-MASTER-ADDR-BY-NAME main))->[1], $old->port, 'while the first is still behind';
     ok wait_until('the move is logged', sub { $node->error_log->lines(qr/has a new primary/) }), 'and says so';
+
+    $sentinel->watcher->halt;
+    sleep 3;
+    ok counts_in($node, $new), 'it does not go back when only the first is left';
     $node->stop;
 };
 
@@ -176,6 +180,7 @@ subtest 'with no Sentinel left, a node comes back to the last primary' => sub {
     is in_turn(\@nodes, 12, '/five?back'), 5, 'and shares counts again';
     $_->reload for @nodes;
     is in_turn(\@nodes, 12, '/five?reloaded'), 5, 'also after a reload';
+    ok wait_until('a warning', sub { $nodes[0]->error_log->lines(qr/no Sentinel answers: /) }), 'the log says what is wrong';
     $_->stop for @nodes;
 };
 

@@ -3,7 +3,6 @@
 use std::iter;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::UNIX_EPOCH;
 
 use store::{Figure, Panel};
 
@@ -17,15 +16,10 @@ enum Word {
     Owes,
     Beat,
     Node,
-    /// The Sentinels' number for the primary, and when one of them last named it.
     Epoch,
-    Named,
     /// The primary's port, and a check on the words that follow, which hold its host.
     Primary,
 }
-
-/// A primary that no Sentinel has named for this many milliseconds gives way to any other.
-const FORSAKEN: u64 = 2000;
 
 /// The longest host name, in words.
 const HOST: usize = 32;
@@ -93,29 +87,22 @@ impl Health {
         (seal == seal_of(&host, seal as u16)).then_some((host, seal as u16))
     }
 
-    /// Of Sentinels that disagree, the one with the highest `epoch` has seen the latest failover.
-    /// True if the node has moved to that primary from another.
-    pub(crate) fn note_primary(&self, host: &str, port: u16, epoch: u64) -> bool {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let (known_epoch, named) = (self.word(Word::Epoch), self.word(Word::Named));
-        if self.primary().is_some_and(|known| known == (host.into(), port)) {
-            known_epoch.fetch_max(epoch, Relaxed);
-            named.store(now, Relaxed);
-            return false;
-        } else if epoch <= known_epoch.load(Relaxed) && now.abs_diff(named.load(Relaxed)) < FORSAKEN
-        {
-            return false;
-        }
-        known_epoch.store(epoch, Relaxed);
-        named.store(now, Relaxed);
+    /// The Sentinels' number for the primary.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.word(Word::Epoch).load(Relaxed)
+    }
+
+    pub(crate) fn set_epoch(&self, epoch: u64) {
+        self.word(Word::Epoch).store(epoch, Relaxed);
+    }
+
+    pub(crate) fn set_primary(&self, host: &str, port: u16) {
         let mut bytes = host.bytes().chain(iter::repeat(0));
         for word in self.host() {
             word.store(u64::from_le_bytes([(); 8].map(|()| bytes.next().unwrap_or(0))), Relaxed);
         }
-        let seal = seal_of(host, port);
-        let has_moved = ![0, seal].contains(&self.word(Word::Primary).swap(seal, Release));
-        self.word(Word::Moves).fetch_add(has_moved.into(), Release);
-        has_moved
+        self.word(Word::Primary).store(seal_of(host, port), Release);
+        self.word(Word::Moves).fetch_add(1, Release);
     }
 
     /// The nodes that were last seen alive.

@@ -19,6 +19,7 @@ mod pardons;
 mod rates;
 mod recovery;
 mod script;
+mod sentinels;
 mod server;
 mod steward;
 

@@ -32,14 +32,12 @@ impl Lookout {
         };
         let sentinel = Server::as_sentinel(&self.seed, password.as_deref());
         let mut link = self.link.take().map_or_else(|| open(&sentinel, self.server.timeout), Ok)?;
-        // During a failover, MASTER has the new epoch beside the old address.
-        let mut questions = redis::pipe();
-        for about in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
-            questions.cmd("SENTINEL").arg(about).arg(name);
-        }
-        let unnamed = |cause: Failure| Failure::new(format!("no primary \"{name}\": {cause}"));
-        let (mut facts, (host, port)): (HashMap<String, Value>, _) =
-            questions.query(&mut link).map_err(Failure::from).map_err(unnamed)?;
+        let question = |about| redis::cmd("SENTINEL").arg(about).arg(name).clone();
+        let unnamed = |cause: Failure| Failure::new(format!("primary \"{name}\": {cause}"));
+        let mut facts: HashMap<String, Value> =
+            question("MASTER").query(&mut link).map_err(Failure::from).map_err(unnamed)?;
+        // During a failover, those facts have the new epoch beside the old address.
+        let (host, port) = question("GET-MASTER-ADDR-BY-NAME").query(&mut link)?;
         let epoch = facts.remove("config-epoch").unwrap_or_default();
         self.link = Some(link);
         Ok(Named { host, port, epoch: redis::from_redis_value(epoch).map_err(Failure::new)? })

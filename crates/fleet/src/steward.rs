@@ -6,12 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use limits::Now;
-use redis::ConnectionInfo;
 use store::{Lead, List, Zone};
 
-use crate::lookout::{Lookout, Named};
 use crate::pardons::heed_pardons;
-use crate::{Client, Event, Failure, Notify, Script, Topology};
+use crate::{Client, Event, Failure, Notify, Script, Topology, sentinels};
 
 static BEAT: LazyLock<Script> = LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
 
@@ -38,8 +36,12 @@ impl Steward {
         let mut pulse = u64::MAX;
         // A state file may have brought some.
         self.client.health.owe();
-        if matches!(self.client.server.topology, Topology::Sentinel(..)) {
-            self.client.server.seeds.iter().for_each(|seed| self.watch_sentinel(seed));
+        let Client { server, health, .. } = &self.client;
+        if matches!(server.topology, Topology::Sentinel(..))
+            && let Err(error) = sentinels::watch(server, health, &self.lead, &self.notify)
+        {
+            let line = format!("redis \"{}\" cannot follow a failover: {error}", server.name);
+            (self.notify)(Event::Error(line));
         }
         loop {
             // A worker that is draining may know of another server, or an old password.
@@ -77,29 +79,6 @@ impl Steward {
                     .map_or(pulse, |changes| heed_pardons(changes, pulse, &self.zones, self.clock));
                 thread::sleep(BETWEEN_BEATS.saturating_sub(began.elapsed()));
             }
-        }
-    }
-
-    /// Tells the node's other threads whom it names: after a failover, the old primary may go on
-    /// taking writes for a while. Each has a thread, so that a silent one holds nothing up.
-    fn watch_sentinel(&self, seed: &ConnectionInfo) {
-        let Client { server, health, .. } = &self.client;
-        let (mut lookout, name) = (Lookout::new(server, seed), server.name.clone());
-        let (health, lead, notify) = (health.clone(), self.lead.clone(), self.notify.clone());
-        let watch = move || {
-            loop {
-                if let Some(Ok(Named { host, port, epoch })) = lead.is_held().then(|| lookout.ask())
-                    && health.note_primary(&host, port, epoch)
-                {
-                    let line = format!("redis \"{name}\" has a new primary, {host:?} port {port}");
-                    notify(Event::Warning(line));
-                }
-                thread::sleep(BETWEEN_BEATS);
-            }
-        };
-        if let Err(error) = thread::Builder::new().name("throttle lookout".into()).spawn(watch) {
-            let line = format!("redis \"{}\" cannot follow a failover: {error}", server.name);
-            (self.notify)(Event::Error(line));
         }
     }
 

@@ -26,8 +26,7 @@ impl Client {
             Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
                 Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
                 None => self.ask_seeds(|client, seed| {
-                    let Named { host, port, epoch } = Lookout::new(&client.server, seed).ask()?;
-                    client.health.note_primary(&host, port, epoch);
+                    let Named { host, port, .. } = Lookout::new(&client.server, seed).ask()?;
                     Ok(Server::beside(seed, &host, port))
                 }),
             },
