@@ -53,10 +53,11 @@ impl KeyConfig {
         if let Some(word) = key {
             reading.config.check_key(reading.conf, word)?;
         }
+        let written = key.map_or(CLIENT, |key| key.value);
         Ok(Self {
             value: key.map(|key| reading.config.compile(reading.conf, key)).transpose()?,
-            written: key.map_or(CLIENT, |key| key.value).into(),
-            source: plainly(key.map_or(CLIENT, |key| key.value)),
+            written: written.into(),
+            source: plainly(written),
             subnet: Subnet::default(),
             when_empty: parameters.parsed("empty_key", when_empty)?.unwrap_or(EmptyKey::Client),
             shown: parameters.flag("show_key")? || key.is_some_and(|key| !key.has_variable()),

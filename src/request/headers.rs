@@ -82,8 +82,9 @@ fn policy_of(rule: &Rule, rate: Rate) -> ArrayString<LONGEST_ITEM> {
     item
 }
 
+/// Starts an item.
 #[inline(always)]
-fn add(list: &mut List, item: &str) {
+fn add<const N: usize>(list: &mut ArrayString<N>, item: &str) {
     let _ = (!list.is_empty()).then(|| list.try_push(','));
     let _ = list.try_push_str(item);
 }
@@ -91,8 +92,7 @@ fn add(list: &mut List, item: &str) {
 /// It starts an item. A rule's name needs no escaping.
 #[inline(always)]
 fn add_name<const N: usize>(text: &mut ArrayString<N>, rule: &Rule) {
-    let _ = (!text.is_empty()).then(|| text.try_push(','));
-    let _ = text.try_push('"');
+    add(text, "\"");
     let _ = text.try_push_str(&rule.scope.name.text);
     let _ = text.try_push('"');
 }
