@@ -101,7 +101,7 @@ subtest 'periods of an hour or more last' => sub {
     $nginx->admitted(5, $_) for qw(/hourly /brief /tiered?rate=7r/d);
     $nginx->restart('QUIT');
     is $nginx->admitted(9, '/hourly'),           0, 'an hour';
-    is $nginx->admitted(9, '/tiered?rate=7r/d'), 2, 'a tier, by its default';
+    is $nginx->admitted(9, '/tiered?rate=7r/d'), 2, 'a tier';
     is $nginx->admitted(9, '/brief'),            5, '59 minutes start afresh';
     $nginx->stop;
 };

@@ -5,16 +5,18 @@
 //! So it changes only what is new.
 
 use std::fmt::Display;
+use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use keeper::Changes;
+use limits::RuleKind;
 use store::{
     Board, Folder, Inheritance, List, ListSettings, Pages, Region, Zone, ZoneError, memory_file,
 };
 
-use super::{Config, ConfigError, Steering, ZoneConfig};
+use super::{Config, ConfigError, Rule, Steering, ZoneConfig};
 use crate::nginx::{Level, now};
 
 /// What nginx knows of the surroundings.
@@ -37,22 +39,20 @@ impl Site<'_> {
     }
 }
 
+/// Whether a tier, or a live change on another node, could give a key a period that is saved.
+/// Most never do, so such a rule alone is no reason to refuse a start.
+fn may_meet_long_period(rule: &Rule) -> bool {
+    let has_period = !matches!(rule.kind, RuleKind::Concurrency | RuleKind::Bandwidth);
+    has_period && (rule.rate.variable.is_some() || rule.sharing.is_some())
+}
+
 impl Config {
     pub fn set_up(&self, mut site: Site<'_>) -> Result<(), ConfigError> {
-        if let Some((path, origin)) =
-            self.state_path.as_ref().filter(|(path, _)| self.needs_folder(path))
-        {
-            let previous = site.previous.and_then(|config| config.folder.get()).map(Arc::as_ref);
-            let folder = Folder::prepare(path, site.worker_user).and_then(|folder| {
-                (!site.testing).then(|| folder.lock(previous, &mut site.inheritance)).transpose()
-            });
-            let folder = folder.map_err(|error| {
-                let advice = format!("{error}; expected \"throttle_state_path\" to name a folder that is this nginx's own and that its workers can write, or to be \"off\"");
-                ConfigError::new("cannot keep state in", &path.to_string_lossy(), advice).at(origin)
-            })?;
-            if let Some(folder) = folder {
-                self.folder.get_or_init(|| folder.into());
-            }
+        self.open_folder(&mut site)?;
+        let cannot_keep =
+            |error| ConfigError::plain(format!("cannot keep the old workers' memory: {error}"));
+        if let Some(previous) = site.previous {
+            site.inheritance.add_in_use(&previous.unused.borrow()).map_err(cannot_keep)?;
         }
 
         let failed = |name: &super::Name, error: &dyn Display| name.error("cannot set up", error);
@@ -91,7 +91,68 @@ impl Config {
             })?;
         }
         site.previous.inspect(|previous| self.warn_of_moved_rules(previous, &site));
+        self.keep_unused(&site).map_err(cannot_keep)
+    }
+
+    fn open_folder(&self, site: &mut Site<'_>) -> Result<(), ConfigError> {
+        let Some((path, origin)) = &self.state_path else { return Ok(()) };
+        let is_needed = self.needs_folder(path);
+        if !is_needed && !self.steps.values().any(|step| may_meet_long_period(&step.rule)) {
+            return Ok(());
+        }
+        let previous = site.previous.and_then(|config| config.folder.get()).map(Arc::as_ref);
+        let folder = Folder::prepare(path, site.worker_user).and_then(|folder| {
+            (!site.testing).then(|| folder.lock(previous, &mut site.inheritance)).transpose()
+        });
+        match folder {
+            Ok(Some(folder)) => _ = self.folder.set(folder.into()),
+            Ok(None) => {}
+            Err(error) => {
+                let advice = format!(
+                    "{error}; expected \"throttle_state_path\" to name a folder that is this nginx's own and that its workers can write, or to be \"off\""
+                );
+                let error =
+                    ConfigError::new("cannot keep state in", &path.to_string_lossy(), advice);
+                if is_needed {
+                    return Err(error.at(origin));
+                }
+                let line =
+                    format!("a restart will forget long tiers' counts: {}", error.at(origin));
+                (site.log)(Level::Warn, line);
+            }
+        }
         Ok(())
+    }
+
+    /// Keeps the memory that only older workers use, for a reload that brings its name back.
+    fn keep_unused(&self, site: &Site<'_>) -> io::Result<()> {
+        let mut unused = self.unused.borrow_mut();
+        unused.old_master = site.inheritance.old_master;
+        unused.add_in_use(&site.inheritance)?;
+        let Some(previous) = site.previous else { return Ok(()) };
+        for config in previous.zones.iter().filter(|old| self.zone(&old.name).is_err()) {
+            if let Some(zone) = config.zone.get() {
+                zone.keep_in(&config.name.text, &mut unused)?;
+            }
+        }
+        let mut in_use = Vec::new();
+        self.for_each_list(|list| {
+            in_use.push(list.settings.identity());
+            Ok(())
+        })?;
+        previous.for_each_list(|list| match in_use.contains(&list.settings.identity()) {
+            true => Ok(()),
+            false => list.keep_in(&mut unused),
+        })
+    }
+
+    /// Visits the declared lists, and those of live changes.
+    pub(super) fn for_each_list(
+        &self,
+        mut visit: impl FnMut(&List) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.steerings().try_for_each(|steering| visit(&steering.changes.borrow().list))?;
+        self.lists.iter().filter_map(|config| config.list.get()).try_for_each(visit)
     }
 
     fn set_up_live(&self, site: &mut Site<'_>) -> Result<(), ZoneError> {
@@ -125,14 +186,8 @@ impl Config {
         let changes =
             |list: &ListSettings| bans || list.is_shared || path.join(list.identity()).exists();
         self.has_api && !(self.rules.is_empty() && self.lists.is_empty())
-            || self.zones.iter().any(|zone| self.has_lasting_rule(zone))
+            || self.steps.values().any(|step| Zone::saves_counts_of(step.rule.rate.default.period))
             || self.lists.iter().any(|list| changes(&list.settings))
-    }
-
-    pub(super) fn has_lasting_rule(&self, zone: &ZoneConfig) -> bool {
-        self.steps
-            .values()
-            .any(|step| step.rule.is_lasting() && step.rule.zone.text == zone.name.text)
     }
 
     fn zone_for(&self, config: &ZoneConfig, site: &mut Site<'_>) -> Result<Rc<Zone>, ZoneError> {
@@ -144,7 +199,9 @@ impl Config {
 
         let inherited = site.inheritance.take(name).map(|file| {
             let size = file.metadata()?.len() as usize;
-            Ok((Zone::open(Region::new(file.try_clone()?, size)?)?, file))
+            let zone = Zone::open(Region::new(file.try_clone()?, size)?)?;
+            zone.note_inherited(&site.inheritance);
+            Ok((zone, file))
         });
         let old = match site.or_afresh(name, inherited) {
             Some((old, file)) if old.size() == pages.size() => {

@@ -34,8 +34,9 @@ impl Config {
     pub fn join(&self, serves: bool) -> io::Result<()> {
         self.folder.get().iter().try_for_each(|folder| folder.join())?;
         self.board.get().filter(|_| serves).iter().try_for_each(|board| board.join())?;
-        self.steerings().try_for_each(|steering| steering.changes.borrow().list.join())?;
-        self.lists.iter().filter_map(|config| config.list.get()).try_for_each(List::join)?;
+        // Only the master needs it, and a worker would keep it from being freed.
+        drop(self.unused.take());
+        self.for_each_list(List::join)?;
         self.zones.iter().filter_map(|config| config.zone.get()).try_for_each(|zone| zone.join())
     }
 }

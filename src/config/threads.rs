@@ -95,7 +95,7 @@ impl Config {
                 name: config.name.text.clone(),
                 zone,
                 size: config.size as u64,
-                has_lasting_counts: self.has_lasting_rule(config),
+                has_lasting_counts: self.folder.get().is_some(),
                 panel: config.panel.get().cloned(),
             });
         let lists =

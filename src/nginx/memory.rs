@@ -71,11 +71,15 @@ unsafe extern "C" fn set_up(zone: *mut ngx_shm_zone_t, previous: *mut c_void) ->
         let inheritance = inherits.then(|| Inheritance::collect(first)).transpose();
         let inheritance =
             inheritance.map_err(|error| log(Level::Warn, format!("nothing carries over: {error}")));
+        let mut inheritance = inheritance.ok().flatten().unwrap_or_default();
+        // A new master is the old one's child, until that exits.
+        let is_upgrading = ngx_inherited != 0 && libc::getppid() == ngx_parent;
+        inheritance.old_master = is_upgrading.then_some(ngx_parent as u32);
         let core = (*(*cycle).conf_ctx.add(ngx_core_module.index)).cast::<ngx_core_conf_t>();
 
         let site = Site {
             previous: previous.cast::<Main>().as_ref().map(|main| &main.config),
-            inheritance: inheritance.ok().flatten().unwrap_or_default(),
+            inheritance,
             fresh: std::mem::take(&mut main.fresh),
             worker_user: (*core).user,
             testing: ngx_test_config != 0,

@@ -16,8 +16,9 @@ impl Keeper {
         };
         self.lists.iter().for_each(|view| tend(&view.list));
         self.changes.iter().for_each(|changes| tend(&changes.borrow().list));
-        for view in self.zones.iter().filter(|view| view.has_lasting_counts) {
-            if leaving || view.zone.is_due_for_saving((self.clock)()) {
+        let Some(folder) = folder else { return };
+        for view in &self.zones {
+            if leaving || view.zone.is_due_for_saving(folder, (self.clock)()) {
                 self.save(view);
             }
         }

@@ -62,10 +62,14 @@ impl Pages {
     }
 }
 
-/// The files of ours that a process has from another binary of the module. Those not taken
-/// are closed.
+/// The files of ours that a master has from another binary of the module, or from a configuration
+/// before the last.
 #[derive(Default)]
-pub struct Inheritance(Vec<(String, File)>);
+pub struct Inheritance {
+    pub(crate) files: Vec<(String, File)>,
+    /// The process id of the old master, while a binary upgrade can still be rolled back.
+    pub old_master: Option<u32>,
+}
 
 impl Inheritance {
     /// Takes the files `after_exec`, and otherwise copies them: a reload has put this binary
@@ -93,12 +97,12 @@ impl Inheritance {
                 files.push((name.to_owned(), file.into()));
             }
         }
-        Ok(Self(files))
+        Ok(Self { files, old_master: None })
     }
 
     pub fn take(&mut self, name: &str) -> Option<File> {
-        let at = self.0.iter().position(|(found, _)| found == name)?;
-        Some(self.0.swap_remove(at).1)
+        let at = self.files.iter().position(|(found, _)| found == name)?;
+        Some(self.files.swap_remove(at).1)
     }
 }
 
@@ -177,23 +181,30 @@ impl Region {
 
     /// Shows `ticket` as alive until this process ends. A child does not inherit that.
     pub(crate) fn enrol(&self, ticket: Ticket) -> io::Result<()> {
-        self.lock_byte(libc::F_SETLK, ticket).map(drop)
+        lock_tickets(&self.file, libc::F_SETLK, ticket, ticket).map(drop)
     }
+}
 
-    fn lock_byte(&self, command: i32, ticket: Ticket) -> io::Result<libc::flock> {
-        let mut lock = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: ticket.get() as _,
-            l_len: 1,
-            l_pid: 0,
-        };
-        // SAFETY: both commands take a pointer to a `flock`.
-        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock),
-        }
+fn lock_tickets(file: &File, command: i32, first: Ticket, last: Ticket) -> io::Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: first.get() as _,
+        l_len: (last.get() - first.get() + 1) as _,
+        l_pid: 0,
+    };
+    // SAFETY: both commands take a pointer to a `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
     }
+}
+
+/// Whether a running process holds any of these tickets of a memory file.
+pub(crate) fn is_any_alive(file: &File, first: Ticket, last: Ticket) -> bool {
+    // Unlike F_GETLK, this also sees the tickets of this process's other threads.
+    let holder = lock_tickets(file, libc::F_OFD_GETLK, first, last);
+    !holder.is_ok_and(|lock| i32::from(lock.l_type) == libc::F_UNLCK)
 }
 
 /// A region, seen as a header and the items that fit behind it.
@@ -234,9 +245,7 @@ impl<H: Shared, T: Shared> View<H, T> {
 
 impl Roll for Region {
     fn is_alive(&self, ticket: Ticket) -> bool {
-        // Unlike F_GETLK, this also sees the tickets of this process's other threads.
-        let holder = self.lock_byte(libc::F_OFD_GETLK, ticket);
-        !holder.is_ok_and(|lock| i32::from(lock.l_type) == libc::F_UNLCK)
+        is_any_alive(&self.file, ticket, ticket)
     }
 }
 

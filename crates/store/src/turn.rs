@@ -13,6 +13,10 @@ impl Turn {
         self.0.store(now.steady + gap, Relaxed);
     }
 
+    pub(crate) fn make_due(&self) {
+        self.0.store(0, Relaxed);
+    }
+
     /// True for one caller in each `gap`.
     pub(crate) fn take(&self, now: Now, gap: Millis) -> bool {
         let due = self.0.load(Relaxed);

@@ -107,11 +107,10 @@ impl List {
             })?;
         }
         let turn = &self.header().journal.saving;
-        let Some(folder) =
-            folder.filter(|_| self.has_state() && (leaving || turn.take(now, BETWEEN_SAVES)))
-        else {
+        let Some(folder) = folder.filter(|_| self.has_state()) else { return Ok(()) };
+        if !leaving && !self.index.take_turn_for(folder, turn, now, BETWEEN_SAVES) {
             return Ok(());
-        };
+        }
         self.with_journal(|| self.save(self.end(), folder, report))
             .inspect_err(|_| turn.put_off(now, BETWEEN_RETRIES))
     }

@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::index::Slot;
 use super::replica::Stamp;
-use super::{Entry, List, Until};
+use super::{Entry, List, Role, Until};
 use crate::lock::Lock;
-use crate::state::{Format, encode};
+use crate::state::{Contents, Format, encode};
 use crate::turn::Turn;
 use crate::{Folder, Report};
 
-/// Version 2 adds stamped records. A list that has none is written as version 1.
-const FORMAT: Format = Format { magic: *b"thrtllst", version: 2 };
+/// Version 2 added stamped records, and version 3 blocks.
+const FORMAT: Format = Format { magic: *b"thrtllst", version: 3, latest: 3 };
 
 /// After the header's page come two sides, which compaction takes in turn.
 const SIDE: u64 = 1 << 32;
@@ -238,6 +238,42 @@ impl List {
         self.end().offset() > 0 || self.header().journal.mark.load(Relaxed) != 0
     }
 
+    /// Whether the list must have all of its records or none. A lost record could bring back an
+    /// exemption or a lifted limit, which is worse than to start from the configuration.
+    fn needs_every_record(&self) -> bool {
+        self.settings.role != Role::Blacklist
+    }
+
+    /// Puts records into blocks. Those whose loss would bring back an entry are duplicated.
+    fn blocks(&self, format: Format, mut records: &[u8]) -> io::Result<Vec<u8>> {
+        let mut writer = format.writer();
+        while !records.is_empty() {
+            let (record, rest) = postcard::take_from_bytes(records).map_err(io::Error::other)?;
+            let (encoded, _) = records.split_at(records.len() - rest.len());
+            let lifts_entry = match record {
+                Record::Put(_) => false,
+                Record::Remove { .. } => true,
+                Record::Stamped(put, stamp) => stamp.guards || stamp.is_removal(put.until),
+            };
+            if lifts_entry || self.needs_every_record() {
+                writer.push_duplicated(encoded);
+            } else {
+                writer.push(encoded);
+            }
+            records = rest;
+        }
+        Ok(writer.finish())
+    }
+
+    /// The latest format that every process which shares the list can read.
+    fn format(&self) -> Format {
+        if !self.index.has_version_1_users() {
+            return FORMAT;
+        }
+        let is_stamped = self.settings.is_shared || self.header().replica.has_stamps();
+        Format { version: if is_stamped { 2 } else { 1 }, ..FORMAT }
+    }
+
     /// Brings the file up to `end`.
     pub(super) fn save(
         &self,
@@ -247,26 +283,16 @@ impl List {
     ) -> io::Result<()> {
         let (journal, name) = (&self.header().journal, self.settings.identity());
         let (saved, mark) = (Position(journal.saved.load(Relaxed)), journal.mark.load(Relaxed));
-        let is_stamped = self.settings.is_shared || self.header().replica.has_stamps();
-        let format = Format { version: if is_stamped { FORMAT.version } else { 1 }, ..FORMAT };
+        let format = self.format();
+        let blocks_from =
+            |from: Position| self.blocks(format, &self.bytes(from, end.offset() - from.offset())?);
         let appended = match saved.edition() == end.edition() {
-            true => folder.append(
-                &name,
-                format,
-                mark,
-                &self.bytes(saved, end.offset() - saved.offset())?,
-            )?,
+            true => folder.append(&name, format, mark, &blocks_from(saved)?)?,
             false => None,
         };
         let mark = match appended {
             Some(mark) => mark,
-            None => folder.replace(
-                &name,
-                format,
-                mark,
-                &self.bytes(end.start(), end.offset())?,
-                report,
-            )?,
+            None => folder.replace(&name, format, mark, &blocks_from(end.start())?, report)?,
         };
         journal.mark.store(mark, Relaxed);
         journal.saved.store(end.0, Relaxed);
@@ -275,15 +301,19 @@ impl List {
 
     /// Fills a list that is new from its state file.
     pub fn load(&self, folder: &Folder, now: Now, report: Report<'_>) -> io::Result<()> {
-        let check = |bytes: Vec<u8>| {
-            let mut rest = bytes.as_slice();
+        let check = |contents: Contents| {
+            if contents.may_lack_records() && self.needs_every_record() {
+                return None;
+            }
+            let mut rest = contents.records.as_slice();
             while !rest.is_empty() {
                 rest = postcard::take_from_bytes::<Record>(rest).ok()?.1;
             }
-            Some(bytes)
+            Some(contents.records)
         };
+        let repair = |records: &Vec<u8>| self.blocks(FORMAT, records);
         if let Some((bytes, mark)) =
-            folder.load(&self.settings.identity(), FORMAT, check, report)?
+            folder.load(&self.settings.identity(), FORMAT, check, repair, report)?
         {
             let (journal, end) = (&self.header().journal, self.draft(self.end(), &bytes)?);
             journal.mark.store(mark, Relaxed);

@@ -130,7 +130,7 @@ impl List {
         Self::new(settings, Zone::create(index, now)?, view)
     }
 
-    /// The list as the binary before this one has it, if it does.
+    /// The list as an earlier binary or configuration has it, if one does.
     pub fn inherit(
         settings: &ListSettings,
         from: &mut Inheritance,
@@ -139,9 +139,18 @@ impl List {
         let (index, journal) = (from.take(&name)?, from.take(&format!("{name}.journal"))?);
         let open = || {
             let view = View::new(Region::new(journal, size_of::<Header>())?.into());
-            Self::new(settings.clone(), Zone::open(Region::new(index, INDEX_SIZE)?)?, view)
+            let index = Zone::open(Region::new(index, INDEX_SIZE)?)?;
+            index.note_inherited(from);
+            Self::new(settings.clone(), index, view)
         };
         Some(open())
+    }
+
+    /// Leaves the list's memory for [`List::inherit`] to find.
+    pub fn keep_in(&self, inheritance: &mut Inheritance) -> io::Result<()> {
+        let name = self.settings.identity();
+        inheritance.add(format!("{name}.journal"), &self.view.region.file)?;
+        self.index.keep_in(&name, inheritance)
     }
 
     /// The same entries, but for the file's, under a new configuration.

@@ -2,28 +2,23 @@
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use ahash::AHashMap;
 use limits::{Millis, Now, Packed};
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Format, Report, encode};
+use super::{Contents, Folder, Format, Report};
 use crate::bucket::Entry;
 use crate::fingerprint::Secret;
-use crate::lock::Lock;
-use crate::turn::Turn;
 use crate::{Fingerprint, Region, Zone, ZoneError};
 
 /// The version also covers the hash and the packing of each kind of usage.
-const FORMAT: Format = Format { magic: *b"thrtlcnt", version: 1 };
-
-const BETWEEN_SAVES: Millis = 5000;
+const FORMAT: Format = Format { magic: *b"thrtlcnt", version: 2, latest: 2 };
 
 /// Changes are appended until they are this much more than the snapshot.
 const SLACK: u64 = 1 << 20;
 
+/// The order of the variants and fields is part of the state format.
 #[derive(Serialize, Deserialize)]
 enum Record {
     Secret(Secret),
@@ -36,34 +31,8 @@ enum Record {
         fingerprint: u64,
         words: Packed,
     },
-}
-
-/// In the zone's header.
-pub(crate) struct Saving {
-    lock: Lock,
-    /// The pid of the master whose zone has taken over the file, if any.
-    retired: AtomicU32,
-    turn: Turn,
-    mark: AtomicU64,
-    /// How many more bytes may be appended. With none, the next save is a snapshot.
-    allowance: AtomicU64,
-}
-
-impl Saving {
-    pub(crate) fn succeed(&self, old: &Self) {
-        self.mark.store(old.mark.load(Relaxed), Relaxed);
-    }
-
-    /// A binary upgrade may be given up, which ends the new master.
-    fn is_retired(&self) -> bool {
-        Pid::from_raw(self.retired.load(Relaxed) as i32)
-            .is_some_and(|master| test_kill_process(master) != Err(Errno::SRCH))
-    }
-
-    /// A new worker means that the zone is in service, also after an upgrade is rolled back.
-    pub(crate) fn resume(&self) {
-        self.retired.store(0, Relaxed);
-    }
+    /// The number of a save. It tells what another copy of the zone has written from an old file.
+    Generation(u64),
 }
 
 fn file_name(zone: &str) -> String {
@@ -80,22 +49,65 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = Option<Record>> {
     })
 }
 
-struct Summary {
+/// The records of a file that has a secret and a clock, and no malformed record.
+struct SavedCounts {
     secret: Secret,
     clock: Now,
+    generation: u64,
     keys: u64,
+    records: Vec<u8>,
 }
 
-fn summarise(bytes: &[u8]) -> Option<Summary> {
-    let (mut secret, mut clock, mut keys) = (None, None, 0);
-    for record in records(bytes) {
-        match record? {
-            Record::Secret(words) => secret = Some(words),
-            Record::Clock { steady, wall } => clock = Some(Now { steady, wall }),
-            Record::Key { .. } => keys += 1,
+impl SavedCounts {
+    fn parse(contents: Contents) -> Option<Self> {
+        let (mut secret, mut clock, mut generation, mut keys) = (None, None, 0, 0);
+        for record in records(&contents.records) {
+            match record? {
+                Record::Secret(words) => secret = Some(words),
+                Record::Clock { steady, wall } => clock = Some(Now { steady, wall }),
+                Record::Key { .. } => keys += 1,
+                Record::Generation(number) => generation = number,
+            }
         }
+        Some(Self { secret: secret?, clock: clock?, generation, keys, records: contents.records })
     }
-    Some(Summary { secret: secret?, clock: clock?, keys })
+
+    /// Oldest first. A key may come more than once.
+    fn entries(&self) -> impl Iterator<Item = Entry> {
+        records(&self.records).filter_map(|record| match record? {
+            Record::Key { fingerprint, words } => {
+                Some(Entry { fingerprint: Fingerprint(fingerprint), words })
+            }
+            _ => None,
+        })
+    }
+}
+
+/// The blocks of one save. With a `secret` it is a snapshot. No key can be read without the secret
+/// and a clock, so a snapshot has them both before and after its keys.
+fn encode_save(
+    format: Format,
+    secret: Option<Secret>,
+    Now { steady, wall }: Now,
+    generation: u64,
+    entries: impl IntoIterator<Item = Entry>,
+) -> io::Result<Vec<u8>> {
+    let generation = format.has_blocks().then_some(Record::Generation(generation));
+    let preamble = [secret.map(Record::Secret), Some(Record::Clock { steady, wall }), generation];
+    let preamble = super::encode(preamble.into_iter().flatten())?;
+
+    let (mut writer, mut buffer) = (format.writer(), [0; 128]);
+    writer.push(&preamble);
+    writer.end_block();
+    for Entry { fingerprint, words } in entries {
+        let record = Record::Key { fingerprint: fingerprint.0, words };
+        writer.push(postcard::to_slice(&record, &mut buffer).map_err(io::Error::other)?);
+    }
+    writer.end_block();
+    if secret.is_some() {
+        writer.push(&preamble);
+    }
+    Ok(writer.finish())
 }
 
 impl Zone {
@@ -107,44 +119,29 @@ impl Zone {
         now: Now,
         report: Report<'_>,
     ) -> Result<Self, ZoneError> {
-        let parse = |bytes: Vec<u8>| Some((summarise(&bytes)?, bytes));
-        let Some(((summary, bytes), mark)) =
-            folder.load(&file_name(name), FORMAT, parse, report)?
+        let repair = |it: &SavedCounts| {
+            encode_save(FORMAT, Some(it.secret), it.clock, it.generation, it.entries())
+        };
+        let Some((saved, mark)) =
+            folder.load(&file_name(name), FORMAT, SavedCounts::parse, repair, report)?
         else {
             return Self::create(region, now);
         };
 
         // No period is longer than a year, so a wall clock that is far off need not age the zone's.
-        let downtime = now.wall.saturating_sub(summary.clock.wall).min(400 * 86_400_000);
-        let origin = now.steady.wrapping_sub(summary.clock.steady).wrapping_sub(downtime);
-        let zone = Self::lay_out(region, summary.secret, origin)?;
+        let downtime = now.wall.saturating_sub(saved.clock.wall).min(400 * 86_400_000);
+        let origin = now.steady.wrapping_sub(saved.clock.steady).wrapping_sub(downtime);
+        let zone = Self::lay_out(region, saved.secret, origin)?;
         zone.header().saving.mark.store(mark, Relaxed);
-        zone.expect_keys(summary.keys / 2);
-        for record in records(&bytes).flatten() {
-            if let Record::Key { fingerprint, words } = record {
-                zone.restore(
-                    Entry { fingerprint: Fingerprint(fingerprint), words },
-                    zone.local(now),
-                );
+        zone.header().saving.generation.store(saved.generation, Relaxed);
+        zone.expect_keys(saved.keys / 2);
+        for entry in saved.entries() {
+            if !entry.has_expired(zone.local(now)) {
+                zone.expect_long_counts();
             }
+            zone.restore(entry, zone.local(now));
         }
         Ok(zone)
-    }
-
-    /// Leaves the file to the zone that succeeds this one.
-    pub fn retire(&self) {
-        self.header().saving.retired.store(std::process::id(), Relaxed);
-    }
-
-    /// True for one worker every few seconds.
-    pub fn is_due_for_saving(&self, now: Now) -> bool {
-        self.header().saving.turn.take(now, BETWEEN_SAVES)
-    }
-
-    /// Makes the next save a snapshot, which is the only kind that leaves a key out.
-    pub fn mark_for_snapshot(&self) {
-        let saving = &self.header().saving;
-        self.holding(&saving.lock, || saving.allowance.store(0, Relaxed));
     }
 
     /// Writes the lasting counts that have changed. It blocks.
@@ -155,53 +152,134 @@ impl Zone {
         now: Now,
         report: Report<'_>,
     ) -> io::Result<()> {
-        let (saving, name) = (&self.header().saving, file_name(name));
+        let (saving, name, now) = (&self.header().saving, file_name(name), self.local(now));
         self.holding(&saving.lock, || {
-            if saving.is_retired() {
+            // Old workers may drain for hours, and need not follow their successors' saves.
+            if saving.is_retired() && !self.has_changed_keys() {
+                return Ok(());
+            }
+            let _turn = folder.lock_counts();
+            let found = folder.mark_of(&name, FORMAT);
+            if found.is_some_and(|found| found != saving.mark.load(Relaxed)) {
+                self.merge_newer_file(&name, folder, now)?;
+            }
+            if !saving.has_long_counts() {
                 return Ok(());
             }
             // Keys are marked as they are collected. If this save fails or dies, the next has
             // no allowance and collects them all.
-            let (allowance, mark) = (saving.allowance.swap(0, Relaxed), saving.mark.load(Relaxed));
-            let mut saved = None;
-            if allowance > 0 {
-                let changes = self.collect(false, now)?;
-                let mark = folder.append(&name, FORMAT, mark, &changes)?;
-                saved = mark.map(|mark| (mark, allowance.saturating_sub(changes.len() as u64)));
+            let allowance = saving.take_allowance();
+            // A snapshot of a retired zone would bring back keys that its successor has forgiven.
+            if saving.is_retired() && found.is_some() {
+                return self.append_changes(&name, folder, 0, now).map(drop);
             }
-            let (mark, allowance) = match saved {
-                Some(saved) => saved,
-                None => {
-                    let all = self.collect(true, now)?;
-                    (folder.replace(&name, FORMAT, mark, &all, report)?, all.len() as u64 + SLACK)
-                }
-            };
-            saving.mark.store(mark, Relaxed);
-            saving.allowance.store(allowance, Relaxed);
-            Ok(())
+            if allowance > 0 && self.append_changes(&name, folder, allowance, now)? {
+                return Ok(());
+            }
+            self.write_snapshot(&name, folder, now, report)
         })
     }
 
-    /// The records of all lasting keys, or of those that changed. With no change there are none.
-    fn collect(&self, all: bool, now: Now) -> io::Result<Vec<u8>> {
-        let (now, mut entries) = (self.local(now), Vec::new());
+    /// The latest format that every process which shares the zone can read.
+    fn format(&self) -> Format {
+        if self.has_version_1_users() { Format { version: 1, ..FORMAT } } else { FORMAT }
+    }
+
+    /// Appends the keys that have changed. False if the file is not the one last written.
+    fn append_changes(
+        &self,
+        name: &str,
+        folder: &Folder,
+        allowance: u64,
+        now: Now,
+    ) -> io::Result<bool> {
+        let (saving, format) = (&self.header().saving, self.format());
+        let changed = self.collect(Keys::Changed);
+        let mut blocks = Vec::new();
+        if !changed.is_empty() {
+            blocks = encode_save(format, None, now, saving.next_generation(), changed)?;
+        }
+        let Some(mark) = folder.append(name, format, saving.mark.load(Relaxed), &blocks)? else {
+            return Ok(false);
+        };
+        saving.record_save(mark, allowance.saturating_sub(blocks.len() as u64));
+        Ok(true)
+    }
+
+    fn write_snapshot(
+        &self,
+        name: &str,
+        folder: &Folder,
+        now: Now,
+        report: Report<'_>,
+    ) -> io::Result<()> {
+        let (saving, format) = (&self.header().saving, self.format());
+        let live = self.collect(Keys::All).into_iter().filter(|entry| !entry.has_expired(now));
+        let blocks = encode_save(format, Some(self.secret()), now, saving.next_generation(), live)?;
+        let mark = folder.replace(name, format, saving.mark.load(Relaxed), &blocks, report)?;
+        saving.record_save(mark, blocks.len() as u64 + SLACK);
+        Ok(())
+    }
+
+    /// Takes in the file, if another copy of this zone has written it since this one did.
+    ///
+    /// A resize makes two copies, and after a binary upgrade either may be the one that stays.
+    /// Where both have a key, the higher count is kept.
+    fn merge_newer_file(&self, name: &str, folder: &Folder, now: Now) -> io::Result<()> {
+        let Some(contents) = folder.read(name, FORMAT)? else { return Ok(()) };
+        let (saving, mark) = (&self.header().saving, contents.mark);
+        let Some(saved) = SavedCounts::parse(contents) else { return Ok(()) };
+        if saved.secret != self.secret() || saved.generation <= saving.generation.load(Relaxed) {
+            return Ok(());
+        }
+
+        // The file may lack keys that this copy has marked as saved.
+        self.mark_for_snapshot();
+        self.expect_long_counts();
+        let latest: AHashMap<_, _> =
+            saved.entries().map(|it| (it.fingerprint.with_refused(true).saved(), it)).collect();
+        let standing = |it: Entry| it.fingerprint.kind().map(|kind| kind.standing(it.words, now));
+        for entry in latest.into_values().filter(|entry| !entry.has_expired(now)) {
+            let entry = entry.without_units();
+            self.with_key(entry.fingerprint, |chain, cell| match cell {
+                Some(cell) if standing(cell.entry()) >= standing(entry) => {}
+                Some(cell) => cell.write(entry, cell.is_wide()),
+                None => _ = chain.insert(entry, now),
+            });
+            self.grow();
+        }
+        saving.generation.store(saved.generation, Relaxed);
+        saving.mark.store(mark, Relaxed);
+        Ok(())
+    }
+
+    fn has_changed_keys(&self) -> bool {
+        let mut found = false;
+        if self.header().saving.has_long_counts() {
+            self.for_each_cell(|cell| {
+                found |= cell.fingerprint().is_lasting() && !cell.fingerprint().is_saved();
+            });
+        }
+        found
+    }
+
+    /// Copies lasting keys out of the table, and marks them as saved. Expired ones are included,
+    /// since a change to nothing, as by a refund, must still replace the record before it.
+    fn collect(&self, keys: Keys) -> Vec<Entry> {
+        let mut entries = Vec::new();
         self.for_each_cell(|cell| {
-            if cell.fingerprint().is_lasting() && (all || !cell.fingerprint().is_saved()) {
+            let key = cell.fingerprint();
+            if key.is_lasting() && (keys == Keys::All || !key.is_saved()) {
                 cell.mark_saved();
                 entries.push(cell.entry());
             }
         });
-        // A change to nothing, as by a refund, must still replace the record before it.
-        entries.retain(|entry| !all || !entry.has_expired(now));
-
-        if entries.is_empty() && !all {
-            return Ok(Vec::new());
-        }
-
-        let secret = all.then(|| Record::Secret(self.secret()));
-        let clock = Record::Clock { steady: now.steady, wall: now.wall };
-        let keys =
-            entries.iter().map(|it| Record::Key { fingerprint: it.fingerprint.0, words: it.words });
-        encode(secret.into_iter().chain([clock]).chain(keys))
+        entries
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Keys {
+    All,
+    Changed,
 }

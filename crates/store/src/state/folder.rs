@@ -1,8 +1,9 @@
 //! The state folder, which belongs to one running nginx.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -18,6 +19,10 @@ pub(crate) const LOCK_FILE: &str = "throttle.lock";
 /// An nginx that has been told to stop gets this many tenths of a second to let go.
 const PATIENCE: u32 = 30;
 
+/// Names this nginx in the lock file. A master keeps it through its reloads.
+static INSTANCE: LazyLock<Option<[u8; 8]>> =
+    LazyLock::new(|| getrandom::u64().ok().map(u64::to_le_bytes));
+
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {
     #[error("another nginx is using it, or is still shutting down (see worker_shutdown_timeout)")]
@@ -32,6 +37,8 @@ pub enum FolderError {
 pub struct Folder {
     pub(super) path: PathBuf,
     pub(super) directory: File,
+    /// Tells it from other folders, by its device and inode.
+    pub(super) id: u64,
     /// Workers and a new binary inherit the open file, and with it the lock.
     lock: Option<File>,
 }
@@ -51,7 +58,8 @@ impl Folder {
         accessat(&directory, ".", Access::WRITE_OK, AtFlags::EACCESS).map_err(io::Error::from)?;
 
         let worker = if geteuid().is_root() { worker } else { geteuid().as_raw() };
-        match directory.metadata()?.uid() {
+        let metadata = directory.metadata()?;
+        match metadata.uid() {
             owner if owner == worker => {}
             // Giving away a folder that holds anything else, such as /var/lib, would do harm.
             0 if geteuid().is_root() && (is_empty || path.join(LOCK_FILE).exists()) => {
@@ -61,7 +69,8 @@ impl Folder {
             0 if !geteuid().is_root() => {}
             owner => return Err(FolderError::Owner(owner, worker)),
         }
-        Ok(Self { path: path.into(), directory, lock: None })
+        let id = metadata.dev().rotate_left(32) ^ metadata.ino();
+        Ok(Self { path: path.into(), directory, id, lock: None })
     }
 
     /// Claims the folder. The configuration or binary before this one may have it already.
@@ -76,23 +85,35 @@ impl Folder {
         let file = open(OFlags::RDWR).or_else(|_| open(OFlags::RDONLY))?;
         let held = previous.and_then(|folder| folder.lock.as_ref()).map(File::try_clone);
         let held = held.transpose()?.or_else(|| inheritance.take(LOCK_FILE));
-        let file = held.filter(|held| identity(held) == identity(&file)).unwrap_or(file);
-        if geteuid().is_root() && file.metadata()?.nlink() == 1 {
-            fchown(&file, Some(self.directory.metadata()?.uid()), None)?;
+        let held = held.filter(|held| identity(held) == identity(&file));
+        let (is_held, file) = (held.is_some(), held.unwrap_or(file));
+        if file.metadata()?.nlink() == 1 {
+            self.give_to_workers(&file)?;
         }
 
         for _ in 0..PATIENCE {
-            match file.try_lock() {
-                Ok(()) => {
-                    fcntl_setfd(&file, FdFlags::empty()).map_err(io::Error::from)?;
-                    self.lock = Some(file);
-                    return Ok(self);
-                }
-                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(100)),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
+            if try_claim(&file, is_held)? {
+                fcntl_setfd(&file, FdFlags::empty()).map_err(io::Error::from)?;
+                self.lock = Some(file);
+                return Ok(self);
             }
+            thread::sleep(Duration::from_millis(100));
         }
         Err(FolderError::Busy)
+    }
+
+    /// Gives a file that a root master has made to the folder's owner.
+    pub(super) fn give_to_workers(&self, file: &File) -> io::Result<()> {
+        if geteuid().is_root() {
+            fchown(file, Some(self.directory.metadata()?.uid()), None)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until no other thread or process is saving counts here. Dropping the result ends the
+    /// turn. `None` on a file system that cannot lock a folder.
+    pub(super) fn lock_counts(&self) -> Option<File> {
+        self.open(".", OFlags::RDONLY).ok().filter(|directory| directory.lock().is_ok())
     }
 
     /// Prepares a freshly forked worker.
@@ -105,4 +126,32 @@ impl Folder {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         Ok(openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
+}
+
+/// Locks the lock file, unless another nginx has it.
+///
+/// The first to come takes an exclusive lock, writes its name, and keeps a shared lock. So a
+/// master that left the folder in one reload can return in the next, while its old workers still
+/// hold theirs.
+fn try_claim(file: &File, is_held: bool) -> io::Result<bool> {
+    let succeeded = |attempt| match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    };
+    if is_held || succeeded(file.try_lock())? {
+        // A root master must not write through a link that a worker made to another file.
+        let is_named = file.metadata()?.nlink() == 1
+            && INSTANCE.is_some_and(|name| file.write_all_at(&name, 0).is_ok());
+        return if is_named { succeeded(file.try_lock_shared()) } else { Ok(true) };
+    }
+    if !succeeded(file.try_lock_shared())? {
+        return Ok(false);
+    }
+    let mut name = [0; 8];
+    let is_ours = file.read_exact_at(&mut name, 0).is_ok() && Some(name) == *INSTANCE;
+    if !is_ours {
+        file.unlock()?;
+    }
+    Ok(is_ours)
 }
