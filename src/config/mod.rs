@@ -27,14 +27,14 @@ mod threads;
 mod tiers;
 mod variables;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::AHashMap;
 use limits::RuleKind;
-use store::{Board, Folder, Panel, Zone};
+use store::{Board, Folder, Inheritance, Panel, Zone};
 
 pub use block::Block;
 pub use directives::DIRECTIVES;
@@ -104,6 +104,8 @@ pub struct Config {
     has_state_path: bool,
     state_path: Option<(PathBuf, Origin)>,
     folder: OnceCell<Arc<Folder>>,
+    /// The zones and lists that only older workers use.
+    unused: RefCell<Inheritance>,
     stages: Vec<Stage>,
     slot: Slot,
 }

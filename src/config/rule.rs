@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use keeper::Written;
-use limits::{Calendar, MAX_COUNT, Millis, Period, Quota, Rate, RuleKind, parse_size};
+use limits::{Calendar, MAX_COUNT, Period, Quota, Rate, RuleKind, parse_size};
 use store::{Board, Care, KeySpaces, Measure, Zone};
 
 use super::ban::BanConfig;
@@ -16,9 +16,6 @@ use super::setting::Setting;
 use super::tiers::Tiers;
 use super::{ConfigError, Link, Queue, Scope, Sharing, Stage, care};
 use crate::nginx::Value;
-
-/// The counts of a rule with a period this long outlive a restart.
-const LASTING_PERIOD: Millis = 3_600_000;
 
 pub struct Rule {
     pub scope: Scope,
@@ -161,7 +158,8 @@ impl Rule {
 
     /// The configuration has been accepted.
     pub(super) fn attach(&self, zone: &Zone, board: Option<&Board>) {
-        let spaces = self.enforced_spaces.get_or_init(|| self.spaces(zone, false));
+        let lasting = Zone::saves_counts_of(self.rate.default.period);
+        let spaces = self.enforced_spaces.get_or_init(|| self.spaces(zone, false, lasting));
         self.scope.panel.get().inspect(|panel| panel.reseat(spaces, self.scope.key.shown));
         self.scope.bind(self.terms_variables().chain(&self.final_cost));
         self.scope.name_keys(
@@ -172,12 +170,12 @@ impl Rule {
     }
 
     /// A rule is known by its name, kind and key. Its dry runs may count `apart`.
-    pub(super) fn spaces(&self, zone: &Zone, apart: bool) -> KeySpaces {
+    pub(super) fn spaces(&self, zone: &Zone, apart: bool, lasting: bool) -> KeySpaces {
         let (Scope { name, key, .. }, apart) = (&self.scope, if apart { "/dry" } else { "" });
         let kind = self.care.stored_as().or(self.kind.stored_as());
         KeySpaces::new(key.subnet, |of| {
             let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.written);
-            zone.key_space(identity.as_bytes(), kind).lasting(self.is_lasting())
+            zone.key_space(identity.as_bytes(), kind).lasting(lasting)
         })
     }
 
@@ -214,10 +212,6 @@ impl Rule {
     #[inline]
     pub fn is_followed_up(&self) -> bool {
         self.final_cost.is_some() || self.care.learns()
-    }
-
-    pub(super) fn is_lasting(&self) -> bool {
-        self.rate.default.period.millis() >= LASTING_PERIOD
     }
 
     /// A `dry` run delays nobody, so it counts as admitted those whom the queue would hold.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use limits::{Limit, Quota, RuleKind, SlidingWindow};
-use store::{KeySpaces, Measure, Panel, Seniority, Terms};
+use store::{KeySpaces, Measure, Panel, Seniority, Terms, Zone};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
 
@@ -86,7 +86,8 @@ impl Step {
             let seniority = priority.map(|priority| Seniority { priority, since: None });
             let (measure, detailed) = (self.rule.measure(quota), self.shown || seniority.is_some());
             let terms = Terms { measure, cost, seniority, detailed, ..usual.terms.clone() };
-            Box::new(Counts { terms, quota, ..usual.clone() })
+            let spaces = self.spaces(&terms.zone, quota);
+            Box::new(Counts { terms, quota, spaces, ..usual.clone() })
         };
         self.variants.iter().map(|it| &**it.get_or_init(make)).find(|it| {
             let (terms, its_priority) = (&it.terms, it.terms.seniority.map(|it| it.priority));
@@ -96,13 +97,18 @@ impl Step {
 
     /// Dry runs count apart wherever the rule may also be enforced, in another block or on
     /// another node, or they could get someone refused.
-    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, steering: Option<&Rc<Steering>>) {
-        let (rule, Some(zone)) = (&*self.rule, zone_config.zone.get()) else { return };
+    fn spaces(&self, zone: &Zone, quota: Quota) -> KeySpaces {
+        let rule = &*self.rule;
         let apart = if rule.sharing.is_some() {
             self.dry
         } else {
             self.block_is_dry && rule.enforced.get()
         };
+        rule.spaces(zone, apart, zone.expect_counts_of(quota.rate.period))
+    }
+
+    pub(super) fn attach(&self, zone_config: &Rc<ZoneConfig>, steering: Option<&Rc<Steering>>) {
+        let (rule, Some(zone)) = (&*self.rule, zone_config.zone.get()) else { return };
         let quota = rule.quota(rule.rate.default, rule.burst.default, self.dry);
         let terms = Terms::plain(zone.clone(), rule.measure(quota), rule.cost.default);
         self.counts.get_or_init(|| Counts {
@@ -110,7 +116,7 @@ impl Step {
             terms: Terms { dry: self.dry, detailed: self.shown, ..terms },
             quota,
             varies: rule.varies(),
-            spaces: rule.spaces(zone, apart),
+            spaces: self.spaces(zone, quota),
             zone_config: zone_config.clone(),
             panel: rule.scope.panel.get().cloned(),
             watch: steering.and_then(|it| Watch::new(it, &rule.scope.name.text)),

@@ -105,8 +105,8 @@ impl<'r> Own<'r> {
             (key, rate.count, cost, sharing) = (Key::Barred, 0, 1, None);
         }
 
-        let (quota, fingerprint) =
-            (rule.quota(rate, burst, step.dry), counts.spaces.fingerprint(key));
+        let quota = rule.quota(rate, burst, step.dry);
+        let fingerprint = counts.terms.zone.key_under(counts.spaces.fingerprint(key), rate.period);
         let shared = sharing.and_then(|sharing| {
             let name = if step.dry { Target::dry(name(rule, key)) } else { name(rule, key) };
             let target = Target { zone: counts.zone_config.index, key: fingerprint, name };

@@ -65,6 +65,7 @@ impl Claim<'_> {
         let placement = match cell {
             // Written even when nothing is charged: use under a new period counts from now.
             Some(cell) => {
+                chain.zone.note_rewrite(cell.fingerprint(), self.key);
                 cell.write(entry, A::Usage::WIDE);
                 Placement::Known
             }

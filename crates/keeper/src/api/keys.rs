@@ -99,6 +99,8 @@ impl Keeper {
             scope = Scope::Fleet;
         }
         if let Some(view) = self.zones.get(rule.zone) {
+            // A save may merge the file into the zone, which must not bring the key back.
+            self.save(view);
             [key, key.beside(), key.of_strikes(), key.of_pledges()]
                 .into_iter()
                 .for_each(|key| view.zone.forget(key));

@@ -25,12 +25,14 @@ impl Keeper {
                 "call_seconds": figures.get(Figure::Micros) as f64 / 1e6,
             })
         });
+        let damaged = self.folder.as_ref().and_then(|folder| folder.damaged_files().ok());
         let status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "read_only": call.access.read_only,
             "time": (self.clock)().wall,
             "zones": self.zones.iter().map(zone).collect::<Vec<_>>(),
             "redis": redis.collect::<Vec<_>>(),
+            "damaged_files": damaged.unwrap_or_default(),
         });
         Ok(Reply::json(200, &status))
     }
