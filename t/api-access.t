@@ -131,8 +131,13 @@ subtest 'auth=off leaves guarding to nginx' => sub {
     is $post->('X-Real-IP: 192.0.2.2')->code, 403, '"deny" applies';
     is_problem $post->('X-Real-IP: 192.0.2.1', 'Sec-Fetch-Site: cross-site'), 403, qr/another site/,
         "an allowed browser cannot be used by another site's page";
+    is_problem $post->('X-Real-IP: 192.0.2.1', "Origin: $_"), 403, qr/another site/, "nor on plain HTTP, by $_"
+        for qw(http://other.test http://localhost:81 http://localhost.other.test null localhost);
     is_unchanged();
     is $post->('X-Real-IP: 192.0.2.1')->code, 200, 'an allowed client needs no token';
+    is $post->('X-Real-IP: 192.0.2.1', @$_)->code, 200, "nor does a page of the same origin: @$_"
+        for ['Origin: http://localhost'], [ 'Origin: https://proxy.test', 'Sec-Fetch-Site: same-origin' ],
+        [ 'Origin: http://proxy.test', 'X-Throttle-Same-Origin: 1' ];
 };
 
 subtest 'rules apply to the API, so guessing can be limited' => sub {

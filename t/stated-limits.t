@@ -172,14 +172,10 @@ subtest 'calls that are under way' => sub {
     is $begin->(64 * $MIB)->[1]->content_type,     'application/problem+json', 'a body of 64 MiB is refused by the API';
     is $begin->(64 * $MIB + 1)->[1]->content_type, 'text/html',                'a larger one by nginx';
 
-    my @calls = map { $begin->(2) } 1 .. 31;
-    is $nginx->get('/metrics')->code, 200, 'a scrape is answered beside 31';
-    push @calls, $begin->(2);
-    is_problem $nginx->get('/metrics'), 503, qr/too many calls/, 'and not beside 32';
-
-    push @calls, map { $begin->(2) } 33 .. 256;
+    my @calls = map { $begin->(2) } 1 .. 256;
     is scalar(grep { $_->[1]->code == 100 } @calls), 256, '256 wait for their bodies';
     refuses $nginx, 503, qr/too many calls/, GET => 'lists';
+    is $nginx->get('/metrics')->code,                                200, 'scrapes have a cap of their own';
     is $nginx->get('/')->code,                                       200, 'other requests go on';
     is scalar(grep { $_->[0]->exchange('[]')->code == 200 } @calls), 256, 'all are answered';
     is $nginx->call(GET => 'lists')->code,                           200, 'and so is the next';

@@ -4,7 +4,7 @@
 use std::iter::zip;
 use std::sync::Arc;
 
-use keeper::api::Call;
+use keeper::api::{Access, Call};
 use keeper::{Changes, Keeper, ListView, RuleView, Written, ZoneView};
 use libfuzzer_sys::fuzz_target;
 use limits::{Calendar, RuleKind};
@@ -96,7 +96,8 @@ fuzz_target!(|bytes: &[u8]| {
         let reply = keeper.answer(&call);
         let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap();
         assert_ne!(reply.status, 500, "{body}");
-        if reply.status >= 400 || call.method == "GET" {
+        let read_only = Access { read_only: true, ..Access::default() };
+        if reply.status >= 400 || read_only.admit(&call.method, &call.path, |_| None).is_ok() {
             assert_eq!(listings(), before, "{body}");
         }
     }

@@ -2,24 +2,18 @@
 //!
 //! The body is read unbuffered, so that it never goes to a temporary file and its limit is ours.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{mem, ptr};
 
-use ahash::AHashMap;
 use keeper::Job;
-use keeper::api::{Access, Call, LARGEST_BODY, Reply, page};
+use keeper::api::{Access, Admitted, Call, CallKind, InFlight, LARGEST_BODY, Reply, page};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::module::index;
 use super::{Conf, Request, submit};
-
-/// Bounds the memory that bodies take in one worker.
-const MOST_IN_FLIGHT: usize = 256;
-
-/// Scrapes need no token, and must leave room for calls that have one.
-const MOST_WITH_SCRAPES: usize = 32;
 
 /// The timer also keeps a worker that is shutting down until the reply has come.
 const PATIENCE: ngx_msec_t = 60_000;
@@ -39,13 +33,12 @@ struct Pending {
 }
 
 thread_local! {
-    static IN_FLIGHT: RefCell<AHashMap<u64, *mut ngx_http_request_t>> = RefCell::default();
-    static LAST_ID: Cell<u64> = const { Cell::new(0) };
+    static IN_FLIGHT: RefCell<InFlight<*mut ngx_http_request_t>> = RefCell::default();
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        IN_FLIGHT.with_borrow_mut(|requests| requests.remove(&self.id));
+        IN_FLIGHT.with_borrow_mut(|calls| calls.ended(self.id));
     }
 }
 
@@ -99,17 +92,19 @@ impl Endpoint {
         if let Some(page) = page(&method, &location, &path).filter(|_| !self.access.is_metrics) {
             return Err(page);
         }
-        self.access.admit(&method, |name| request.header(name))?;
+        self.access.admit(&method, &path, |name| request.header(name))?;
         let has_body = r.headers_in.content_length_n > 0 || r.headers_in.chunked() != 0;
-        let most = if self.access.is_metrics { MOST_WITH_SCRAPES } else { MOST_IN_FLIGHT };
         if self.access.is_metrics && has_body {
             return Err(Reply::problem(400, "expected no body"));
         } else if request.is_subrequest() {
             return Err(Reply::problem(403, "the API does not answer subrequests"));
         } else if r.headers_in.content_length_n > LARGEST_BODY as off_t {
             return Err(too_large());
-        } else if IN_FLIGHT.with_borrow(|requests| requests.len()) >= most {
-            return Err(Reply::problem(503, "too many calls are under way"));
+        } else if !r.request_body.is_null() {
+            return Err(Reply::problem(
+                500,
+                "another module has read the body: set \"mirror off\" in the API's location",
+            ));
         }
         let (path, query) = (path.into(), r.args.as_bytes().to_vec());
         Ok(Call { access: self.access.clone(), method, path, query, body: Vec::new() })
@@ -127,16 +122,13 @@ unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
     let request = unsafe { Request::new(r) };
     let Some(endpoint) = &request.block().api else { return NGX_DECLINED as ngx_int_t };
-    let accepted =
-        endpoint.accept(request).and_then(|call| match request.fields().request_body.is_null() {
-            true => Ok(call),
-            false => Err(Reply::problem(
-                500,
-                "another module has read the body: set \"mirror off\" in the API's location",
-            )),
-        });
-    let call = match accepted {
-        Ok(call) => RefCell::new(Some(call)),
+    let accepted = endpoint.accept(request).and_then(|call| {
+        let kind = if call.access.is_metrics { CallKind::Scrape } else { CallKind::Api };
+        let (client, now) = (request.client(), Instant::now());
+        Ok((call, IN_FLIGHT.with_borrow_mut(|calls| calls.admit(r, kind, client, now))?))
+    });
+    let (call, Admitted { id, evicted }) = match accepted {
+        Ok(accepted) => accepted,
         // SAFETY: the request is live. Its client is not asked to go on with a body.
         Err(reply) => unsafe {
             (*r).set_expect_tested(1);
@@ -144,9 +136,13 @@ unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
         },
     };
 
-    let id = LAST_ID.replace(LAST_ID.get() + 1);
+    if let Some(stalled) = evicted {
+        // SAFETY: a listed request is live.
+        unsafe { close_connection(stalled) };
+    }
+
+    let call = RefCell::new(Some(call));
     let Ok(pending) = request.own(Pending { id, call }) else { return NGX_ERROR as ngx_int_t };
-    IN_FLIGHT.with_borrow_mut(|requests| requests.insert(id, r));
     // SAFETY: the request is live, and its context lasts as long as it does.
     unsafe {
         *(*r).ctx.add(index()) = ptr::from_ref(pending).cast_mut().cast();
@@ -155,6 +151,25 @@ unsafe extern "C" fn begin(r: *mut ngx_http_request_t) -> ngx_int_t {
             failure if failure >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t => failure,
             _ => NGX_DONE as ngx_int_t,
         }
+    }
+}
+
+/// Has nginx close the request's connection once the current event is over, as it does at
+/// `worker_shutdown_timeout`. Ending only an HTTP/2 stream would not do: nginx keeps the request's
+/// memory for as long as one of its frames waits to be written.
+///
+/// # Safety
+/// `r` is live.
+unsafe fn close_connection(r: *mut ngx_http_request_t) {
+    // SAFETY: by the caller's promise. A stream and its connection outlive the request, and nginx
+    // withdraws a posted event when it closes a connection.
+    unsafe {
+        let connection = (*r).connection;
+        #[cfg(ngx_feature = "http_v2")]
+        let connection = (*r).stream.as_ref().map_or(connection, |it| (*it.connection).connection);
+        (*connection).set_close(1);
+        (*connection).set_error(1);
+        ngx_post_event((*connection).read, &raw mut ngx_posted_events);
     }
 }
 
@@ -181,6 +196,7 @@ unsafe extern "C" fn read_body(r: *mut ngx_http_request_t) {
         if call.body.len() > LARGEST_BODY {
             finish(r, too_large());
         } else if submit(Job::Call(pending.id, call)) {
+            IN_FLIGHT.with_borrow_mut(|calls| calls.submitted(pending.id));
             (*r).write_event_handler = Some(on_write_event);
             ngx_add_timer((*(*r).connection).write, PATIENCE);
         } else {
@@ -215,7 +231,7 @@ unsafe extern "C" fn on_write_event(r: *mut ngx_http_request_t) {
         let write = (*(*r).connection).write;
         if let Some(Pending { id, .. }) = pending(r).filter(|_| (*write).timedout() != 0) {
             (*write).set_timedout(0);
-            IN_FLIGHT.with_borrow_mut(|requests| requests.remove(id));
+            IN_FLIGHT.with_borrow_mut(|calls| calls.ended(*id));
             finish(
                 r,
                 Reply::problem(
@@ -229,7 +245,7 @@ unsafe extern "C" fn on_write_event(r: *mut ngx_http_request_t) {
 
 /// Answers a call, unless its client has gone.
 pub(super) fn complete(id: u64, reply: Reply) {
-    if let Some(r) = IN_FLIGHT.with_borrow_mut(|requests| requests.remove(&id)) {
+    if let Some(r) = IN_FLIGHT.with_borrow_mut(|calls| calls.answered(id, Instant::now())) {
         // SAFETY: a listed request is live. Its connection's structure outlives it.
         unsafe {
             let connection = (*r).connection;

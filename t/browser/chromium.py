@@ -1,4 +1,4 @@
-"""Headless Chromium, which can reach nothing but loopback."""
+"""Headless Chromium, which can reach nothing but loopback. Every name under .test leads there."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ def chromium() -> Iterator[Browser]:
     options = [
         "--disable-gpu",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=options)

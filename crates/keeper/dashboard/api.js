@@ -35,13 +35,24 @@ export function explain(error) {
 }
 
 /**
+ * Reads by GET. The query must hold no key's text, because URLs end up in access logs.
  * @param {string[]} path
- * @param {Record<string, string>} [query]
+ * @param {{limit?: number, cursor?: string}} [paging]
  */
-export function read(path, query = {}) {
-  const search = Object.entries(query).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
-  const suffix = search.length ? `?${search.join("&")}` : "";
+export function read(path, paging = {}) {
+  const query = Object.entries(paging).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
+  const suffix = query.length ? `?${query.join("&")}` : "";
   return call(address(path) + suffix, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+}
+
+/**
+ * Looks up or searches for a key's text, which goes in the body. A read-only token may do this too.
+ * @param {string[]} path
+ * @param {object} body
+ */
+export function lookUp(path, body) {
+  const signal = AbortSignal.timeout(READ_TIMEOUT_MS);
+  return call(address(path), { method: "POST", body: JSON.stringify(body), signal });
 }
 
 /**
@@ -68,6 +79,8 @@ function address(path) {
  */
 async function call(url, request) {
   const headers = new Headers(request.body ? { "Content-Type": "application/json" } : {});
+  // With auth=off, this tells the API that the call is not another site's, even if a proxy replaces Host.
+  headers.set("X-Throttle-Same-Origin", "1");
   if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
   const response = await fetch(url, { ...request, headers, cache: "no-store" }).catch(() => {
     throw new ApiError(0, "The gateway does not answer");

@@ -1,7 +1,7 @@
 // Which blacklists can ban a key of a rule, and which of them do.
 
 /** @import { Key, List, Rule, Snapshot } from "./types.js" */
-import { read } from "./api.js";
+import { lookUp } from "./api.js";
 import { hasManyKeys, isByAddress } from "./rule-summary.js";
 
 /** @typedef {(key: Key) => List[]} Bans Gives the blacklists that hold a key. */
@@ -38,7 +38,7 @@ export function banFinder() {
     const sizes = filled.map((list) => [list.name, list.entries, list.file_entries]);
     const question = JSON.stringify([keys.map(nameOf).sort(), sizes, Math.floor(now / FRESH_MS)]);
     if (question !== lastQuestion) {
-      found = new Map(await Promise.all(keys.map((key) => lookUp(rule, key, filled))));
+      found = new Map(await Promise.all(keys.map((key) => findHolders(rule, key, filled))));
       lastQuestion = question;
     }
     return (key) => found.get(nameOf(key)) ?? [];
@@ -57,11 +57,11 @@ function nameOf({ by, key }) {
  * @param {List[]} lists
  * @returns {Promise<[string, List[]]>}
  */
-async function lookUp(rule, key, lists) {
+async function findHolders(rule, key, lists) {
   const holders = [];
   for (const list of listsThatCanBan(rule, key, lists)) {
     // Some keys can be no entry, such as the client "unix:".
-    const answer = await read(["lists", list.name], { entry: key.key }).catch(() => null);
+    const answer = await lookUp(["lists", list.name, "lookup"], { entry: key.key }).catch(() => null);
     if (answer?.listed) holders.push(list);
   }
   return [nameOf(key), holders];

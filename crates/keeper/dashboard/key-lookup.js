@@ -1,7 +1,7 @@
 // How much of a rule's allowance one key has left.
 
 /** @import { Key, List, Rule, Snapshot, Standing } from "./types.js" */
-import { explain, read } from "./api.js";
+import { explain, lookUp } from "./api.js";
 import { banFinder } from "./bans.js";
 import { el, patch } from "./dom.js";
 import { refresh } from "./feed.js";
@@ -68,7 +68,8 @@ function readings(rule, text) {
  */
 async function report(rule, key, holders, snapshot) {
   /** @type {Standing} */
-  const { limit: most, remaining, reset, override } = await read(["rules", rule.name, "keys"], naming(rule, key));
+  const standing = await lookUp(["rules", rule.name, "keys", "lookup"], naming(rule, key));
+  const { limit: most, remaining, reset, override } = standing;
   const amount = rule.kind === "bandwidth" ? bytes : count;
   const values = facts({
     Key: hasManyKeys(rule) && keyText(rule, key, holders),

@@ -1,7 +1,7 @@
 // One list: its entries, searched and paged by the API.
 
 /** @import { Entry, List, Page, Snapshot } from "./types.js" */
-import { explain, hasStatus, read } from "./api.js";
+import { explain, hasStatus, lookUp, read } from "./api.js";
 import { el, patch } from "./dom.js";
 import { searchBox } from "./form.js";
 import { count, ends } from "./format.js";
@@ -102,9 +102,10 @@ export function listPage(list) {
 async function find(list, search, cursor) {
   const path = ["lists", list.name];
   const isAddress = list.holds === "addresses" && looksLikeAddress(search);
+  const paging = { limit: PAGE_ROWS, ...(cursor && { cursor }) };
   const [page, cover] = await Promise.all([
-    read(path, { limit: String(PAGE_ROWS), ...(search && { search }), ...(cursor && { cursor }) }),
-    isAddress ? read(path, { entry: search }).catch(() => null) : null,
+    search ? lookUp([...path, "search"], { search, ...paging }) : read(path, paging),
+    isAddress ? lookUp([...path, "lookup"], { entry: search }).catch(() => null) : null,
   ]);
   return { ...page, cover };
 }

@@ -2,7 +2,11 @@
 
 use constant_time_eq::constant_time_eq;
 
-use super::Reply;
+use super::{Reply, only_reads};
+
+/// The header that the dashboard sends with every call. A browser lets a page of another origin
+/// send it only after a CORS preflight, which the API never grants.
+const SAME_ORIGIN_HEADER: &str = "x-throttle-same-origin";
 
 /// The settings of one `throttle_api` or `throttle_metrics` location.
 #[derive(Default)]
@@ -16,13 +20,14 @@ pub struct Access {
 }
 
 impl Access {
-    /// Judges a request by its method and headers, before anything else of it is looked at.
+    /// Judges a request by its method, its path below the location, and its headers.
     pub fn admit<'h>(
         &self,
         method: &str,
+        path: &str,
         header: impl Fn(&str) -> Option<&'h [u8]>,
     ) -> Result<(), Reply> {
-        let reads = matches!(method, "GET" | "HEAD");
+        let is_get = matches!(method, "GET" | "HEAD");
         match &self.token {
             Some(token) => {
                 let offered = header("authorization").and_then(bearer).unwrap_or_default();
@@ -35,16 +40,14 @@ impl Access {
                 }
             }
             // A browser sends its address and its cookies for any page that asks it to.
-            None if !reads
-                && header("sec-fetch-site").is_some_and(|site| site != b"same-origin") =>
-            {
+            None if !is_get && is_cross_origin(&header) => {
                 return Err(Reply::problem(403, "a page of another site may change nothing"));
             }
             None => {}
         }
-        if self.is_metrics && !reads {
+        if self.is_metrics && !is_get {
             return Err(Reply::wrong_method("GET"));
-        } else if self.read_only && !reads {
+        } else if self.read_only && !only_reads(method, path) {
             return Err(Reply::problem(403, "this location of the API is read-only"));
         }
         Ok(())
@@ -59,6 +62,26 @@ impl Access {
 
     pub(super) fn reaches(&self, list: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|name| name == list)
+    }
+}
+
+/// Whether a browser sent the request on behalf of a page of another origin.
+///
+/// `Sec-Fetch-Site` says so outright, but browsers send it only over HTTPS and to localhost.
+/// Everywhere, they send `Origin` with each method but `GET` and `HEAD`. Scripts send neither.
+fn is_cross_origin<'h>(header: impl Fn(&str) -> Option<&'h [u8]>) -> bool {
+    if let Some(site) = header("sec-fetch-site") {
+        return site != b"same-origin";
+    }
+    let Some(origin) = header("origin") else { return false };
+    // A proxy may have replaced `Host`, so the dashboard does not rely on the comparison below.
+    if header(SAME_ORIGIN_HEADER).is_some() {
+        return false;
+    }
+    let page_host = origin.strip_prefix(b"http://").or_else(|| origin.strip_prefix(b"https://"));
+    match (page_host, header("host")) {
+        (Some(page_host), Some(host)) => !page_host.eq_ignore_ascii_case(host),
+        _ => true,
     }
 }
 

@@ -7,7 +7,7 @@ use store::{Inspection, Measure};
 
 use super::chosen::SELECTORS;
 use super::input::expires;
-use super::settings::until;
+use super::settings::{Fields, until};
 use super::{Call, Reply};
 use crate::changes::{MOST_KEYS, Subject};
 use crate::sharing::Scope;
@@ -18,15 +18,19 @@ fn out_of_reach(failure: Option<Failure>) -> Reply {
     Reply::problem(503, format!("the rule's Redis is out of reach{cause}"))
 }
 
+/// The fields that a lookup in this rule takes: the key, and in a tiered rule the key's tier.
+pub(super) fn lookup_fields(rule: &RuleView) -> Vec<&'static str> {
+    let tier = rule.written.tiered.then(|| rule.written.kind.limit_name());
+    SELECTORS.into_iter().chain(tier).collect()
+}
+
 impl Keeper {
-    pub(super) fn read_key(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
+    pub(super) fn read_key(&self, rule: &RuleView, fields: &Fields) -> Result<Reply, Reply> {
         let (written, now) = (&rule.written, (self.clock)());
-        let tier = written.tiered.then(|| written.kind.limit_name());
-        let fields = call.fields(&SELECTORS.into_iter().chain(tier).collect::<Vec<_>>(), &[])?;
-        let (chosen, live) = (self.choose(rule, &fields)?, self.live(rule)?);
+        let (chosen, live) = (self.choose(rule, fields)?, self.live(rule)?);
         let own = live.change(Subject::Key(chosen.name), now);
         let values = (own.map(|it| it.values).unwrap_or_default())
-            .or(Values::read(&fields, written, false)?)
+            .or(Values::read(fields, written, false)?)
             .or(live.values(now))
             .or(Values::of(written));
         let quota = written.kind.quota(values.rate.unwrap_or(written.rate), values.burst, 0);

@@ -5,11 +5,15 @@ use serde_json::json;
 use store::{ChangeError, CursorError, Entry, List, Listing, Source};
 
 use super::input::{self, Item, expires, invalid};
+use super::settings::Fields;
 use super::{Access, Call, Reply};
 use crate::{Keeper, ListView, Notice};
 
 const USUAL_PAGE: usize = 1000;
 const LARGEST_PAGE: usize = 10_000;
+
+/// The fields that choose a page of entries.
+pub(super) const PAGING: [&str; 3] = ["search", "limit", "cursor"];
 
 /// A list, with its index.
 type Found<'a> = (usize, &'a ListView);
@@ -66,34 +70,49 @@ impl Keeper {
         ))
     }
 
-    pub(super) fn read_list(
+    /// Answers `GET lists/NAME`, which is a lookup or a page according to its query.
+    pub(super) fn read_list(&self, list: Found<'_>, call: &Call) -> Result<Reply, Reply> {
+        let query = call.query(&["limit", "cursor", "entry", "search"])?;
+        if !query.contains_key("entry") {
+            return self.page_entries(list, &query);
+        }
+        if query.len() > 1 {
+            return Err(Reply::problem(400, "expected \"entry\" with no other parameter"));
+        }
+        self.look_up_entry(list, &query)
+    }
+
+    /// Says whether an address or text is listed, and until when.
+    pub(super) fn look_up_entry(
         &self,
         (_, ListView { list, .. }): Found<'_>,
-        call: &Call,
+        fields: &Fields,
     ) -> Result<Reply, Reply> {
-        let (query, now) = (call.query(&["limit", "cursor", "entry", "search"])?, (self.clock)());
-        if let Some(text) = query.get("entry") {
-            if query.len() > 1 {
-                return Err(Reply::problem(400, "expected \"entry\" with no other parameter"));
-            }
-            let until = readings(text, list)?
-                .iter()
-                .filter_map(|it| list.find(it))
-                .max()
-                .filter(|until| until.is_ahead(now));
-            return Ok(Reply::json(
-                200,
-                &json!({ "listed": until.is_some(), "expires": until.and_then(expires) }),
-            ));
-        }
+        let Some(text) = fields.get("entry") else {
+            return Err(Reply::problem(400, "expected \"entry\" in a JSON body"));
+        };
+        let latest = readings(text, list)?.iter().filter_map(|it| list.find(it)).max();
+        let until = latest.filter(|until| until.is_ahead((self.clock)()));
+        Ok(Reply::json(
+            200,
+            &json!({ "listed": until.is_some(), "expires": until.and_then(expires) }),
+        ))
+    }
 
-        let size = query.get("limit").map_or(Ok(USUAL_PAGE), |text| {
+    /// Gives one page of the entries that match the search, or of all if there is none.
+    pub(super) fn page_entries(
+        &self,
+        (_, ListView { list, .. }): Found<'_>,
+        fields: &Fields,
+    ) -> Result<Reply, Reply> {
+        let now = (self.clock)();
+        let size = fields.get("limit").map_or(Ok(USUAL_PAGE), |text| {
             let size = text.parse().ok().filter(|size| (1..=LARGEST_PAGE).contains(size));
             size.ok_or_else(|| invalid("limit", text, format!("expected 1 to {LARGEST_PAGE}")))
         })?;
-        let cursor = query.get("cursor").filter(|text| !text.is_empty());
+        let cursor = fields.get("cursor").filter(|text| !text.is_empty());
         let from = cursor.map(|text| text.parse()).transpose();
-        let search = query.get("search").map(|text| text.trim().to_lowercase());
+        let search = fields.get("search").map(|text| text.trim().to_lowercase());
         let wanted = |it: &Listing| {
             search.as_ref().is_none_or(|part| {
                 [&it.entry.to_string(), &it.note]

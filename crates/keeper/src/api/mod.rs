@@ -3,6 +3,7 @@
 mod access;
 mod chosen;
 mod dashboard;
+mod in_flight;
 mod input;
 mod keys;
 mod lists;
@@ -15,9 +16,12 @@ use std::sync::Arc;
 
 pub use access::Access;
 pub use dashboard::page;
+pub use in_flight::{Admitted, CallKind, InFlight};
 pub use reply::Reply;
 
 use crate::{Keeper, RuleView};
+use keys::lookup_fields;
+use lists::PAGING;
 
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -34,13 +38,30 @@ pub struct Call {
     pub body: Vec<u8>,
 }
 
+fn segments(path: &str) -> Vec<&str> {
+    path.split('/').filter(|part| !part.is_empty()).collect()
+}
+
+/// Whether a call changes nothing. Lookups and searches are sent by `POST` only to keep a key's
+/// text out of the URL, and so out of access logs.
+fn only_reads(method: &str, path: &str) -> bool {
+    match method {
+        "GET" | "HEAD" => true,
+        "POST" => matches!(
+            segments(path).as_slice(),
+            ["lists", _, "lookup" | "search"] | ["rules", _, "keys", "lookup"]
+        ),
+        _ => false,
+    }
+}
+
 impl Keeper {
     pub fn answer(&self, call: &Call) -> Reply {
         self.route(call).unwrap_or_else(|problem| problem)
     }
 
     fn route(&self, call: &Call) -> Result<Reply, Reply> {
-        let path: Vec<_> = call.path.split('/').filter(|part| !part.is_empty()).collect();
+        let path = segments(&call.path);
         let method = if call.method == "HEAD" { "GET" } else { &call.method };
         let reading = || (method == "GET").then_some(()).ok_or(Reply::wrong_method("GET"));
         match path.as_slice() {
@@ -59,6 +80,14 @@ impl Keeper {
                     "POST" => self.add_entries(list, call),
                     "DELETE" => self.remove_entries(list, call),
                     _ => Err(Reply::wrong_method("GET, POST, DELETE")),
+                }
+            }
+            ["lists", name, action @ ("lookup" | "search")] => {
+                let list = self.list(name, &call.access)?;
+                match (method, *action) {
+                    ("POST", "lookup") => self.look_up_entry(list, &call.fields(&[], &["entry"])?),
+                    ("POST", _) => self.page_entries(list, &call.fields(&[], &PAGING)?),
+                    _ => Err(Reply::wrong_method("POST")),
                 }
             }
             ["status" | "rules", ..] if !call.access.only.is_empty() => {
@@ -87,15 +116,19 @@ impl Keeper {
             ([], _) => Err(Reply::wrong_method("GET, PATCH")),
             (["override"], "DELETE") => self.restore_rule(rule, call),
             (["override"], _) => Err(Reply::wrong_method("DELETE")),
-            (["keys"], "GET") => self.read_key(rule, call),
+            (["keys"], "GET") => self.read_key(rule, &call.fields(&lookup_fields(rule), &[])?),
             (["keys"], "DELETE") => self.forgive_key(rule, call),
             (["keys"], _) => Err(Reply::wrong_method("GET, DELETE")),
+            (["keys", "lookup"], "POST") => {
+                self.read_key(rule, &call.fields(&[], &lookup_fields(rule))?)
+            }
+            (["keys", "lookup"], _) => Err(Reply::wrong_method("POST")),
             (["keys", "override"], "PUT") => self.limit_key(rule, call),
             (["keys", "override"], "DELETE") => self.restore_key(rule, call),
             (["keys", "override"], _) => Err(Reply::wrong_method("PUT, DELETE")),
             _ => Err(Reply::problem(
                 404,
-                "no such call, expected \"override\", \"keys\" or \"keys/override\" after a rule",
+                "no such call, expected \"override\", \"keys\", \"keys/lookup\" or \"keys/override\" after a rule",
             )),
         }
     }
