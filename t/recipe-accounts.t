@@ -30,10 +30,10 @@ sub tally {
     return \%times;
 }
 
-is_deeply tally(100, 'acme'), { 200 => 100 },                     'a big seller meets no limit';
-is_deeply tally(75,  'eve'),  { 200 => 20, 429 => 50, 403 => 5 }, 'an account that keeps pushing is banned';
-is_deeply tally(20,  'ann'),  { 200 => 20 },                      'its colleague is not';
-is_deeply tally(10,  undef),  { 200 => 10 },                      'nor is a visitor at that address';
+is_deeply tally(300, 'acme'), { 200 => 300 },                       'a big seller meets no limit';
+is_deeply tally(705, 'eve'),  { 200 => 200, 429 => 500, 403 => 5 }, 'an account that keeps pushing is banned';
+is_deeply tally(90,  'ann'),  { 200 => 90 },                        'its colleague is not';
+is_deeply tally(10,  undef),  { 200 => 10 },                        'nor is a visitor at that address';
 
 my @waiting = map { ask($_) } 'bob', (undef) x 59;
 ok $nginx->upstream_is_idle, 'past 50 a second, the address waits';

@@ -52,6 +52,12 @@ is refusal(ann => 'free'),                    '429 application/json rate_limited
 $clock->advance(3599);
 like call(ann => 'free')->header('RateLimit'), qr/"daily";r=6;/, 'the next day starts afresh';
 
+$nginx->client->exchange(api_request(PUT => '/throttle/rules/daily/keys/override', { key => 'eve', rate => '0r/d' }));
+my $suspended = call(eve => 'free');
+is $suspended->header('Retry-After'), undef, 'an account whose limit is 0 has no time to wait for';
+is_deeply decode_json($suspended->content), { error => 'rate_limited', limit => 'daily', retry_after => undef },
+    'and its refusal is still JSON';
+
 $nginx->stop;
 
 done_testing;

@@ -54,6 +54,10 @@ is pages('192.0.2.2', 31),                                 30,      'for that cl
 $clock->advance(3600);
 is pages('192.0.2.1', 31), 30, 'and for an hour';
 
+is scalar(grep { visit('192.0.2.5', "/$_.png")->code == 200 } 1 .. 300), 300, 'assets have a limit of their own';
+is visit('192.0.2.5', '/logo.png')->code,                                429, 'past which there is no challenge';
+is pages('192.0.2.5', 31),                                               30,  'and they take nothing from pages';
+
 solve('2001:db8::1');
 is pages('2001:db8::2', 31), 31, 'an IPv6 client keeps it within its /64';
 is join(' ', map { visit('192.0.2.3', '/challenge')->code } 1 .. 11), join(' ', (200) x 10, 429),

@@ -56,13 +56,15 @@ sub refusal {
 }
 
 subtest 'an address' => sub {
-    my @held = map { hold(1, '/') } 1 .. 5;
-    is refusal(1),    '429 REJECTED client_slots', 'has 5 requests at once';
-    is finish(@held), 5,                           'which are answered';
+    my @held    = map { hold(1, '/') } 1 .. 10;
+    my $waiting = ask(1, '/');
+    ok !$app->has_request(0.2), 'has 10 requests at once';
+    is finish(@held),                10, 'which are answered';
+    is finish($app->take($waiting)), 1,  'and then the one that waited';
 
-    is finish(map { hold(1, '/') } 1 .. 5), 5,                          'and 10 in a second';
-    is refusal(1),                          '429 REJECTED client_rate', 'but no more';
-    is finish(hold(2, '/')),                1,                          'another address has its own';
+    is scalar(grep { finish(hold(1, '/')) } 12 .. 200), 189, 'it has 200 in a burst';
+    is refusal(1),           '429 REJECTED client_rate', 'but no more';
+    is finish(hold(2, '/')), 1,                          'another address has its own';
 
     $clock->advance(0.1);
     is finish(hold(1, '/')), 1,                          'a tenth of a second brings one';
