@@ -70,15 +70,15 @@ sub new_lines {
     return \@new;
 }
 
-subtest 'by default, a warning a second for each rule and worker' => sub {
-    my $line = 'warn: rule "first" refused key "127.0.0.1", retry after';
+subtest 'by default, an error a second for each rule and worker' => sub {
+    my $line = 'error: rule "first" refused key "127.0.0.1", retry after';
     $client->admitted(1, '/first');
     is_deeply new_lines(), [], 'a pass is not logged';
     $client->admitted(13, '/first');
     is_deeply new_lines(), ["$line 60s"], 'the first refusal is';
 
     $client->admitted(2, '/second');
-    is_deeply new_lines(), ['warn: rule "second" refused key "127.0.0.1", retry after 60s'],
+    is_deeply new_lines(), ['error: rule "second" refused key "127.0.0.1", retry after 60s'],
         'another rule has its own line';
     $other_worker->admitted(1, '/first');
     is_deeply new_lines(), ["$line 60s"], 'and so has another worker';
@@ -96,7 +96,7 @@ subtest 'by default, a warning a second for each rule and worker' => sub {
 
 subtest 'a dry run says what it would do' => sub {
     $client->admitted(5, '/trial');
-    is_deeply new_lines(), ['warn: rule "trial" would refuse key "127.0.0.1", retry after 60s'], 'as seldom';
+    is_deeply new_lines(), ['error: rule "trial" would refuse key "127.0.0.1", retry after 60s'], 'as seldom';
 };
 
 subtest 'levels, "every" and "off"' => sub {
@@ -135,9 +135,9 @@ subtest 'a blacklist logs as a rule does' => sub {
     $client->get($_, 'X-Key: eve') for qw(/local /local /keys /agents);
     is_deeply [ map {s/#[0-9a-f]{8}$/MASK/r} @{ new_lines() } ],
         [
-        'warn: list "local" refused key "127.0.0.1"',
-        'warn: list "keys" refused key MASK',
-        'warn: list "agents" refused key "eve"',
+        'error: list "local" refused key "127.0.0.1"',
+        'error: list "keys" refused key MASK',
+        'error: list "agents" refused key "eve"',
         ],
         'as seldom, and with texts masked';
 };

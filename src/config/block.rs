@@ -37,7 +37,7 @@ pub struct Logging {
 
 impl Default for Logging {
     fn default() -> Self {
-        Self { level: Some(Level::Warn), every: false }
+        Self { level: Some(Level::Error), every: false }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The configuration: what the `http` block declares, from its first directive to a running worker.
 
 mod api;
+mod audit;
+mod auditing;
 mod ban;
 mod block;
 mod care;
@@ -36,6 +38,7 @@ use ahash::AHashMap;
 use limits::RuleKind;
 use store::{Board, Folder, Panel, Zone};
 
+pub use audit::{BlockFacts, Definition, Selector};
 pub use block::Block;
 pub use directives::DIRECTIVES;
 pub use error::ConfigError;
@@ -55,7 +58,7 @@ pub use step::{Counts, Step};
 pub use threads::Threads;
 pub use tiers::Tier;
 
-use crate::nginx::{Conf, Origin, Slot};
+use crate::nginx::{Conf, Origin, OtherModules, Slot};
 use crate::request::LogPace;
 use block::Member;
 use name::Name;
@@ -92,6 +95,10 @@ pub struct Config {
     pub lists: Vec<Rc<ListConfig>>,
     zones: Vec<Rc<ZoneConfig>>,
     variables: variables::Mentioned,
+    audited: auditing::Audited,
+    other_modules: OtherModules,
+    /// Whether `error_page` or `add_header` can add headers to a refusal.
+    pub refusals_may_gain_headers: bool,
     links: Vec<Rc<Link>>,
     has_api: bool,
     has_metrics: bool,
@@ -112,13 +119,14 @@ impl Config {
     fn add_rule(&mut self, rule: Rule) -> Result<(), ConfigError> {
         let name = &rule.scope.name;
         self.check_unused(name, false)?;
+        self.audited.declare(&rule.scope, false);
         self.rules.insert(name.text.clone(), Rc::new(rule));
         Ok(())
     }
 
-    fn add_list(&mut self, conf: &Conf, list: ListConfig) -> Result<(), ConfigError> {
+    fn add_list(&mut self, list: ListConfig) -> Result<(), ConfigError> {
         self.check_unused(&list.scope.name, true)?;
-        conf.add_list_variable(&list.scope.name.text, list.index)?;
+        self.audited.declare(&list.scope, true);
         self.lists.push(Rc::new(list));
         Ok(())
     }
@@ -203,12 +211,23 @@ impl Config {
         self.check_room_on_board()?;
         self.api_lists.iter().try_for_each(|name| self.list(name).map(drop))?;
         self.slot = conf.reserve_slot()?;
+        self.other_modules = OtherModules::find(conf);
         http.inherit(&Block::default(), self)
     }
 
     /// Makes the plan of a `server` or `location`.
-    pub fn merge(&mut self, outer: &Block, inner: &mut Block) -> Result<(), ConfigError> {
+    pub fn merge(
+        &mut self,
+        conf: &Conf,
+        outer: &Block,
+        inner: &mut Block,
+    ) -> Result<(), ConfigError> {
         inner.inherit(outer, self)?;
+        inner.plan.filters_make_subrequests = self.other_modules.filters_make_subrequests(conf);
+        let may_gain_headers =
+            |it: &Scope| conf.has_error_page(it.status) || self.other_modules.adds_headers(conf);
+        self.refusals_may_gain_headers |= inner.plan.all.scopes().any(may_gain_headers);
+        self.audited.add_block(conf, &self.other_modules, inner);
         for step in &inner.plan.all.steps {
             step.rule.enforced.update(|enforced| enforced || !step.block_is_dry);
         }
@@ -226,7 +245,9 @@ impl Config {
             self.state_path =
                 conf.temporary_folders().map(|it| (it.join("throttle"), conf.origin()));
         }
-        self.variables.check(conf)
+        self.check_variables(conf)?;
+        conf.bind_list_variables(self)?;
+        std::mem::take(&mut self.audited).report(conf, &self.other_modules)
     }
 
     /// Whether any block has a rule or list for that stage. An idle hook would cost every request.

@@ -51,11 +51,15 @@ impl Checks {
 #[derive(Default)]
 pub struct Plan {
     pub all: Checks,
+    /// What a CORS preflight meets.
+    pub lists_only: Checks,
     early: Checks,
     after_auth: Checks,
     pub lone: Option<Lone>,
     pub slot: Slot,
     pub logging: Logging,
+    /// Whether the block has `ssi`, `add_before_body` or `add_after_body`.
+    pub filters_make_subrequests: bool,
 }
 
 impl Plan {
@@ -95,7 +99,8 @@ impl Plan {
         };
         let [all, early, after_auth] =
             [None, Some(Stage::Early), Some(Stage::AfterAuth)].map(checks);
-        Self { all, early, after_auth, lone: None, slot, logging }
+        let lists_only = Checks { lists: all.lists.clone(), ..Checks::default() };
+        Self { all, lists_only, early, after_auth, slot, logging, ..Self::default() }
     }
 
     /// Follows [`Config::attach`](super::Config::attach).

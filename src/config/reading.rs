@@ -118,7 +118,7 @@ impl Reading<'_> {
         rest: &[&str],
     ) -> Result<(), ConfigError> {
         let list = ListConfig::read(self, is_whitelist, name, rest)?;
-        self.config.add_list(self.conf, list)
+        self.config.add_list(list)
     }
 
     pub(super) fn state_path(&mut self, path: &str, rest: &[&str]) -> Result<(), ConfigError> {

@@ -16,6 +16,7 @@ impl Config {
     pub(super) fn compile(&mut self, conf: &Conf, word: Word<'_>) -> Result<Value, ConfigError> {
         let advice = "expected a variable's name after each \"$\", as in $name or ${name}";
         let (value, names) = conf.compile(word.value)?.ok_or_else(|| word.invalid(advice))?;
+        self.audited.add_parameter(conf, word, &names);
         let used = |name: &str| Name { text: format!("${name}"), origin: conf.origin() };
         self.variables.variables.extend(names.into_iter().map(used));
         Ok(value)
@@ -36,17 +37,21 @@ impl Config {
         }
         Ok(())
     }
-}
 
-impl Mentioned {
-    pub(super) fn check(&self, conf: &Conf) -> Result<(), ConfigError> {
-        let is_known = |name: &Name| conf.knows_variable(name.text.trim_start_matches('$'));
-        if let Some(name) = self.variables.iter().find(|name| !is_known(name)) {
+    pub(super) fn check_variables(&self, conf: &Conf) -> Result<(), ConfigError> {
+        let mut lists = self.lists.iter().map(|list| &list.scope.name);
+        if let Some(name) = lists.find(|name| conf.is_list_variable_taken(&name.text)) {
+            let advice = format!("expected no other variable named $throttle_in_{}", name.text);
+            return Err(name.error("duplicate variable for list", advice));
+        }
+        let Mentioned { variables, constant_keys } = &self.variables;
+        let is_known = |name: &Name| conf.knows_variable(self, name.text.trim_start_matches('$'));
+        if let Some(name) = variables.iter().find(|name| !is_known(name)) {
             let advice =
                 "expected one of nginx's, or one that map, set, geo or auth_request_set defines";
             return Err(name.error("unknown variable", advice));
         }
-        self.constant_keys.iter().find(|name| is_known(name)).map_or(Ok(()), |name| {
+        constant_keys.iter().find(|name| is_known(name)).map_or(Ok(()), |name| {
             Err(name.error(
                 "ambiguous key",
                 format!("expected ${}, or key=all to count everyone together", name.text),

@@ -185,12 +185,9 @@ fn deliver(message: Message) {
     let (level, line) = match message {
         Message::Keeper(Notice::Reply(id, reply)) => return api::complete(id, reply),
         Message::Fleet(Event::Answers(answers)) => return deliver_answers(answers),
-        Message::Keeper(Notice::Error(line)) | Message::Fleet(Event::Error(line)) => {
-            (Level::Error, line)
-        }
-        Message::Keeper(Notice::Warning(line)) | Message::Fleet(Event::Warning(line)) => {
-            (Level::Warn, line)
-        }
+        // An operator must see a warning too, and nginx's default `error_log` leaves out `warn`.
+        Message::Keeper(Notice::Error(line) | Notice::Warning(line))
+        | Message::Fleet(Event::Error(line) | Event::Warning(line)) => (Level::Error, line),
         Message::Keeper(Notice::Event(line)) => (Level::Notice, line),
     };
     log(level, format_args!("{line}"));

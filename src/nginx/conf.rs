@@ -1,6 +1,6 @@
 //! The configuration file, while nginx reads it.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
 
-use super::OutOfMemory;
+use super::log::log_to;
+use super::{Level, OutOfMemory};
 
 /// Where a directive stands.
 #[derive(Clone, Debug)]
@@ -41,6 +42,27 @@ impl Conf {
 
     pub(super) fn core(&self) -> Result<*mut ngx_http_core_main_conf_t, OutOfMemory> {
         NgxHttpCoreModule::main_conf_mut(self.raw()).map(std::ptr::from_mut).ok_or(OutOfMemory)
+    }
+
+    /// The core module's settings for the block that is being read or merged.
+    pub(super) fn location(&self) -> Option<&ngx_http_core_loc_conf_t> {
+        NgxHttpCoreModule::location_conf(self.raw())
+    }
+
+    /// The entry for the module of that name, in this configuration's list of modules.
+    pub(super) fn module_entry(&self, name: &CStr) -> Option<*mut *mut ngx_module_t> {
+        // SAFETY: the parser has a cycle, which lists `modules_n` named modules.
+        unsafe {
+            let cycle = &*self.raw().cycle;
+            let mut entries = (0..cycle.modules_n).map(|at| cycle.modules.add(at));
+            entries.find(|entry| CStr::from_ptr((***entry).name) == name)
+        }
+    }
+
+    /// Writes to the parser's log, which `nginx -t` and a starting nginx print.
+    pub fn warn(&self, message: impl fmt::Display) {
+        // SAFETY: the parser has a log.
+        unsafe { log_to(self.raw().log, Level::Warn, format_args!("{message}")) }
     }
 
     /// The words of the current directive, its name first.

@@ -4,7 +4,6 @@ use std::ptr::{self, NonNull};
 use std::{iter, mem};
 
 use ngx::ffi::*;
-use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::module::config_of;
 use super::{Conf, OutOfMemory, Request};
@@ -51,29 +50,39 @@ impl<'r> Request<'r> {
         Ok(())
     }
 
-    /// Removes the response headers of that name that are not this module's.
-    pub fn remove_other_headers(self, name: &'static str) {
+    /// Removes the response headers whose names match, except the one that this module set as `ours`.
+    pub fn remove_other_headers(self, ours: &'static str, matches: impl Fn(&[u8]) -> bool) {
         // SAFETY: the request is live.
         for header in unsafe { each(&raw const (*self.raw()).headers_out.headers) } {
-            if header.key.as_bytes().eq_ignore_ascii_case(name.as_bytes())
-                && !ptr::eq(header.key.data, name.as_ptr())
+            if header.hash != 0
+                && !ptr::eq(header.key.data, ours.as_ptr())
+                && matches(header.key.as_bytes())
             {
                 header.hash = 0;
             }
         }
     }
+
+    /// A quick test for header filters. A refusal is an error, or has been redirected by `error_page`.
+    #[inline(always)]
+    pub(super) fn may_have_been_refused(self) -> bool {
+        (self.fields().internal() != 0 || self.fields().err_status != 0) && !self.is_subrequest()
+    }
 }
 
 impl Conf {
-    /// Whether the block that is being merged has an `error_page` for that status.
-    pub(super) fn has_error_page(&self, status: u16) -> bool {
-        let pages =
-            NgxHttpCoreModule::location_conf(self.raw()).map(|location| location.error_pages);
+    /// Whether the block that is being merged has an `error_page` for a rule with that status.
+    /// Any rule also answers 503, when its zone is full or its Redis is out of reach.
+    pub fn has_error_page(&self, status: u16) -> bool {
+        let pages = self.location().map(|location| location.error_pages);
         // SAFETY: it is null, or an array of error pages.
         let pages = unsafe {
             pages.and_then(|pages| pages.as_ref()).map(|it| it.as_slice::<ngx_http_err_page_t>())
         };
-        pages.unwrap_or_default().iter().any(|page| page.status == status as ngx_int_t)
+        pages
+            .unwrap_or_default()
+            .iter()
+            .any(|page| [status as ngx_int_t, 503].contains(&page.status))
     }
 
     /// Gives the filter that was first.
@@ -86,7 +95,7 @@ impl Conf {
 unsafe extern "C" fn filter(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request, which the next filter takes in the same way.
     unsafe {
-        if ((*r).internal() != 0 || (*r).err_status != 0) && (*r).main == r {
+        if Request::new(r).may_have_been_refused() {
             tidy_retry_after(
                 Request::new(r),
                 (*r).headers_out.status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t,

@@ -1,4 +1,4 @@
-//! `Retry-After`, and the headers of draft-ietf-httpapi-ratelimit-headers.
+//! `Retry-After`, `Cache-Control`, and the headers of draft-ietf-httpapi-ratelimit-headers.
 
 use std::rc::Rc;
 
@@ -18,20 +18,44 @@ type List = ArrayString<{ MOST_RULES * LONGEST_ITEM }>;
 
 // Statics, because a header is known as ours by the address of its name.
 static RETRY_AFTER: &str = "Retry-After";
+static CACHE_CONTROL: &str = "Cache-Control";
 static POLICY: &str = "RateLimit-Policy";
 static STANDING: &str = "RateLimit";
 
-pub fn set_retry_after(request: Request<'_>, wait: Wait) -> Result<(), OutOfMemory> {
+/// The headers that can make a cache store a response. Some caches obey the last three in
+/// preference to `Cache-Control`.
+const CACHING_HEADERS: [&str; 5] =
+    ["Cache-Control", "Expires", "X-Accel-Expires", "Surrogate-Control", "Edge-Control"];
+
+/// A refusal is for one client, so a shared cache must not give it to others.
+pub fn set_for_refusal(request: Request<'_>, wait: Wait) -> Result<(), OutOfMemory> {
+    request.set_header(CACHE_CONTROL, Some(b"no-store"))?;
     let mut digits = Buffer::new();
     request.set_header(RETRY_AFTER, wait.seconds().map(|wait| digits.format(wait).as_bytes()))
+}
+
+/// Leaves a refusal with `no-store` as its only word to caches, whatever status `error_page` gave it.
+pub fn keep_refusal_uncached(request: Request<'_>) {
+    if Record::of(request, request.plan()).refusal().is_some() {
+        request.remove_other_headers(CACHE_CONTROL, is_caching_header);
+    }
+}
+
+fn is_caching_header(name: &[u8]) -> bool {
+    let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+    // RFC 9213 names a header for one cache, or one kind of cache, with this ending.
+    let is_targeted =
+        name.last_chunk::<14>().is_some_and(|end| end.eq_ignore_ascii_case(b"-Cache-Control"));
+    is_targeted || CACHING_HEADERS.into_iter().any(is)
 }
 
 /// After an `error_page`, our `Retry-After` is the only one, or goes with the error.
 pub fn tidy_retry_after(request: Request<'_>, is_error: bool) {
     match Record::of(request, request.plan()).refusal() {
-        Some(refusal) if is_error && refusal.wait != Wait::Forever => {
-            request.remove_other_headers(RETRY_AFTER)
-        }
+        Some(refusal) if is_error && refusal.wait != Wait::Forever => request
+            .remove_other_headers(RETRY_AFTER, |it| {
+                it.eq_ignore_ascii_case(RETRY_AFTER.as_bytes())
+            }),
         Some(_) => drop(request.set_header(RETRY_AFTER, None)),
         None => {}
     }

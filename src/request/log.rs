@@ -95,7 +95,7 @@ pub fn breaker(request: Request<'_>, step: &Step, change: &str) {
     let key =
         rule.key.source.contains('$').then(|| format!(" for key {}", describe_key(request, rule)));
     nginx::log(
-        Level::Warn,
+        Level::Error,
         format_args!("breaker \"{}\" {change}{}{dry}", rule.name.text, key.unwrap_or_default()),
     );
 }
@@ -118,7 +118,7 @@ fn report_full_zone(Counts { terms, zone_config, .. }: &Counts) {
         zone_config.forgotten_reported.set(forgotten);
         let name = &zone_config.name.text;
         nginx::log(
-            Level::Warn,
+            Level::Error,
             format_args!("zone \"{name}\" is full, {forgotten} keys forgotten"),
         );
     }

@@ -29,7 +29,7 @@ use limits::RuleKind;
 use store::decide;
 
 pub use bandwidth::{Flows, Pending};
-pub use headers::tidy_retry_after;
+pub use headers::{keep_refusal_uncached, tidy_retry_after};
 pub use lines::listen_for_turns;
 pub use log::LogPace;
 pub use lone::Lone;
@@ -58,8 +58,14 @@ pub fn enforce_stage(request: Request<'_>, stage: Stage) -> Outcome {
 }
 
 /// Decides all of a block's at once, for a request that it answers by itself.
-pub fn enforce_before_return(request: Request<'_>) -> Outcome {
+/// `status` is that of the `return`, or `None` for a `rewrite` that redirects.
+pub fn enforce_before_return(request: Request<'_>, status: Option<usize>) -> Outcome {
     let plan = request.plan();
+    // A browser cannot read why a preflight was refused, and will be counted for what follows it.
+    if status.is_some_and(|status| request.is_free_preflight(status)) {
+        request.forbid_error_page();
+        return enforce(request, plan, &plan.lists_only, true);
+    }
     let is_all_early = plan.checks_at(Stage::AfterAuth).is_empty();
     match plan.lone.as_ref().filter(|_| is_all_early && Record::of(request, plan).is_empty()) {
         Some(lone) => lone.enforce(request),

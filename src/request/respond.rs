@@ -45,7 +45,7 @@ fn wait_since_charged<'r>(record: Record<'r>, judgement: &Judgement<'r>) -> Opti
 }
 
 pub fn refuse<'r>(record: Record<'r>, refusal: Refusal<'r>) -> Result<Outcome, OutOfMemory> {
-    headers::set_retry_after(record.request, refusal.wait)?;
+    headers::set_for_refusal(record.request, refusal.wait)?;
     if record.refusal().is_none() {
         record.request.allow_error_page();
     }
