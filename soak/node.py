@@ -17,6 +17,11 @@ from soak.record import Record, Span
 
 LINE = re.compile(r"\S+ \S+ \[(?P<level>\w+)\] \d+#\d+: (?P<text>.*)")
 KILLED = re.compile(r'worker process (\d+) exited on signal 9|shared memory zone "\w+" was locked by (\d+)')
+# What the module says of the faults that the soak causes, and of their ends.
+FAULT_NEWS = re.compile(
+    r'throttle: (breaker "\w+" (opened|closed)|zone "\w+" is full, |list "\w+" could not be kept in step'
+    r"|the configuration replaces)"
+)
 # How long after the event its line may be read, on a busy machine.
 LOG_LAG_SECONDS = 0.5
 
@@ -98,11 +103,12 @@ class Node(Daemon):
             if not self.outage:
                 self.outage = Span(self.log_read_at - REDIS_TIMEOUT_SECONDS - LOG_LAG_SECONDS)
                 self.record.outages.append(self.outage)
-        elif "is back" in text and self.outage:
-            self.outage.end, self.outage = now + LOG_LAG_SECONDS, None
+        elif "is back" in text:
+            if self.outage:
+                self.outage.end, self.outage = now + LOG_LAG_SECONDS, None
         elif UNKNOWN_RULE in text:
             self.failed_reloads += 1
         elif killed := KILLED.match(text):
             self.record.expect(int(killed[1] or killed[2]) in self.killed, f"{self.name} logged: {line}")
-        else:
+        elif not FAULT_NEWS.search(text):
             self.record.expect(level in ("notice", "warn"), f"{self.name} logged: {line}")

@@ -12,7 +12,7 @@ use Test::Throttle::Flood  qw(flood);
 use Test::Throttle::Server qw(start_nginx);
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
-my $FULL  = qr/\[warn\] .*throttle: zone "(\w+)" is full, (\d+) keys forgotten/;
+my $FULL  = qr/\[error\] .*throttle: zone "(\w+)" is full, (\d+) keys forgotten/;
 
 # Each kind of rule gets a zone and a location of its name. "/" charges all three.
 sub start_with_zones {

@@ -109,7 +109,7 @@ subtest 'a changed key, kind or name starts the rule afresh' => sub {
 subtest 'a rule that moves to another zone starts afresh, with a warning' => sub {
     my $quota    = 'throttle_zone other 1m; throttle_token_bucket quota rate=3r/h';
     my ($nginx)  = start_with($quota);
-    my $warnings = sub { scalar $nginx->error_log->lines(qr/\[warn\].*"quota".*starts afresh/) };
+    my $warnings = sub { scalar $nginx->error_log->lines(qr/\[error\].*"quota".*starts afresh/) };
     is $nginx->admitted(9), 3, 'spent';
     $nginx->reload;
     is $warnings->(), 0, 'a reload that moves nothing is quiet';

@@ -97,7 +97,7 @@ subtest 'a worker that replaces a dead one has the change' => sub {
 
 subtest 'nor does that worker end a change that came after an edit' => sub {
     my $line = $nginx->error_log->line_after(sub { $nginx->reload(quota('rate=20r/m')) }, qr/replaces/);
-    like $line, qr{\[warn\].*replaces 1 of the live changes: quota/limit$}, 'the edit names what it ends';
+    like $line, qr{\[error\].*replaces 1 of the live changes: quota/limit$}, 'the edit names what it ends';
     $nginx->change_rule(quota => rate => '50r/m');
     $nginx->kill_worker($_) for $nginx->workers;
 

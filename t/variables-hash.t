@@ -28,16 +28,16 @@ subtest 'long names, and many lists' => sub {
 };
 
 subtest "the module leaves all of the hash to the user's own variables" => sub {
-    my $maps = sub {
-        join "\n", map {"map \$uri \$of_my_own_$_ { }"} 1 .. shift;
-    };
-    my ($fits, $too_many) = (0, 1024);
-    while ($too_many - $fits > 1) {
-        my $count = ($fits + $too_many) >> 1;
-        (check(unloaded => 1, http => $maps->($count)) =~ /variables_hash/ ? $too_many : $fits) = $count;
+    my $maps    = join "\n", map {"map \$uri \$own_$_ { }"} 1 .. 100;
+    my $of_size = sub {"$maps variables_hash_max_size $_[0];"};
+    my ($too_small, $enough) = (0, 4096);
+    while ($enough - $too_small > 1) {
+        my $size = ($too_small + $enough) >> 1;
+        (check(unloaded => 1, http => $of_size->($size)) =~ /variables_hash/ ? $too_small : $enough) = $size;
     }
-    unlike check(http => $maps->($fits) . 'throttle_blacklist banned;'), qr/variables_hash|failed\z/,
-        "$fits of them fit with the module as without";
+    my $lists = join "\n", map {"throttle_blacklist list_$_ max_entries=1;"} 1 .. 20;
+    unlike check(http => $of_size->($enough) . $lists), qr/variables_hash|failed\z/,
+        'the smallest hash that holds them without the module holds them with it';
 };
 
 subtest 'an unknown list fails, wherever its variable is used' => sub {

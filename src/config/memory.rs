@@ -32,7 +32,7 @@ pub struct Site<'a> {
 impl Site<'_> {
     fn or_afresh<T>(&self, name: &str, inherited: Option<Result<T, ZoneError>>) -> Option<T> {
         let warn =
-            |error| (self.log)(Level::Warn, format!("\"{name}\" does not carry over: {error}"));
+            |error| (self.log)(Level::Error, format!("\"{name}\" does not carry over: {error}"));
         inherited?.map_err(warn).ok()
     }
 }
@@ -78,7 +78,7 @@ impl Config {
                 (list, warning) = list.with_file(path, old).map_err(at_fault)?;
                 if let Some(error) = warning {
                     (site.log)(
-                        Level::Warn,
+                        Level::Error,
                         format!("list \"{}\" keeps its old entries: {error}", name.text),
                     );
                 }
@@ -190,7 +190,7 @@ impl Config {
         for (name, rule) in &self.rules {
             if previous.rules.get(name).is_some_and(|old| old.zone.text != rule.zone.text) {
                 (site.log)(
-                    Level::Warn,
+                    Level::Error,
                     format!("rule \"{name}\" starts afresh in zone \"{}\"", rule.zone.text),
                 );
             }

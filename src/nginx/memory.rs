@@ -69,8 +69,8 @@ unsafe extern "C" fn set_up(zone: *mut ngx_shm_zone_t, previous: *mut c_void) ->
         let log = |level, message: String| log_to(raw_log, level, format_args!("{message}"));
         let inherits = if first { ngx_inherited != 0 } else { previous.is_null() };
         let inheritance = inherits.then(|| Inheritance::collect(first)).transpose();
-        let inheritance =
-            inheritance.map_err(|error| log(Level::Warn, format!("nothing carries over: {error}")));
+        let inheritance = inheritance
+            .map_err(|error| log(Level::Error, format!("nothing carries over: {error}")));
         let core = (*(*cycle).conf_ctx.add(ngx_core_module.index)).cast::<ngx_core_conf_t>();
 
         let site = Site {

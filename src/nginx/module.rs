@@ -167,7 +167,10 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut
     // SAFETY: nginx passes its parser, which stands in the `http` block.
     conf_result(unsafe {
         let http = (*cf).http_location_conf_unchecked::<Block>(module());
-        configure(cf, |conf, main| main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut()))
+        configure(cf, |conf, main| {
+            conf.prepare_late_filter()?;
+            main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())
+        })
     })
 }
 
@@ -180,7 +183,7 @@ unsafe extern "C" fn merge_loc_conf(
     conf_result(unsafe {
         let (outer, inner) = (&*outer.cast::<Block>(), &mut *inner.cast::<Block>());
         configure(cf, |conf, main| {
-            main.config.merge(outer, inner)?;
+            main.config.merge(conf, outer, inner)?;
             if !inner.plan.all.is_empty() {
                 conf.guard_returns();
             }
@@ -234,8 +237,8 @@ unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
             main.config.attach();
             main.blocks.iter().for_each(|block| (**block).plan.attach());
         }
+        status(super::variables::add_prefix(cycle).is_ok())
     }
-    status(true)
 }
 
 /// nginx unloads modules as a process exits, while our threads still run. The master must be able

@@ -82,19 +82,22 @@ impl Conf {
 }
 
 unsafe extern "C" fn guarded_return(engine: *mut ngx_http_script_engine_t) {
-    // SAFETY: the engine calls this where it would have called that.
-    unsafe { guard(engine, ngx_http_script_return_code) }
+    // SAFETY: the engine calls this where it would have called that, and stands at its operands.
+    unsafe {
+        let status = (*(*engine).ip.cast::<ngx_http_script_return_code_t>()).status;
+        guard(engine, ngx_http_script_return_code, Some(status))
+    }
 }
 
 #[cfg(ngx_feature = "pcre")]
 unsafe extern "C" fn guarded_redirect(engine: *mut ngx_http_script_engine_t) {
     // SAFETY: the engine calls this where it would have called that.
-    unsafe { guard(engine, ngx_http_script_regex_end_code) }
+    unsafe { guard(engine, ngx_http_script_regex_end_code, None) }
 }
 
 /// # Safety
 /// `engine` is running, and stands at an instruction that was compiled for `original`.
-unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
+unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code, returned: Option<usize>) {
     // SAFETY: a running engine has a live request, and realip's handler may run for it any
     // number of times. A status and a null function are how an instruction ends a script.
     unsafe {
@@ -103,7 +106,7 @@ unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code) {
             // A location's own `set_real_ip_from` would only act in the preaccess phase.
             realip(request.raw());
         }
-        match enforce_before_return(request) {
+        match enforce_before_return(request, returned) {
             Outcome::PASS => original(engine),
             status => {
                 if status == Outcome::WAIT {

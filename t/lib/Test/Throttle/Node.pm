@@ -16,7 +16,7 @@ use Test::Throttle::Process qw(wait_until);
 our @EXPORT_OK = qw($BACK $ON_ITS_OWN start_node start_nodes);
 
 our $ON_ITS_OWN = qr/\[error\] .*throttle: redis "fleet" is out of reach, so this node is on its own: /;
-our $BACK       = qr/\[warn\] .*throttle: redis "fleet" is back/;
+our $BACK       = qr/\[error\] .*throttle: redis "fleet" is back/;
 
 # Takes the settings of Test::Throttle::Config, and:
 #
