@@ -23,17 +23,18 @@ pub struct Pending {
     pub is_last: bool,
     /// A send that stops short of the end may run on to a multiple of this.
     pub grain: u64,
+    /// The most that nginx itself allows in this send, by `limit_rate` or `sendfile_max_chunk`.
+    pub limit: u64,
 }
 
 /// All of a request's bandwidth rules. It is dropped with the request.
 pub struct Flows<'r> {
     pub valve: &'r Valve,
+    /// In the order in which they are drawn on: see [`Flow::rank`].
     flows: RefCell<Vec<Flow<'r>>>,
     /// With any header.
     sent: Cell<u64>,
     header: Cell<u64>,
-    /// When the waits that are known will be over. An answer from Redis ends a pause sooner.
-    paid_at: Cell<Millis>,
 }
 
 struct Flow<'r> {
@@ -48,32 +49,43 @@ struct Flow<'r> {
 }
 
 impl<'r> Flow<'r> {
-    /// Draws what is due, and says how long to wait. `Err` is the longest that Redis may take to say.
-    fn draw(&mut self, progress: Progress, valve: &Valve) -> Result<Millis, Millis> {
-        let (amount, wait) = match self.asked.take() {
-            Some((ticket, amount)) => match ticket.progress() {
-                ticket::Progress::Waiting(left) => {
-                    self.asked = Some((ticket, amount));
-                    return Err(left);
-                }
-                ticket::Progress::Answered(answer) => {
-                    self.grant = ticket.spend();
-                    (amount, answer.verdict.retry_in.map_or(0, |wait| wait.get()))
-                }
-                ticket::Progress::Failed => (amount, self.draw_here(amount)),
-            },
-            None => match (self.share.due(progress, now().steady), self.own.shared) {
-                (None, _) => return Ok(0),
-                (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
-                    let ask = fleet::Ask { cost: units(amount), forced: true, ..ask };
-                    self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
-                    return Err(link.timeout());
-                }
-                (Some(amount), _) => (amount, self.draw_here(amount)),
-            },
-        };
-        self.share.drew(amount, wait, now().steady);
-        Ok(wait)
+    /// Orders a response's rules: the slowest first, and at equal rates a client's own before one
+    /// for all. Each is paid before the next is drawn on, so a response that its own rule holds
+    /// back reserves nothing of a rule that it shares with other clients.
+    fn rank(&self) -> (u64, bool) {
+        (self.own.rate.per_second(), self.rule.scope.key.is_same_for_all())
+    }
+
+    /// Draws what is due, and returns how long to pause. Redis's answer ends a pause for it early.
+    fn draw(&mut self, progress: Progress, valve: &Valve) -> Millis {
+        loop {
+            let (amount, wait) = match self.asked.take() {
+                Some((ticket, amount)) => match ticket.progress() {
+                    ticket::Progress::Waiting(left) => {
+                        self.asked = Some((ticket, amount));
+                        return left.max(1);
+                    }
+                    ticket::Progress::Answered(answer) => {
+                        self.grant = ticket.spend();
+                        (amount, answer.verdict.retry_in.map_or(0, |wait| wait.get()))
+                    }
+                    ticket::Progress::Failed => (amount, self.draw_here(amount)),
+                },
+                None => match (self.share.due(progress, now().steady), self.own.shared) {
+                    (None, _) => return 0,
+                    (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
+                        let ask = fleet::Ask { cost: units(amount), forced: true, ..ask };
+                        self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
+                        return link.timeout().max(1);
+                    }
+                    (Some(amount), _) => (amount, self.draw_here(amount)),
+                },
+            };
+            self.share.drew(amount, wait, now().steady);
+            if wait > 0 {
+                return Share::gather(wait, now().steady);
+            }
+        }
     }
 
     /// What a byte counts for in the zone: on its own, a node keeps to its part of the rate.
@@ -128,7 +140,6 @@ impl<'r> Flows<'r> {
                     flows: RefCell::default(),
                     sent: Cell::new(0),
                     header: Cell::new(0),
-                    paid_at: Cell::new(0),
                 })?;
                 record.add(Event::Paced(all))?;
                 all
@@ -146,54 +157,70 @@ impl<'r> Flows<'r> {
                 asked: None,
                 grant: None,
             });
+            flows.sort_by_key(Flow::rank);
             ask.verdict.set(Verdict::passed(0));
             totals::count(record, ask);
         }
         Ok(())
     }
 
-    /// How much of what is `pending` may be sent, and how long to wait first. The first `header`
-    /// bytes of the response are not its `body`, whose length may be known.
-    pub fn allowance(&self, pending: Pending, header: u64, body: Option<u64>) -> (u64, Millis) {
-        self.header.set(header);
-        let header_left = header.saturating_sub(self.sent.get());
-        let (sent, ready) = (self.body_sent(), pending.bytes.saturating_sub(header_left));
-        let total = if pending.is_last { Some(sent + ready) } else { body };
-        let progress = Progress { sent, ready, total, grain: pending.grain };
+    /// Notes that the response's first `bytes` are its header, which is not paced.
+    pub fn set_header(&self, bytes: u64) {
+        self.header.set(bytes);
+    }
 
-        let (mut allowed, mut longest, mut unanswered) = (ready, 0, None);
+    /// Draws for what is `pending`, and returns how long to pause before it is sent. The length of
+    /// the whole `body` may be known.
+    pub fn draw(&self, pending: Pending, body: Option<u64>) -> Millis {
+        let (sent, ready) = (self.body_sent(), pending.bytes.saturating_sub(self.header_left()));
+        let total = if pending.is_last { Some(sent + ready) } else { body };
+        let mut room = pending.limit;
         for flow in self.flows.borrow_mut().iter_mut() {
-            match flow.draw(progress, self.valve) {
-                Ok(wait) => longest = longest.max(wait),
-                Err(left) => unanswered = Some(left.max(1)),
+            let progress = Progress { sent, ready, total, grain: pending.grain, room };
+            let pause = flow.draw(progress, self.valve);
+            if pause > 0 {
+                return pause;
             }
-            allowed = allowed.min(flow.share.covered().saturating_sub(sent));
+            room = room.min(flow.share.covered().saturating_sub(sent));
         }
-        if let Some(left) = unanswered {
-            self.paid_at.update(|at| at.max(now().steady + longest));
-            return (0, left);
-        } else if self.paid_at.get() > 0 {
-            longest = longest.max(self.paid_at.take().saturating_sub(now().steady));
-        }
-        (header_left + allowed, if longest > 0 { Share::gather(longest, now().steady) } else { 0 })
+        0
+    }
+
+    /// How many more bytes every rule allows.
+    pub fn allowance(&self) -> u64 {
+        let covered = self.flows.borrow().iter().map(|flow| flow.share.covered()).min();
+        let body = covered.unwrap_or(u64::MAX).saturating_sub(self.body_sent());
+        body.saturating_add(self.header_left())
     }
 
     pub fn spend(&self, bytes: u64) {
         self.sent.update(|sent| sent + bytes);
     }
 
-    fn body_sent(&self) -> u64 {
+    /// Returns to each key what was drawn and not sent, beyond `keep` bytes.
+    pub fn release(&self, keep: u64) {
+        let sent = self.body_sent();
+        for flow in self.flows.borrow_mut().iter_mut() {
+            // Dropping a question undoes whatever Redis grants for it.
+            flow.asked = None;
+            let released = flow.share.release(sent, keep);
+            if released > 0 {
+                flow.give_back(released, now());
+            }
+        }
+    }
+
+    pub fn body_sent(&self) -> u64 {
         self.sent.get().saturating_sub(self.header.get())
+    }
+
+    fn header_left(&self) -> u64 {
+        self.header.get().saturating_sub(self.sent.get())
     }
 }
 
 impl Drop for Flows<'_> {
     fn drop(&mut self) {
-        let sent = self.body_sent();
-        for flow in self.flows.get_mut() {
-            if let unused @ 1.. = flow.share.unused(sent) {
-                flow.give_back(unused, now());
-            }
-        }
+        self.release(0);
     }
 }

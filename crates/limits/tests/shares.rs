@@ -11,6 +11,27 @@ struct Response {
     wakes: Millis,
 }
 
+fn bytes_a_second(bytes: u64) -> Rate {
+    Rate::parse_bytes(bytes.to_string().as_bytes()).unwrap()
+}
+
+/// A response with no end in sight.
+fn endless(sent: u64, room: u64) -> Progress {
+    Progress { sent, ready: 1 << 40, total: None, grain: 1, room }
+}
+
+#[test]
+fn a_first_draw_is_small_only_while_others_wait() {
+    let drawn_with = |wait| {
+        let mut share = Share::new(bytes_a_second(10 << 20), 1 << 20, false, 0);
+        while let Some(amount) = share.due(endless(0, u64::MAX), 0) {
+            share.drew(amount, wait, 0);
+        }
+        share.covered()
+    };
+    assert_eq!((drawn_with(0), drawn_with(5)), (128 << 10, 20 << 10));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 200,
@@ -37,7 +58,7 @@ proptest! {
             let (now, left) = (Now { steady: next.wakes, wall: 0 }, length - next.sent);
             let ready = left.min(2 << 20);
             let total = (length_known || ready == left).then_some(length);
-            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain }, now.steady) {
+            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain, room: u64::MAX }, now.steady) {
                 let mut deficit = bucket.settle(stored, now);
                 deficit.charge(amount as u32, now);
                 stored = Some(deficit.pack());
@@ -61,6 +82,45 @@ proptest! {
     }
 
     #[test]
+    fn a_response_that_another_limit_holds_back_reserves_what_that_allows(
+        mebibytes in 1..1000u64,
+        room in 1..100_000u64,
+        wait in 0..50u64,
+    ) {
+        let rate = bytes_a_second(mebibytes << 20);
+        let mut share = Share::new(rate, rate.count / 10, false, 0);
+        for second in 0..20 {
+            let sent = share.covered();
+            while let Some(amount) = share.due(endless(sent, room), second * 1000) {
+                share.drew(amount, wait, second * 1000);
+            }
+            prop_assert!((1..=room).contains(&share.unused(sent)));
+        }
+    }
+
+    #[test]
+    fn a_blocked_response_reserves_in_proportion_to_what_it_has_sent(
+        windows in prop::collection::vec(prop_oneof![0..20u64, 0..50_000u64], 1..40),
+        free in prop::sample::select(&[0, 1000]),
+    ) {
+        let mut share = Share::new(bytes_a_second(10 << 20), 1 << 20, false, free);
+        let (mut sent, mut charged) = (0, 0);
+        for (turn, window) in (0..).zip(windows) {
+            if let Some(amount) = share.due(endless(sent, u64::MAX), turn * 100) {
+                let first = if charged == 0 { 20 << 10 } else { 1 << 10 };
+                prop_assert!(amount <= (16 * sent).max(first), "{amount} after {sent}");
+                share.drew(amount, 50, turn * 100);
+                charged += amount;
+            }
+            sent += window.min(share.covered() - sent);
+            charged -= share.release(sent, sent);
+            prop_assert!(charged <= 2 * sent);
+        }
+        charged -= share.release(sent, 0);
+        prop_assert_eq!(charged, sent.saturating_sub(free), "in the end it has paid for what it sent");
+    }
+
+    #[test]
     fn a_response_draws_little_more_than_it_can_send(
         mebibytes in 2..1000u64,
         per_millisecond in 10..100_000u64,
@@ -69,7 +129,7 @@ proptest! {
         let mut share = Share::new(rate, rate.count / 10, false, 0);
         let (mut sent, mut now, mut amount) = (0, 0, 0);
         for _ in 0..100 {
-            amount = share.due(Progress { sent, ready: 1 << 40, total: None, grain: 1 }, now).unwrap();
+            amount = share.due(Progress { sent, ready: 1 << 40, total: None, grain: 1, room: u64::MAX }, now).unwrap();
             prop_assert!(amount <= (per_millisecond * 1000 / 6).max(128 << 10));
             share.drew(amount, 0, now);
             (sent, now) = (sent + amount, now + amount.div_ceil(per_millisecond));
