@@ -5,19 +5,17 @@ use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::thread::LocalKey;
 use std::{io, iter};
 
-use ahash::AHashMap;
 use limits::Millis;
-use store::{Figure, Fingerprint, PRIORITIES, Panel, Pulse, Waiting, Zone};
+use store::{ExitWatch, Figure, Fingerprint, PRIORITIES, Panel, Pulse, Rounds, Waiting, Zone};
 
+use crate::config::Rule;
 use crate::nginx::{Alarm, Timer, now, on_readable};
 
-/// Lines are looked at this often, for dead workers and lost rings.
-const BETWEEN_ROUNDS: Millis = 250;
-
-/// The kernel may keep as few rings as this, so with this many some may have been lost.
-const FULL_BELL: usize = 10;
+/// The time until rings that found another worker's bell full are sent again.
+const RETRY_RINGS_AFTER: Millis = 2;
 
 /// A place in a line. Dropping it leaves the line.
 pub struct Spot {
@@ -36,7 +34,7 @@ pub struct Handle {
     pub pulse: Option<(Pulse, Cell<u64>)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct LineId(usize, Fingerprint);
 
 impl LineId {
@@ -51,13 +49,22 @@ struct Line {
     waiters: [BTreeMap<u64, Handle>; PRIORITIES],
 }
 
+/// A timer that is never dropped: nginx has freed its other timers before a thread-local would be.
+type LazyTimer = ManuallyDrop<OnceCell<Rc<Timer>>>;
+
 thread_local! {
-    static LINES: RefCell<AHashMap<LineId, Line>> = RefCell::default();
-    /// Never dropped: nginx has freed its other timers before a thread-local would be.
-    static ROUNDS: ManuallyDrop<OnceCell<Rc<Timer>>> = const { ManuallyDrop::new(OnceCell::new()) };
+    static LINES: RefCell<BTreeMap<LineId, Line>> = RefCell::default();
+    /// The zones that have queues.
+    static ZONES: RefCell<Vec<(Rc<Zone>, ExitWatch)>> = RefCell::default();
+    /// For each rule that has had a waiter, by address: the pulse of its live changes, and the
+    /// reading at the last round.
+    static CHANGES: RefCell<BTreeMap<usize, (Pulse, Cell<u64>)>> = RefCell::default();
+    static POSITION: RefCell<Rounds<LineId>> = RefCell::default();
+    static ROUNDS: LazyTimer = const { ManuallyDrop::new(OnceCell::new()) };
+    static RETRY: LazyTimer = const { ManuallyDrop::new(OnceCell::new()) };
     /// The lines that this worker has called itself about, and the timer that looks at them.
     static NUDGED: RefCell<Vec<LineId>> = RefCell::default();
-    static NUDGE: ManuallyDrop<OnceCell<Rc<Timer>>> = const { ManuallyDrop::new(OnceCell::new()) };
+    static NUDGE: LazyTimer = const { ManuallyDrop::new(OnceCell::new()) };
 }
 
 fn summary(waiters: &BTreeMap<u64, Handle>) -> Waiting {
@@ -93,7 +100,7 @@ impl Spot {
             }
             joined.then_some(())
         })?;
-        keep_rounds();
+        schedule(&ROUNDS, round, Rounds::<LineId>::FIRST_DELAY);
         Some(Self { line: id, priority, since, panel: None })
     }
 
@@ -144,32 +151,70 @@ impl Line {
             }
         }
         let first = self.waiters.iter().rev().find_map(|waiters| waiters.values().next());
+        let Some(first) = first else { return };
         // A live change may have made room.
-        let is_changed =
-            |(pulse, seen): &(Pulse, Cell<u64>)| seen.replace(pulse.read()) != seen.get();
-        let is_due =
-            |first: &&Handle| first.pulse.as_ref().is_some_and(is_changed) || summons.called;
-        first.filter(is_due).inspect(|first| first.alarm.ring());
+        if first.pulse.as_ref().is_some_and(has_changed) || summons.called {
+            first.alarm.ring();
+        }
     }
 }
 
-fn look_at_all() {
-    LINES.with_borrow_mut(|lines| lines.iter_mut().for_each(|(id, line)| line.obey(id.1)));
+/// Has a live change to `rule` wake those who wait for it.
+pub fn watch_changes(rule: &Rule, pulse: &(Pulse, Cell<u64>)) {
+    CHANGES.with_borrow_mut(|changes| {
+        changes.entry(std::ptr::from_ref(rule).addr()).or_insert_with(|| pulse.clone());
+    });
 }
 
-fn keep_rounds() {
-    let round = || {
-        look_at_all();
-        if LINES.with_borrow(|lines| !lines.is_empty()) {
-            keep_rounds();
-        }
-    };
-    ROUNDS.with(|timer| {
-        let timer = timer.get_or_init(|| Timer::new(round));
+/// Whether there has been a live change since the last reading, which it replaces.
+fn has_changed((pulse, seen): &(Pulse, Cell<u64>)) -> bool {
+    seen.replace(pulse.read()) != seen.get()
+}
+
+/// Has `timer` call `handler` after `delay`, unless it is set already.
+fn schedule(timer: &'static LocalKey<LazyTimer>, handler: fn(), delay: Millis) {
+    timer.with(|timer| {
+        let timer = timer.get_or_init(|| Timer::new(handler));
         if !timer.is_set() {
-            timer.set(BETWEEN_ROUNDS);
+            timer.set(delay);
         }
     });
+}
+
+/// Looks at a few lines. It runs for as long as any request waits.
+fn round() {
+    LINES.with_borrow_mut(|lines| {
+        let delay =
+            POSITION.with_borrow_mut(|it| it.step(lines, needs_sweep, |id, line| line.obey(id.1)));
+        if !lines.is_empty() {
+            schedule(&ROUNDS, round, delay);
+        }
+    });
+}
+
+/// Whether a process has exited or a rule has changed, either of which may free any line.
+fn needs_sweep() -> bool {
+    let mut found = false;
+    CHANGES.with_borrow(|changes| changes.values().for_each(|pulse| found |= has_changed(pulse)));
+    ZONES.with_borrow_mut(|zones| {
+        for (zone, watch) in zones {
+            found |= watch.finds_exit(zone, now());
+        }
+    });
+    found
+}
+
+fn retry_rings_soon() {
+    let retry = || {
+        ZONES.with_borrow(|zones| {
+            for (zone, _) in zones {
+                if zone.retry_rings(now().steady) {
+                    retry_rings_soon();
+                }
+            }
+        });
+    };
+    schedule(&RETRY, retry, RETRY_RINGS_AFTER);
 }
 
 fn look_at(id: LineId) {
@@ -185,11 +230,7 @@ fn nudge(zone: &Zone, key: Fingerprint) {
 
 /// Lets other workers call this one about a zone's queues.
 pub fn listen_for_turns(zone: &Rc<Zone>) -> io::Result<()> {
-    let (bell, zone) = (zone.hang_bell(nudge)?.as_raw_fd(), zone.clone());
-    on_readable(bell, move || {
-        let rings = iter::from_fn(|| zone.next_ring());
-        if rings.map(|key| look_at(LineId::of(&zone, key))).count() >= FULL_BELL {
-            look_at_all();
-        }
-    })
+    let (bell, zone) = (zone.hang_bell(nudge, retry_rings_soon)?.as_raw_fd(), zone.clone());
+    ZONES.with_borrow_mut(|zones| zones.push((zone.clone(), ExitWatch::new(&zone))));
+    on_readable(bell, move || zone.take_rings(|key| look_at(LineId::of(&zone, key))))
 }

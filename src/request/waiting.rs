@@ -9,7 +9,7 @@ use limits::Millis;
 use store::Measure;
 
 use super::ask::Ask;
-use super::lines::{Handle, Spot};
+use super::lines::{Handle, Spot, watch_changes};
 use super::pledge::Pledge;
 use super::record::{Event, Record};
 use crate::config::{Queue, Scope};
@@ -104,6 +104,9 @@ impl<'r> Waiter<'r> {
         if !spots.iter().any(|spot| is_for(spot, ask)) {
             let pulse =
                 ask.counts.watch.as_ref().map(|it| (it.pulse.clone(), it.pulse.read().into()));
+            if let Some(pulse) = &pulse {
+                watch_changes(&ask.step.rule, pulse);
+            }
             let handle =
                 Handle { alarm: self.parking.alarm(), displaced: self.displaced.clone(), pulse };
             let spot = Spot::take(

@@ -19,7 +19,7 @@ pub(crate) const LISTED: u64 = 15;
 
 /// From the top: 57 bits of a key's hash, the kind of its rule, and flags that are no part
 /// of its identity. It is never zero, since no kind is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(pub(crate) u64);
 
 impl Fingerprint {

@@ -123,10 +123,12 @@ impl<'a> Chain<'a> {
         Some(row.owner)
     }
 
-    /// Flags every worker that has waiters. Each finds that at its next look.
+    /// Calls every worker that has waiters. This is rare, so it rings with the lock held.
     pub(crate) fn call_all(self, key: Fingerprint) {
         for cell in self.buckets().flat_map(|bucket| bucket.matching(key.of_waiters())) {
-            Row { called: true, ..Row::read(cell) }.write(cell);
+            let row = Row::read(cell);
+            Row { called: true, ..row }.write(cell);
+            self.zone.ring(row.owner, key);
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct Header {
     pub(crate) homes: AtomicU64,
     /// Tells this memory from a successor, which has the same secret.
     pub(crate) instance: AtomicU64,
-    tickets: AtomicU32,
+    pub(crate) tickets: AtomicU32,
     pub(crate) spares: Spares,
     pub(crate) forgotten: AtomicU64,
     pub(crate) saving: Saving,
