@@ -12,6 +12,7 @@ use Test::Throttle::Clock;
 use Test::Throttle::Flood   qw(flood);
 use Test::Throttle::Gateway qw(start_gateway);
 use Test::Throttle::Process qw(wait_until);
+use Test::Throttle::Server  qw(start_nginx);
 
 my $clock = Test::Throttle::Clock->new('2030-06-12 10:20:30');
 my $nginx = start_gateway(clock => $clock, workers => 2, http => <<'HTTP', server => <<'SERVER');
@@ -79,10 +80,16 @@ subtest 'strikes add up over workers, and the ban holds on all' => sub {
 };
 
 subtest 'a parallel flood earns one ban' => sub {
-    my $statuses = flood([ $nginx->clients ], 2000, '/bucket');
+    my $direct = start_nginx(
+        clock   => $clock,
+        workers => 2,
+        http    => 'throttle_blacklist a; throttle_token_bucket b rate=1r/m ban=a ban_after=3r/m; throttle b;'
+    );
+    my $statuses = flood([ $direct->clients ], 2000, '/');
     is $statuses->{200}, 1, 'one passes';
     cmp_ok $statuses->{403}, '>', 1000, 'the ban takes most';
-    is $nginx->get('/bucket')->header('Retry-After'), 600, 'and is not doubled';
+    is $direct->get('/')->header('Retry-After'), 600, 'and is not doubled';
+    $direct->stop;
 };
 
 subtest 'an IPv6 ban covers the /64' => sub {
@@ -90,6 +97,15 @@ subtest 'an IPv6 ban covers the /64' => sub {
     is $nginx->statuses_at('/listed', qw(2001:db8:0:1:ffff:ffff:ffff:ffff 2001:db8::ffff:0:0:1 2001:db8:0:2::)),
         '403 200 200', 'the ban ends where the /64 does';
     is $nginx->remove(banned => '2001:db8:0:1::/64')->{removed}, 1, 'which is its entry';
+};
+
+subtest 'a ban behind NAT64 is on the one IPv4 client' => sub {
+    is repeat(5, '64:ff9b::192.0.2.64', '/bucket'), '200 429 429 429 403', 'it is banned';
+    is $nginx->statuses_at('/listed', qw(192.0.2.64 64:ff9b::192.0.2.65)), '403 200', 'by IPv4 too, and alone';
+    is $nginx->remove(banned => '64:ff9b::c000:240')->{removed}, 1, 'the API takes either form';
+
+    is repeat(3, '64:ff9b:1:0:c0:2:100:0', '/network'),          '429 429 403', 'an unknown layout is banned';
+    is $nginx->statuses_at('/listed', '64:ff9b:1:0:c0:2:200:0'), 200,           'alone, whatever subnet= says';
 };
 
 subtest 'a ban covers the subnet= of its rule' => sub {

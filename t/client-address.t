@@ -87,6 +87,63 @@ GET / [X-Real-IP: ::ffff:192.0.2.2] -> 200
 GET / [X-Real-IP: c000:201::]       -> 200
 GET / [X-Real-IP: 0:0:c000:201::]   -> 200
 
+=== a client behind NAT64 is its IPv4 address
+--- http_config
+throttle_token_bucket perip rate=1r/m;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle perip;
+--- exchanges
+GET / [X-Real-IP: 64:ff9b::192.0.2.1]       -> 200 [$throttle_client: 192.0.2.1]
+GET / [X-Real-IP: 64:ff9b::192.0.2.2]       -> 200 [$throttle_client: 192.0.2.2]
+GET / [X-Real-IP: 192.0.2.1]                -> 429
+GET / [X-Real-IP: 64:ff9b:1:a::192.0.2.2]   -> 429 [$throttle_client: 192.0.2.2]
+GET / [X-Real-IP: 64:ff9b:1:0:c0:2:100:0]   -> 200 [$throttle_client: 64:ff9b:1:0:c0:2:100:0]
+GET / [X-Real-IP: 64:ff9b:1:0:c0:2:200:0]   -> 200
+
+=== a tunnel's host is one client, and spends neither its neighbours' count nor an IPv4 address's
+--- http_config
+throttle_token_bucket perip rate=1r/m;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle perip;
+--- exchanges
+GET / [X-Real-IP: 2002:c000:201:1::1]                   -> 200 [$throttle_client: 2002:c000:201::/48]
+GET / [X-Real-IP: 2002:c000:201:2::1]                   -> 429
+GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfe] -> 200 [$throttle_client: 2001::3fff:fdfe]
+GET / [X-Real-IP: 2001:0:5ef5:79fd:0:1234:3fff:fdfe]    -> 429
+GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfd] -> 200
+GET / [X-Real-IP: ::192.0.2.1]                          -> 200
+GET / [X-Real-IP: ::192.0.2.2]                          -> 200
+GET / [X-Real-IP: 192.0.2.1]                            -> 200
+
+=== lists know a client behind NAT64, and a tunnel passes no IPv4 whitelist
+--- http_config
+throttle_blacklist banned file=../html/banned.txt;
+throttle_whitelist office file=../html/office.txt;
+throttle_token_bucket closed rate=0r/m;
+real_ip_header X-Real-IP;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle banned office closed;
+--- user_files
+>>> banned.txt
+198.51.100.0/24
+64:ff9b::203.0.113.7
+>>> office.txt
+192.0.2.1
+64:ff9b::/96
+--- exchanges
+GET / [X-Real-IP: 64:ff9b::198.51.100.9]                -> 403
+GET / [X-Real-IP: 203.0.113.7]                          -> 403
+GET / [X-Real-IP: 64:ff9b::192.0.2.1]                   -> 200
+GET / [X-Real-IP: 192.0.2.2]                            -> 429
+GET / [X-Real-IP: 2002:c000:201::1]                     -> 429
+GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfe] -> 429
+GET / [X-Real-IP: ::192.0.2.1]                          -> 429
+
 === subnet= groups addresses, on any bit
 --- http_config
 throttle_token_bucket net rate=1r/m subnet=23,47;

@@ -4,14 +4,15 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::fmt::Arguments;
 use std::marker::PhantomData;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ptr::NonNull;
 
 use ngx::ffi::*;
+use store::{ProxyDetector, client_address};
 
 use super::Level;
 use super::log::log_to;
-use super::module::index;
+use super::module::{config_of, index};
 use crate::config::{Block, Plan};
 use crate::request::Newest;
 
@@ -65,7 +66,8 @@ impl<'r> Request<'r> {
         &self.block().plan
     }
 
-    /// The peer's address, or the one that realip put in its place. A Unix socket has none.
+    /// The client's address: the peer's, or the one that realip put in its place, in the form of
+    /// [`client_address`]. A Unix socket has none.
     #[inline(always)]
     pub fn client(self) -> Option<IpAddr> {
         // SAFETY: a request has a connection, whose address is of the type its family names.
@@ -78,11 +80,19 @@ impl<'r> Request<'r> {
                 }
                 libc::AF_INET6 => {
                     let address = address.cast::<libc::sockaddr_in6>().read_unaligned();
-                    Some(Ipv6Addr::from(address.sin6_addr.s6_addr).to_canonical())
+                    Some(client_address(address.sin6_addr.s6_addr.into()))
                 }
                 _ => None,
             }
         }
+    }
+
+    pub fn forwarded_for(self) -> Option<&'r [u8]> {
+        self.header("X-Forwarded-For")
+    }
+
+    pub fn proxy_detector(self) -> Option<&'r ProxyDetector> {
+        config_of(self).config.proxy_detector.get()
     }
 
     /// The request's record, which subrequests share and redirects keep.

@@ -18,6 +18,13 @@ pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(),
     if matches!(key, Key::Barred | Key::Client(None)) {
         return Ok(());
     }
+    // A ban on a proxy's own address would fail its health checks. Its refusals must not add up
+    // to a ban on its subnet either.
+    if request.client().is_some_and(|client| list.is_trusted_proxy(client))
+        && (matches!(key, Key::Client(_)) || key::has_address(&scope.key))
+    {
+        return Ok(());
+    }
     let Some(counts) = step.counts.get() else { return Ok(()) };
     let struck = counts.spaces.fingerprint(key).of_strikes();
     let left =

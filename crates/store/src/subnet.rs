@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::Entry;
+use crate::address::{is_6to4, shares_its_network};
 
-/// As masks.
+/// A rule's `subnet=`: the IPv4 and IPv6 masks that group addresses into one client.
 #[derive(Clone, Copy)]
 pub struct Subnet {
     v4: Ipv4Addr,
@@ -32,11 +33,25 @@ impl Subnet {
         Ok(Self { v4: (mask(v4, 32)? as u32).into(), v6: mask(v6, 128)?.into() })
     }
 
+    /// Returns the first address of the client that `address` belongs to.
     #[inline(always)]
     pub fn cut(&self, address: IpAddr) -> IpAddr {
         match address {
             IpAddr::V4(address) => (address & self.v4).into(),
-            IpAddr::V6(address) => (address & self.v6).into(),
+            IpAddr::V6(address) => (address & self.v6_mask(address)).into(),
+        }
+    }
+
+    /// Returns the mask for one IPv6 address. It is the same for the address once it is cut.
+    #[inline(always)]
+    fn v6_mask(&self, address: Ipv6Addr) -> Ipv6Addr {
+        // 2001:db8::1, cut to 16 bits, only looks like Teredo.
+        if shares_its_network(address) && address & self.v6 != address {
+            u128::MAX.into()
+        } else if is_6to4(address) && self.v6.to_bits() as u64 == 0 {
+            self.v6 & Ipv6Addr::from(u128::MAX << 80)
+        } else {
+            self.v6
         }
     }
 
@@ -48,10 +63,9 @@ impl Subnet {
 
     /// The length of the prefix that makes a client, in that address's family.
     pub fn length_for(&self, address: IpAddr) -> u8 {
-        let length = if address.is_ipv4() {
-            self.v4.to_bits().count_ones()
-        } else {
-            self.v6.to_bits().count_ones()
+        let length = match address {
+            IpAddr::V4(_) => self.v4.to_bits().count_ones(),
+            IpAddr::V6(address) => self.v6_mask(address).to_bits().count_ones(),
         };
         length as u8
     }

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use limits::{Millis, Now};
 use serde::{Deserialize, Serialize};
 
-use crate::Key;
+use crate::{Key, client_address};
 
 /// A longer text is known by its start and a hash of the whole.
 const LONGEST_TEXT: usize = 1024;
@@ -45,19 +45,26 @@ impl Entry {
                 Ok(Self::text(text.as_bytes()))
             };
         }
-        let text = text.trim();
-        let (address, length) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
-        let address: IpAddr = address.trim_end().parse().map_err(|_| EntryError::Address)?;
-        let length = match length {
-            Some(digits) => digits.trim_start().parse().map_err(|_| EntryError::PrefixLength)?,
-            None => IpNet::from(address).prefix_len(),
-        };
-        // Clients at IPv4-mapped addresses are looked up as IPv4.
-        let (address, length) = match (address.to_canonical(), length.checked_sub(96)) {
-            (v4 @ IpAddr::V4(_), Some(length)) if address.is_ipv6() => (v4, length),
-            _ => (address, length),
-        };
-        Self::range(address, length).ok_or(EntryError::PrefixLength)
+        Ok(Self::from(parse_range(text)?).canonical())
+    }
+
+    /// Returns the entry in the form that clients are looked up in: see [`client_address`].
+    pub fn canonical(self) -> Self {
+        match self {
+            Self::Range(first, length) => {
+                let (first, length) = canonical_range(first, length);
+                Self::Range(first, length)
+            }
+            text => text,
+        }
+    }
+
+    /// Returns the addresses that it covers, or `None` for a text.
+    pub fn network(&self) -> Option<IpNet> {
+        match self {
+            Self::Range(first, length) => IpNet::new(*first, *length).ok(),
+            Self::Text(_) => None,
+        }
     }
 
     /// The range of that length around an address.
@@ -75,6 +82,37 @@ impl Entry {
             Self::Range(address, _) => Key::Client(Some(*address)),
             Self::Text(text) => Key::Text(text.as_bytes()),
         }
+    }
+}
+
+impl From<IpNet> for Entry {
+    fn from(range: IpNet) -> Self {
+        Self::Range(range.network(), range.prefix_len())
+    }
+}
+
+/// Reads an address or a CIDR range as it is written, host bits included.
+pub(super) fn parse_range(text: &str) -> Result<IpNet, EntryError> {
+    let text = text.trim();
+    let (address, length) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+    let address: IpAddr = address.trim_end().parse().map_err(|_| EntryError::Address)?;
+    let Some(digits) = length else { return Ok(address.into()) };
+    let length = digits.trim_start().parse().map_err(|_| EntryError::PrefixLength)?;
+    IpNet::new(address, length).map_err(|_| EntryError::PrefixLength)
+}
+
+/// Converts a range of IPv6 addresses that stand for other addresses to a range of those.
+pub(super) fn canonical_range(first: IpAddr, length: u8) -> (IpAddr, u8) {
+    let (IpAddr::V6(start), Some(v4_length @ 0..=32)) = (first, length.checked_sub(96)) else {
+        return (first, length);
+    };
+    let host_bits = u32::MAX.unbounded_shr(v4_length.into());
+    let last = IpAddr::V6((start.to_bits() | u128::from(host_bits)).into());
+    match client_address(last) {
+        // A whole NAT64 prefix means the visitors of one translator, and not all of IPv4.
+        IpAddr::V4(_) if v4_length == 0 && start.to_ipv4_mapped().is_none() => (first, length),
+        IpAddr::V4(last) => (IpAddr::V4((last.to_bits() & !host_bits).into()), v4_length),
+        IpAddr::V6(_) => (client_address(first), length),
     }
 }
 

@@ -1,15 +1,18 @@
 //! The entries from the API and from bans, by fingerprint.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
+use super::entry::canonical_range;
+use super::journal::Record;
 use super::replica::BACKDATED;
 use super::{Entry, List, REMOVALS_KEPT, Until};
 use crate::bucket::{self, Cell};
-use crate::{Fingerprint, turn::Turn};
+use crate::{Fingerprint, TrustedProxies, turn::Turn};
 
 /// In the list's header.
 #[repr(C)]
@@ -85,9 +88,23 @@ pub enum BanError {
 }
 
 impl List {
+    /// Names the proxies that no automatic ban applies to, whatever range it covers and whichever
+    /// node made it.
+    pub fn with_proxies(self, proxies: Arc<TrustedProxies>) -> Self {
+        Self { proxies, ..self }
+    }
+
+    pub fn is_trusted_proxy(&self, client: IpAddr) -> bool {
+        self.proxies.contains(client)
+    }
+
+    /// A state file may have an entry in another form than its canonical one.
     pub(super) fn fingerprint(&self, entry: &Entry) -> Fingerprint {
         match entry {
-            Entry::Range(address, length) => self.range_fingerprint(*address, (*length).into()),
+            Entry::Range(address, length) => {
+                let (address, length) = canonical_range(*address, *length);
+                self.range_fingerprint(address, length.into())
+            }
             Entry::Text(text) => self.texts.fingerprint(text.as_bytes()),
         }
     }
@@ -125,7 +142,11 @@ impl List {
             let mut lengths = word.load(Acquire);
             while lengths != 0 {
                 let key = self.range_fingerprint(address, base + lengths.trailing_zeros());
-                latest = latest.max(self.slot(key).map(|slot| slot.until));
+                if let Some(slot) = self.slot(key)
+                    && (slot.ban_length == 0 || !self.is_trusted_proxy(address))
+                {
+                    latest = latest.max(Some(slot.until));
+                }
                 lengths &= lengths - 1;
             }
         }
@@ -149,7 +170,8 @@ impl List {
             let old = cell.map(Slot::read);
             let new = change(old);
             if let (Entry::Range(address, length), Some(_)) = (entry, new)
-                && let Some(word) = self.lengths(*address).get(usize::from(*length) / 64)
+                && let (address, length) = canonical_range(*address, *length)
+                && let Some(word) = self.lengths(address).get(usize::from(length) / 64)
                 && word.load(Relaxed) & 1 << (length % 64) == 0
             {
                 word.fetch_or(1 << (length % 64), Release);
@@ -165,6 +187,23 @@ impl List {
             new.inspect(|new| _ = tally.next_end.fetch_min(new.until.0, Relaxed));
         });
         self.index.grow();
+    }
+
+    /// Moves the entries that version 0.1.0 indexed under a NAT64 or Teredo address to their
+    /// canonical form. It is for memory that a binary upgrade has handed over.
+    pub(super) fn reindex_inherited(&self) {
+        for (record, _) in self.records(self.end().start()) {
+            let (Record::Put(put) | Record::Stamped(put, _)) = record else { continue };
+            let Entry::Range(address, length) = put.entry else { continue };
+            if canonical_range(address, length) == (address, length) {
+                continue;
+            }
+            let old_key = self.range_fingerprint(address, length.into());
+            let Some(old) = self.slot(old_key) else { continue };
+            self.edit(&put.entry, |own| own.filter(|own| own.until >= old.until).or(Some(old)));
+            self.index.with_key(old_key, |chain, _| chain.retain(|it| it.fingerprint() != old_key));
+            self.recount(Some(old), None);
+        }
     }
 
     fn recount(&self, old: Option<Slot>, new: Option<Slot>) {
@@ -251,5 +290,44 @@ impl List {
             self.recount(Some(old), None);
         });
         next_end.fetch_min(earliest, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ListSettings, Listing, Role, Source};
+
+    #[test]
+    fn an_inherited_nat64_entry_moves_to_its_ipv4_address() {
+        let now = Now { steady: 0, wall: 0 };
+        let settings = ListSettings {
+            name: "banned".into(),
+            role: Role::Blacklist,
+            is_shared: false,
+            is_text: false,
+            max_entries: 10,
+            ban_time: 1,
+            ban_max: 1,
+        };
+        let list = List::create(settings, now).unwrap();
+        let [written, client] = ["64:ff9b::192.0.2.1", "192.0.2.1"].map(|it| it.parse().unwrap());
+        let (entry, until) = (Entry::Range(written, 128), Until::FOREVER);
+        let listing = Listing { entry: entry.clone(), until, source: Source::Api, note: "".into() };
+        list.add(vec![listing], None, now, &mut drop).unwrap();
+
+        // Version 0.1.0 has the slot under the address as it was written.
+        let (slot, old_key) =
+            (list.slot(list.fingerprint(&entry)).unwrap(), list.range_fingerprint(written, 128));
+        list.edit(&entry, |_| None);
+        list.index.with_key(old_key, |chain, _| chain.place(slot.entry(old_key)));
+        list.recount(None, Some(slot));
+        assert_eq!(list.find_client(client), None);
+
+        list.reindex_inherited();
+        assert_eq!((list.find_client(client), list.entries()), (Some(until), 1));
+        list.remove(&[Entry::Range(client, 32)], None, now, &mut drop).unwrap();
+        list.reindex_inherited();
+        assert_eq!((list.find_client(client), list.entries()), (None, 0));
     }
 }

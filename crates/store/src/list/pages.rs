@@ -7,7 +7,8 @@ use std::{fmt, io};
 use limits::Now;
 
 use super::journal::{Position, Put};
-use super::{List, Listing, Source, lines};
+use super::lines::{self, Line};
+use super::{List, Listing, Source};
 
 const CHUNK: u64 = 1 << 16;
 
@@ -93,9 +94,10 @@ impl List {
                 return Ok((page, None));
             }
             for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-                let listing = lines::parse(&String::from_utf8_lossy(line), self.settings.is_text);
-                if let Some(listing) =
-                    listing.ok().flatten().filter(|it| it.until.is_ahead(now) && wanted(it))
+                let parsed = lines::parse(&String::from_utf8_lossy(line), self.settings.is_text);
+                if let Ok(Some(Line { listing, .. })) = parsed
+                    && listing.until.is_ahead(now)
+                    && wanted(&listing)
                 {
                     if page.len() == size {
                         return Ok((page, Some(Cursor::File { text: text.into(), offset })));
@@ -126,6 +128,7 @@ impl List {
                 && serial > after
             {
                 let source = if ban_length > 0 { Source::Ban } else { Source::Api };
+                let entry = entry.canonical();
                 let listing = Some(Listing { entry, until, source, note }).filter(wanted);
                 if listing.is_some() && page.len() == size {
                     return Some(Cursor::Journal { position: position.0, serial: after });
