@@ -66,21 +66,21 @@ subtest 'a file is not read until it has been left alone for a second' => sub {
     cmp_ok time - $written, '>', 0.9, 'the reread waits';
 };
 
-subtest 'the old entries stay, with a warning, when the file' => sub {
-    like after_writing("192.0.2.6\n\nnonsense\n"), qr/\[warn\].*"nonsense" in \Q$path\E:3, expected/, 'has a bad line';
+subtest 'the old entries stay, with an error in the log, when the file' => sub {
+    like after_writing("192.0.2.6\n\nnonsense\n"), qr/\[error\].*"nonsense" in \Q$path\E:3, expected/, 'has a bad line';
     is refused(), '5', 'none of it is taken';
     like $nginx->try_reload, qr/\Q$path\E:3/, 'a reload fails on it too';
     is refused(), '5', 'and changes nothing';
 
-    like after(sub { write_in_place('>', '') }), qr/\[warn\].*\Q$path\E.*empty/, 'turns empty';
+    like after(sub { write_in_place('>', '') }), qr/\[error\].*\Q$path\E.*empty/, 'turns empty';
     is refused(), '5', 'they stay';
-    like after_writing(" \r\n\n"), qr/\[warn\].*empty/, 'is blank';
+    like after_writing(" \r\n\n"), qr/\[error\].*empty/, 'is blank';
     is refused(), '5', 'they stay';
-    like after(sub { unlink $path }), qr/\[warn\].*\Q$path\E.*No such file/, 'goes missing';
+    like after(sub { unlink $path }), qr/\[error\].*\Q$path\E.*No such file/, 'goes missing';
     is refused(), '5', 'they stay';
 
     sleep 1.5;
-    is scalar $nginx->error_log->lines(qr/keeps its old entries/), 4, 'each warning comes once';
+    is scalar $nginx->error_log->lines(qr/keeps its old entries/), 4, 'each error comes once';
 };
 
 subtest 'a file that comes back is read again' => sub {
@@ -103,7 +103,7 @@ subtest 'a reload reads the file at once, and new workers go on watching it' => 
 };
 
 subtest 'a reload does not take in a file that has turned empty' => sub {
-    like after(sub { $nginx->reload(files => { 'banned.txt' => '' }) }), qr/\[warn\].*empty/, 'it warns';
+    like after(sub { $nginx->reload(files => { 'banned.txt' => '' }) }), qr/\[error\].*empty/, 'the log says why';
     is refused(), '9', 'and the entries stay';
 };
 

@@ -2,16 +2,30 @@
 
 use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use limits::{Millis, Period};
-use store::{List, ListSettings, Role};
+use store::{List, ListFile, ListSettings, Opened, ProxyDetector, Role, TrustedProxies};
 
 use super::parameters::{Parameters, whole_number};
 use super::reading::Reading;
-use super::{ConfigError, Scope, Sharing};
+use super::{Config, ConfigError, Scope, Sharing, Site};
+use crate::nginx::{Conf, Level, now};
 use crate::request::LogPace;
 
 const MINUTE: Millis = 60_000;
+
+/// The keys that hold an IP address, or several, and never a range.
+const ADDRESS_KEYS: [&str; 8] = [
+    "$http_cf_connecting_ip",
+    "$http_true_client_ip",
+    "$http_x_forwarded_for",
+    "$http_x_real_ip",
+    "$proxy_add_x_forwarded_for",
+    "$proxy_protocol_addr",
+    "$realip_remote_addr",
+    "$server_addr",
+];
 
 pub struct ListConfig {
     pub scope: Scope,
@@ -88,5 +102,48 @@ impl ListConfig {
             full_pace,
             ban_pace,
         })
+    }
+
+    /// Gives the list the entries of its file, if it has one. `old` is the list before a reload.
+    pub(super) fn load_file(
+        &self,
+        list: List,
+        old: Option<&List>,
+        site: &Site<'_>,
+    ) -> Result<List, ConfigError> {
+        let Some(path) = self.file.clone() else { return Ok(list) };
+        let (name, origin) = (&self.scope.name.text, &self.scope.name.origin);
+        let key_is_address = ADDRESS_KEYS.contains(&self.scope.key.source.as_str());
+        let Opened { list, warnings, kept_old_entries } =
+            list.with_file(ListFile { path, key_is_address }, old, now()).map_err(|error| {
+                ConfigError::plain(format!("{error}, for list \"{name}\"")).at(origin)
+            })?;
+        if let Some(error) = kept_old_entries {
+            (site.log)(Level::Error, format!("list \"{name}\" keeps its old entries: {error}"));
+        }
+        for warning in warnings {
+            (site.warn)(format!("{warning}, for list \"{name}\" in {origin}"));
+        }
+        Ok(list)
+    }
+}
+
+impl Config {
+    /// Adds the proxies that the block being merged trusts. Only lists need to know them.
+    pub fn note_trusted_ranges(&mut self, conf: &Conf) {
+        if !self.lists.is_empty() {
+            self.trusted_ranges.extend(conf.trusted_ranges());
+        }
+    }
+
+    /// Starts the detection of untrusted proxies, and returns the trusted ones.
+    pub(super) fn set_up_proxies(&self) -> Result<Arc<TrustedProxies>, ConfigError> {
+        if !self.rules.is_empty() || !self.lists.is_empty() {
+            let detector = ProxyDetector::new().map_err(|error| {
+                ConfigError::plain(format!("cannot map shared memory: {error}"))
+            })?;
+            self.proxy_detector.get_or_init(|| detector);
+        }
+        Ok(TrustedProxies::new(self.trusted_ranges.iter().copied()).into())
     }
 }

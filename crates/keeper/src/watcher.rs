@@ -3,7 +3,7 @@
 use std::thread;
 
 use limits::Now;
-use store::List;
+use store::{List, Loaded};
 
 use crate::{Notice, Notify, TICK};
 
@@ -28,16 +28,28 @@ impl Watcher {
         loop {
             thread::sleep(TICK);
             for list in &self.lists {
-                let name = &list.settings.name;
-                (self.notify)(match list.watch_file((self.clock)()) {
-                    Ok(None) => continue,
-                    Ok(Some(count)) => {
-                        Notice::Event(format!("list \"{name}\" has {count} entries from its file"))
-                    }
-                    Err(error) => {
-                        Notice::Warning(format!("list \"{name}\" keeps its old entries: {error}"))
-                    }
-                });
+                self.reread(list);
+            }
+        }
+    }
+
+    /// Reads a list's file if it has changed, and logs the outcome. nginx's default `error_log`
+    /// shows only errors, so what the operator must hear of is logged as one.
+    fn reread(&self, list: &List) {
+        let name = &list.settings.name;
+        match list.watch_file((self.clock)()) {
+            Ok(None) => {}
+            Ok(Some(Loaded { entries, warnings, warnings_are_new })) => {
+                let notice = if warnings_are_new { Notice::Error } else { Notice::Warning };
+                for warning in warnings {
+                    (self.notify)(notice(format!("list \"{name}\": {warning}")));
+                }
+                let line = format!("list \"{name}\" has {entries} entries from its file");
+                (self.notify)(Notice::Event(line));
+            }
+            Err(error) => {
+                let line = format!("list \"{name}\" keeps its old entries: {error}");
+                (self.notify)(Notice::Error(line));
             }
         }
     }

@@ -21,7 +21,8 @@ fn open(contents: impl AsRef<[u8]>, is_text: bool) -> Result<(List, NamedTempFil
     let (name, role, is_shared) = ("office".into(), Role::Whitelist, false);
     let settings =
         ListSettings { name, role, is_shared, is_text, max_entries: 1, ban_time: 1, ban_max: 1 };
-    Ok((List::create(settings, at(0)).unwrap().with_file(file.path(), None)?.0, file))
+    let source = ListFile { path: file.path().into(), key_is_address: false };
+    Ok((List::create(settings, at(0)).unwrap().with_file(source, None, at(0))?.list, file))
 }
 
 fn read(contents: impl AsRef<[u8]>, is_text: bool) -> Vec<(String, Until, String)> {
@@ -33,7 +34,7 @@ fn read(contents: impl AsRef<[u8]>, is_text: bool) -> Vec<(String, Until, String
 fn reread(list: &List, time: Millis) -> Result<Option<u64>, FileError> {
     assert!(matches!(list.watch_file(at(time)), Ok(None)));
     assert!(matches!(list.watch_file(at(time + 700)), Ok(None)));
-    list.watch_file(at(time + 1000))
+    Ok(list.watch_file(at(time + 1000))?.map(|loaded| loaded.entries))
 }
 
 fn has(list: &List, address: &str) -> bool {
@@ -61,6 +62,9 @@ fn messy_files_equal_clean_ones() {
         clean.replace(".0/24", ".99 / 24").replace("::/32", "::1/32"),
         clean.replace("192.0.2.7", "\"192.0.2.7/32\""),
         clean.replace("192.0.2.7", "::ffff:192.0.2.7"),
+        clean
+            .replace("192.0.2.7", "64:ff9b::c000:207")
+            .replace("198.51.100.0/24", "64:ff9b:1::198.51.100.0/120"),
         clean.replace("2030-01-31", "2030-01-31T08:00:00+08:00"),
     ];
     for text in texts {
@@ -169,8 +173,11 @@ fn range() -> impl Strategy<Value = IpNet> {
                 true => Ipv4Addr::from(((point ^ noise >> (kept % 33)) >> 96) as u32).into(),
                 false => Ipv6Addr::from(point ^ noise.unbounded_shr(kept)).into(),
             };
-            let whole = IpNet::from(address.to_canonical());
-            IpNet::new(whole.addr(), whole.prefix_len().saturating_sub(shortening)).unwrap()
+            let whole = IpNet::from(client_address(address));
+            let length = whole.prefix_len().saturating_sub(shortening);
+            let range = IpNet::new(whole.addr(), length).unwrap();
+            // A very wide range with host bits is refused as cut off.
+            if length <= 12 { range.trunc() } else { range }
         },
     )
 }

@@ -7,7 +7,6 @@ use std::cell::Cell;
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
@@ -15,7 +14,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::ranges::{Range, SharedTable, Table};
-use super::reading::Watch;
+use super::reading::{ListFile, Watch};
 use super::{Key, Until};
 use crate::region::{View, close_on_exec};
 use crate::{Region, memory_file};
@@ -46,7 +45,7 @@ struct Side {
 }
 
 pub(super) struct FromFile {
-    pub(super) path: PathBuf,
+    pub(super) source: ListFile,
     view: View<FileHeader, AtomicU64>,
     /// A copy of one version's tables, so that a lookup need not wait for the header first.
     known_version: Cell<u64>,
@@ -62,19 +61,19 @@ pub(super) fn aligned(address: IpAddr) -> u128 {
 }
 
 impl FromFile {
-    pub(super) fn new(path: &Path) -> io::Result<Self> {
+    pub(super) fn new(source: ListFile) -> io::Result<Self> {
         let memory = memory_file(".file", MAPPED + 2 * SIDE_TEXT)?;
         close_on_exec(&memory)?;
-        Ok(Self::over(path, Region::new(memory, MAPPED as usize)?.into()))
+        Ok(Self::over(source, Region::new(memory, MAPPED as usize)?.into()))
     }
 
     pub(super) fn handle(&self) -> Self {
-        Self::over(&self.path, self.view.region.clone())
+        Self::over(self.source.clone(), self.view.region.clone())
     }
 
-    fn over(path: &Path, region: Arc<Region>) -> Self {
+    fn over(source: ListFile, region: Arc<Region>) -> Self {
         let (known_version, known_tables) = Default::default();
-        Self { path: path.into(), view: View::new(region), known_version, known_tables }
+        Self { source, view: View::new(region), known_version, known_tables }
     }
 
     #[inline(always)]
@@ -138,6 +137,11 @@ impl FromFile {
         self.steadily(|version| self.side(version).0.entries.load(Relaxed))
     }
 
+    /// Returns the whole text of the version in force.
+    pub(super) fn text(&self) -> io::Result<String> {
+        String::from_utf8(self.lines(0, u64::MAX)?.0).map_err(io::Error::other)
+    }
+
     /// Whole lines from `offset` on, and what tells this text from the file's other versions.
     /// A line that is longer than `size` comes in pieces.
     pub(super) fn lines(&self, offset: u64, size: u64) -> io::Result<(Vec<u8>, u32)> {
@@ -147,9 +151,12 @@ impl FromFile {
                 vec![0; u64::from(text as u32).saturating_sub(offset).min(size) as usize];
             let start = MAPPED + version % 2 * SIDE_TEXT + offset.min(SIDE_TEXT);
             self.view.region.file.read_exact_at(&mut bytes, start)?;
-            bytes.truncate(
-                bytes.iter().rposition(|byte| *byte == b'\n').map_or(bytes.len(), |at| at + 1),
-            );
+            // Short of `size`, the bytes reach the last line, which may have no line break.
+            if bytes.len() as u64 == size
+                && let Some(last_break) = bytes.iter().rposition(|byte| *byte == b'\n')
+            {
+                bytes.truncate(last_break + 1);
+            }
             Ok((bytes, (text >> 32) as u32))
         })
     }

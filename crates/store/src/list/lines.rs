@@ -1,10 +1,13 @@
 //! A list file, as people keep them.
 
+use ipnet::IpNet;
 use serde::Deserialize;
 
+use super::download::{DownloadError, check_prefix};
+use super::entry::parse_range;
 use super::{Entry, EntryError, Listing, Source, Until};
 
-const COMMENT: [char; 2] = ['#', ';'];
+pub(super) const COMMENT: [char; 2] = ['#', ';'];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LineError {
@@ -16,6 +19,21 @@ pub enum LineError {
     Quote,
     #[error("expected UTF-8, or UTF-16 with a byte order mark")]
     Encoding,
+    #[error(
+        "expected no key= on a list of ranges, as its key is an address and never equals a range"
+    )]
+    RangeForAddressKey,
+    #[error(transparent)]
+    Download(#[from] DownloadError),
+    /// The error of a last line that has no line break.
+    #[error("{0}. The line has no line break, so the file may be cut off")]
+    Unfinished(Box<LineError>),
+}
+
+/// A line that has an entry.
+pub(super) struct Line {
+    pub(super) listing: Listing,
+    pub(super) is_quoted: bool,
 }
 
 /// Decodes by the byte order mark, if there is one, and ends every line with a line feed.
@@ -37,19 +55,41 @@ enum Metadata {
     Metadata,
 }
 
-/// `ENTRY [expires=TIME] [# note]`, or `None` for a line with no entry.
-pub(super) fn parse(line: &str, is_text: bool) -> Result<Option<Listing>, LineError> {
-    // Files that were joined with `cat` have byte order marks inside.
-    let line = line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-    if line.is_empty() || line.starts_with(COMMENT) {
+/// Trims white space and byte order marks, which files that were joined with `cat` have inside.
+pub(super) fn trim(line: &str) -> &str {
+    line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}')
+}
+
+/// Whether a trimmed line is neither blank nor a comment.
+pub(super) fn has_entry(line: &str) -> bool {
+    !line.is_empty() && !line.starts_with(COMMENT)
+}
+
+/// Reads a text as a CIDR range, if it has a prefix length. The host bits are kept.
+pub(super) fn written_range(text: &str) -> Option<IpNet> {
+    if text.contains('/') { parse_range(text).ok() } else { None }
+}
+
+/// Parses `ENTRY [expires=TIME] [# note]`, given with its line break if it has one.
+/// Returns `None` for a line with no entry.
+pub(super) fn parse(written: &str, is_text: bool) -> Result<Option<Line>, LineError> {
+    let line = trim(written);
+    if !has_entry(line) {
         return Ok(None);
     }
-    let listing = |entry: &str, until, note: &str| {
-        if entry.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+    let listing = |text: &str, until, note: &str| {
+        if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
             return Err(LineError::Encoding);
         }
-        let entry = Entry::parse(entry, is_text)?;
-        Ok(Some(Listing { entry, until, source: Source::File, note: note.into() }))
+        let entry = if is_text {
+            Entry::parse(text, true)?
+        } else {
+            let range = parse_range(text)?;
+            check_prefix(range, written.trim_start() == text)?;
+            Entry::from(range).canonical()
+        };
+        let listing = Listing { entry, until, source: Source::File, note: note.into() };
+        Ok(Some(Line { listing, is_quoted: line.starts_with('"') }))
     };
     if !is_text && line.starts_with('{') {
         return match serde_json::from_str(line).map_err(|_| EntryError::Address)? {

@@ -10,10 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use limits::{Millis, Now};
 
-use super::from_file::{FromFile, LARGEST_FILE, MOST_ENTRIES, aligned};
+use super::List;
+use super::download::{DownloadError, is_archive};
+use super::from_file::{FromFile, LARGEST_FILE, MOST_ENTRIES};
 use super::lines::{self, LineError};
-use super::ranges::Range;
-use super::{Entry, List, Listing};
+use super::loading::Loaded;
+use super::warnings::FileWarning;
 use crate::lock::Lock;
 use crate::turn::Turn;
 
@@ -22,6 +24,14 @@ const BETWEEN_CHECKS: Millis = 200;
 /// A file that has not changed for this long is taken to be complete. One that could not be
 /// read is tried again as often.
 const SETTLED: Millis = 1000;
+
+/// A list's `file=`.
+#[derive(Clone, Debug)]
+pub struct ListFile {
+    pub path: PathBuf,
+    /// Whether the list's `key=` is known to hold an IP address, which no range can equal.
+    pub key_is_address: bool,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -33,6 +43,20 @@ pub enum FileError {
     Size(PathBuf),
     #[error("{0:?} has turned empty")]
     Empty(PathBuf),
+    #[error("cannot read {0:?}, {error}", error = DownloadError::Binary)]
+    Archive(PathBuf),
+}
+
+impl FileError {
+    /// Whether a failed download is the likely cause, and not a mistake by the operator.
+    fn is_failed_download(&self) -> bool {
+        matches!(
+            self,
+            Self::Empty(_)
+                | Self::Archive(_)
+                | Self::Line { error: LineError::Download(_) | LineError::Unfinished(_), .. }
+        )
+    }
 }
 
 /// The file's stamps: when it was last looked at, judged, and found unreadable.
@@ -44,6 +68,19 @@ pub(super) struct Watch {
     seen_since: AtomicU64,
     judged: AtomicU64,
     unreadable: AtomicU64,
+    /// A hash of the warnings about the version in force.
+    warnings: AtomicU64,
+}
+
+impl Watch {
+    /// Records a new version's warnings. Returns whether they differ from the last version's.
+    pub(super) fn remember(&self, warnings: &[FileWarning]) -> bool {
+        let mut hasher = DefaultHasher::new();
+        for warning in warnings {
+            (warning.concern, &warning.entry).hash(&mut hasher);
+        }
+        self.warnings.swap(hasher.finish(), Relaxed) != hasher.finish()
+    }
 }
 
 /// Changes whenever the file does. A file that cannot be looked at has a stamp too.
@@ -67,95 +104,75 @@ fn read_text(path: &Path) -> Result<String, FileError> {
     let mut bytes = Vec::new();
     let read = open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     match read.map_err(|error| FileError::Read(path.into(), error))? as u64 {
+        _ if is_archive(&bytes) => Err(FileError::Archive(path.into())),
         ..=LARGEST_FILE => Ok(lines::decode_text(&bytes)),
         _ => Err(FileError::Size(path.into())),
     }
 }
 
-/// A failed download leaves an empty file. One with only a comment is meant.
-fn has_turned_empty(text: &str, before: &FromFile) -> bool {
-    text.trim().is_empty() && before.entries() > 0
+/// A list that has read its file at a start or reload.
+pub struct Opened {
+    pub list: List,
+    pub warnings: Vec<FileWarning>,
+    /// Why the list has the entries of the configuration before, and not the file's.
+    pub kept_old_entries: Option<FileError>,
 }
 
 impl List {
-    /// Adds the entries of a file, which [`List::watch_file`] keeps up to date. If it has turned
-    /// empty since the `previous` configuration read it, those entries stay, with a warning.
+    /// Adds the entries of a file, which [`List::watch_file`] keeps up to date. If a download has
+    /// failed since the `previous` configuration read it, those entries stay.
     pub fn with_file(
         self,
-        path: &Path,
+        source: ListFile,
         previous: Option<&Self>,
-    ) -> Result<(Self, Option<FileError>), FileError> {
-        let unread = |error| FileError::Read(path.into(), error);
-        let file = FromFile::new(path).map_err(unread)?;
-        file.watch().judged.store(stamp(path), Relaxed);
-        let mut text = read_text(path)?;
+        now: Now,
+    ) -> Result<Opened, FileError> {
+        let path = source.path.clone();
+        let unread = |error| FileError::Read(path.clone(), error);
+        let file = FromFile::new(source).map_err(unread)?;
+        file.watch().judged.store(stamp(&path), Relaxed);
         let before = previous.and_then(|list| list.file.as_ref());
-        let before = before.filter(|before| before.path == path && has_turned_empty(&text, before));
-        if let Some(before) = before {
-            text = lines::decode_text(&before.lines(0, u64::MAX).map_err(unread)?.0);
-        }
-        self.take_in(&file, text)?;
-        Ok((Self { file: Some(file), ..self }, before.map(|_| FileError::Empty(path.into()))))
-    }
+        let before = before.filter(|before| before.source.path == path);
 
-    /// On any error the entries stay as they were.
-    fn take_in(&self, file: &FromFile, mut text: String) -> Result<(), FileError> {
-        let path = || file.path.clone();
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        let [mut v4, mut v6, mut texts] = [const { Vec::new() }; 3];
-        for (line, number) in text.lines().zip(1..) {
-            let listing = lines::parse(line, self.settings.is_text).map_err(|error| {
-                let start: String = line.trim().chars().take(100).collect();
-                FileError::Line {
-                    path: path(),
-                    number,
-                    text: start.escape_debug().to_string(),
-                    error,
-                }
-            })?;
-            let Some(Listing { entry, until, .. }) = listing else { continue };
-            let (table, first, length) = match entry {
-                Entry::Range(first, length) if first.is_ipv4() => (&mut v4, aligned(first), length),
-                Entry::Range(first, length) => (&mut v6, aligned(first), length),
-                Entry::Text(_) => (&mut texts, u128::from(self.fingerprint(&entry).0) << 64, 64),
-            };
-            table.push(Range::new(
-                first,
-                length,
-                until.0.div_ceil(1000).try_into().unwrap_or(u32::MAX),
-            ));
-            if v4.len() + v6.len() + texts.len() > MOST_ENTRIES {
-                return Err(FileError::Size(path()));
+        let outcome = read_text(&path).and_then(|text| self.load_text(&file, &text, before, now));
+        let (loaded, kept_old_entries) = match (outcome, before) {
+            (Err(error), Some(before)) if error.is_failed_download() => {
+                let old_text = before.text().map_err(unread)?;
+                // The old text may not suit a list whose `key=` has changed.
+                let Ok(loaded) = self.load_text(&file, &old_text, None, now) else {
+                    return Err(error);
+                };
+                (loaded, Some(error))
             }
-        }
-        file.publish([v4, v6, texts], &text).map_err(|error| FileError::Read(path(), error))
+            (outcome, _) => (outcome?, None),
+        };
+        let list = Self { file: Some(file), ..self };
+        Ok(Opened { list, warnings: loaded.warnings, kept_old_entries })
     }
 
     /// Whether this process could read the file again. The master may have had more rights.
     pub fn check_file(&self) -> Result<(), FileError> {
         let Some(file) = &self.file else { return Ok(()) };
-        let Err(error) = open(&file.path) else { return Ok(()) };
-        let stamp = stamp(&file.path);
+        let Err(error) = open(&file.source.path) else { return Ok(()) };
+        let stamp = stamp(&file.source.path);
         if file.watch().unreadable.swap(stamp, Relaxed) == stamp {
             Ok(())
         } else {
-            Err(FileError::Read(file.path.clone(), error))
+            Err(FileError::Read(file.source.path.clone(), error))
         }
     }
 
-    /// Reads the file again if it changed a second ago, and then gives its number of entries.
+    /// Reads the file again if it changed a second ago, and returns what it loaded.
     /// An error is given once for each state of the file. It blocks.
-    pub fn watch_file(&self, now: Now) -> Result<Option<u64>, FileError> {
+    pub fn watch_file(&self, now: Now) -> Result<Option<Loaded>, FileError> {
         let Some(file) =
             self.file.as_ref().filter(|file| file.watch().turn.take(now, BETWEEN_CHECKS))
         else {
             return Ok(None);
         };
-        let watch = file.watch();
+        let (watch, path) = (file.watch(), &file.source.path);
         self.index.holding(&watch.lock, || {
-            let seen = stamp(&file.path);
+            let seen = stamp(path);
             if watch.seen.swap(seen, Relaxed) != seen {
                 watch.seen_since.store(now.steady, Relaxed);
             }
@@ -165,13 +182,10 @@ impl List {
                 return Ok(None);
             }
 
-            let outcome = match read_text(&file.path) {
+            let outcome = match read_text(path) {
                 // Half of a line can be a valid entry.
-                _ if stamp(&file.path) != seen => return Ok(None),
-                Ok(text) if has_turned_empty(&text, file) => {
-                    Err(FileError::Empty(file.path.clone()))
-                }
-                text => text.and_then(|text| self.take_in(file, text)),
+                _ if stamp(path) != seen => return Ok(None),
+                text => text.and_then(|text| self.load_text(file, &text, Some(file), now)),
             };
             if let Err(FileError::Read(..)) = outcome {
                 // It may pass, as running out of descriptors does.
@@ -182,7 +196,7 @@ impl List {
             } else {
                 watch.judged.store(seen, Relaxed);
             }
-            outcome.map(|()| Some(file.entries()))
+            outcome.map(Some)
         })
     }
 }
