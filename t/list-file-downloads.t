@@ -45,32 +45,7 @@ sub check_config {
     return sprintf 'exit %d: %s', $status >> 8, join "\n", $printed =~ /(\[(?:emerg|warn)\].*)/g;
 }
 
-subtest 'a failed download' => sub {
-    my $nginx = start_gateway(
-        http  => join("\n", map { declaration($_) } @NAMES),
-        files => { map { ("$_.txt" => $CASES{$_}[0]) } @NAMES },
-    );
-    my $lines_on = sub { $nginx->error_log->lines(qr/list "$_[0]" (?:has \d+ entries|keeps its old entries)/) };
-    my $check    = sub {
-        my ($when, $count) = @_;
-        for my $name (@NAMES) {
-            my ($good, undef, $cause) = @{ $CASES{$name} };
-            my $line = wait_until("the log names $name", sub { ($lines_on->($name))[ $count - 1 ] });
-            like $line, qr/\[error\].*keeps its old entries: .*\Q$name.txt\E.*$cause/, "$name: $when says why";
-            is_deeply $nginx->entries($name), [ split /\n/, $good ], 'and keeps the entries';
-        }
-    };
-    write_file($nginx->path("$_.txt"), $CASES{$_}[1]) for @NAMES;
-    $check->('a reread', 1);
-    $nginx->reload;
-    $check->('a reload', 2);
-
-    $nginx->reload(files => { 'cut_range.txt' => "${RANGES}192.0.2.9" });
-    is $nginx->entries('cut_range')->[-1], '192.0.2.9', 'a line added by hand needs no line break';
-    $nginx->stop;
-};
-
-subtest 'with no entries to keep, it fails nginx -t' => sub {
+subtest 'a failed download with no entries to keep fails nginx -t' => sub {
     for my $name (qw(cut_range cut_octets html json xml message gzipped)) {
         my (undef, $bad, $cause) = @{ $CASES{$name} };
         like check_config(declaration($name) =~ s/file=\w+/file=list/r, $bad), qr/\Aexit 1: .*list\.txt.*$cause/, $name;
@@ -107,6 +82,31 @@ subtest 'a blacklist that covers loopback or a trusted proxy' => sub {
     };
     like $reread->($bogons),          qr{\[error\].*list "a": "10.0.0.0/8"}, 'a reread says so in a default log';
     like $reread->($bogons . $RANGES), qr{\[warn\].*list "a": "10.0.0.0/8"},  'and then only as a warning';
+    $nginx->stop;
+};
+
+subtest 'a failed download' => sub {
+    my $nginx = start_gateway(
+        http  => join("\n", map { declaration($_) } @NAMES),
+        files => { map { ("$_.txt" => $CASES{$_}[0]) } @NAMES },
+    );
+    my $lines_on = sub { $nginx->error_log->lines(qr/list "$_[0]" (?:has \d+ entries|keeps its old entries)/) };
+    my $check    = sub {
+        my ($when, $count) = @_;
+        for my $name (@NAMES) {
+            my ($good, undef, $cause) = @{ $CASES{$name} };
+            my $line = wait_until("the log names $name", sub { ($lines_on->($name))[ $count - 1 ] });
+            like $line, qr/\[error\].*keeps its old entries: .*\Q$name.txt\E.*$cause/, "$name: $when says why";
+            is_deeply $nginx->entries($name), [ split /\n/, $good ], 'and keeps the entries';
+        }
+    };
+    write_file($nginx->path("$_.txt"), $CASES{$_}[1]) for @NAMES;
+    $check->('a reread', 1);
+    $nginx->reload;
+    $check->('a reload', 2);
+
+    $nginx->reload(files => { 'cut_range.txt' => "${RANGES}192.0.2.9" });
+    is $nginx->entries('cut_range')->[-1], '192.0.2.9', 'a line added by hand needs no line break';
     $nginx->stop;
 };
 

@@ -66,6 +66,7 @@ fn keeper() -> Keeper {
         clients: Vec::new(),
         changes: vec![changes.into()],
         strikes: Vec::new(),
+        proxy_detector: None,
         clock: || NOW,
         notify: Arc::new(drop),
         leaving: Arc::default(),

@@ -27,6 +27,8 @@ pub struct Site<'a> {
     /// `nginx -t`, perhaps beside a running nginx, whose state it must leave alone.
     pub testing: bool,
     pub log: &'a dyn Fn(Level, String),
+    /// Logs a warning about the configuration, which `nginx -t` and a starting nginx also print.
+    pub warn: &'a dyn Fn(String),
 }
 
 impl Site<'_> {
@@ -61,6 +63,7 @@ impl Config {
                 self.zone_for(config, &mut site).map_err(|error| failed(&config.name, &error))?;
             config.zone.get_or_init(|| zone);
         }
+        let proxies = self.set_up_proxies()?;
         for config in &self.lists {
             let (name, identity) = (&config.scope.name, config.settings.identity());
             let mut before = site.previous.iter().flat_map(|previous| &previous.lists);
@@ -68,21 +71,8 @@ impl Config {
                 .find(|old| old.settings.identity() == identity)
                 .and_then(|old| old.list.get());
             let list = self.list_for(&config.settings, old, &mut site);
-            let mut list = list.map_err(|error| failed(name, &error))?;
-            if let Some(path) = &config.file {
-                let at_fault = |error| {
-                    ConfigError::plain(format!("{error}, for list \"{}\"", name.text))
-                        .at(&name.origin)
-                };
-                let warning;
-                (list, warning) = list.with_file(path, old).map_err(at_fault)?;
-                if let Some(error) = warning {
-                    (site.log)(
-                        Level::Warn,
-                        format!("list \"{}\" keeps its old entries: {error}", name.text),
-                    );
-                }
-            }
+            let list = list.map_err(|error| failed(name, &error))?.with_proxies(proxies.clone());
+            let list = config.load_file(list, old, &site)?;
             config.list.get_or_init(|| list);
         }
         if self.needs_board() {

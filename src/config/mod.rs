@@ -106,6 +106,9 @@ pub struct Config {
     folder: OnceCell<Arc<Folder>>,
     stages: Vec<Stage>,
     slot: Slot,
+    /// The ranges of `set_real_ip_from` in all blocks, if there is a list.
+    trusted_ranges: ahash::AHashSet<ipnet::IpNet>,
+    pub proxy_detector: OnceCell<store::ProxyDetector>,
 }
 
 impl Config {

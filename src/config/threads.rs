@@ -125,6 +125,7 @@ impl Config {
             clients: self.clients().map(RefCell::new).collect(),
             changes: changes.collect::<Result<_, _>>()?,
             strikes,
+            proxy_detector: self.proxy_detector.get().cloned(),
             clock: system_now,
             notify: notify.clone(),
             leaving: Default::default(),

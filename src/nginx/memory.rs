@@ -80,6 +80,9 @@ unsafe extern "C" fn set_up(zone: *mut ngx_shm_zone_t, previous: *mut c_void) ->
             worker_user: (*core).user,
             testing: ngx_test_config != 0,
             log: &log,
+            warn: &|message| {
+                log_to((*(*cycle).old_cycle).log, Level::Warn, format_args!("{message}"))
+            },
         };
         let Err(error) = main.config.set_up(site) else { return NGX_OK as ngx_int_t };
         // The log of the cycle before is the one that a starting nginx also prints.

@@ -13,6 +13,7 @@ mod module;
 mod pacing;
 mod parking;
 mod phases;
+mod realip;
 mod request;
 mod returns;
 mod upstream;

@@ -167,7 +167,14 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut
     // SAFETY: nginx passes its parser, which stands in the `http` block.
     conf_result(unsafe {
         let http = (*cf).http_location_conf_unchecked::<Block>(module());
-        configure(cf, |conf, main| main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut()))
+        configure(cf, |conf, main| {
+            main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())?;
+            if !main.config.lists.is_empty() {
+                conf.check_realip_layout()?;
+            }
+            main.config.note_trusted_ranges(conf);
+            Ok(())
+        })
     })
 }
 
@@ -181,6 +188,7 @@ unsafe extern "C" fn merge_loc_conf(
         let (outer, inner) = (&*outer.cast::<Block>(), &mut *inner.cast::<Block>());
         configure(cf, |conf, main| {
             main.config.merge(outer, inner)?;
+            main.config.note_trusted_ranges(conf);
             if !inner.plan.all.is_empty() {
                 conf.guard_returns();
             }

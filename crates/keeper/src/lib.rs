@@ -88,6 +88,7 @@ pub struct Keeper {
     /// Each Redis's, and then with an API, the node's own.
     pub changes: Vec<RefCell<Changes>>,
     pub strikes: Vec<Strikes>,
+    pub proxy_detector: Option<store::ProxyDetector>,
     pub clock: fn() -> Now,
     pub notify: Notify,
     /// Set once the worker has no clients left to answer.

@@ -7,6 +7,7 @@
 //! A process may be killed at any instruction. Every change is ordered so that what it
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
 
+mod address;
 mod backend;
 mod bell;
 mod board;
@@ -16,6 +17,7 @@ mod claim;
 mod decide;
 mod figures;
 mod fingerprint;
+mod forwarding;
 mod key;
 mod list;
 mod lock;
@@ -23,6 +25,7 @@ mod measure;
 mod offenders;
 mod owners;
 mod placement;
+mod proxies;
 mod queue;
 mod rates;
 mod region;
@@ -35,21 +38,25 @@ mod table;
 mod turn;
 mod zone;
 
+pub use address::client_address;
 pub use backend::Admission;
 pub use board::{Board, Lead, Panel};
 pub use claim::{Claim, Terms, Verdict};
 pub use decide::{decide, decide_alone, decide_rate_alone, pass_alone};
 pub use figures::{BOUNDS, Figure, Figures};
 pub use fingerprint::{Fingerprint, KeySpace};
+pub use forwarding::{ProxyDetector, UntrustedProxy};
 pub use key::{Key, KeySpaces, Label, Naming};
 pub use list::{
     Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List,
     ListSettings, Listing, News, Progress, Pulse, REMOVALS_KEPT, Role, Source, Until, Version,
     decode_text,
 };
+pub use list::{Concern, FileWarning, ListFile, Loaded, Opened};
 pub use measure::{Care, Inspection, Measure};
 pub use offenders::Offender;
 pub use placement::Placement;
+pub use proxies::TrustedProxies;
 pub use queue::{PRIORITIES, Seniority, Summons, Waiting};
 pub use region::{Inheritance, Pages, Region, memory_file};
 pub use shared::{Alone, Shared};

@@ -25,10 +25,12 @@ impl Keeper {
                 "call_seconds": figures.get(Figure::Micros) as f64 / 1e6,
             })
         });
+        let proxy = self.proxy_detector.as_ref().and_then(|detector| detector.report());
         let status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "read_only": call.access.read_only,
             "time": (self.clock)().wall,
+            "untrusted_proxy": proxy.map(|it| json!({ "address": it.address(), "message": it.to_string() })),
             "zones": self.zones.iter().map(zone).collect::<Vec<_>>(),
             "redis": redis.collect::<Vec<_>>(),
         });

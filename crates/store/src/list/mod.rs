@@ -5,19 +5,23 @@
 //! Index and journal are the same memory through reloads and binary upgrades.
 
 mod changes;
+mod download;
 mod entry;
 mod follow;
 mod from_file;
 mod index;
 mod journal;
 mod lines;
+mod loading;
 mod pages;
 mod ranges;
 mod reading;
 mod replica;
+mod warnings;
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -30,9 +34,11 @@ pub use follow::{News, Pulse};
 pub(crate) use from_file::FileHeader;
 pub use index::{Ban, BanError};
 pub use lines::decode_text;
+pub use loading::Loaded;
 pub use pages::{Cursor, CursorError};
-pub use reading::FileError;
+pub use reading::{FileError, ListFile, Opened};
 pub use replica::{Progress, REMOVALS_KEPT, Version};
+pub use warnings::{Concern, FileWarning};
 
 use crate::fingerprint::LISTED;
 use crate::region::{View, close_on_exec};
@@ -109,6 +115,7 @@ pub struct List {
     ranges: KeySpace,
     texts: KeySpace,
     file: Option<FromFile>,
+    proxies: Arc<crate::TrustedProxies>,
 }
 
 /// What a request is looked up by.
@@ -141,7 +148,7 @@ impl List {
             let view = View::new(Region::new(journal, size_of::<Header>())?.into());
             Self::new(settings.clone(), Zone::open(Region::new(index, INDEX_SIZE)?)?, view)
         };
-        Some(open())
+        Some(open().inspect(Self::reindex_inherited))
     }
 
     /// The same entries, but for the file's, under a new configuration.
@@ -153,6 +160,7 @@ impl List {
     pub fn handle(&self) -> Result<Self, ZoneError> {
         Ok(Self {
             file: self.file.as_ref().map(FromFile::handle),
+            proxies: self.proxies.clone(),
             ..self.succeed(self.settings.clone())?
         })
     }
@@ -166,7 +174,7 @@ impl List {
             return Err(ZoneError::Layout);
         }
         let [ranges, texts] = [b"r", b"t"].map(|of| KeySpace::new(index.secret(), of, LISTED));
-        Ok(Self { settings, index, view, ranges, texts, file: None })
+        Ok(Self { settings, index, view, ranges, texts, file: None, proxies: Arc::default() })
     }
 
     /// Prepares a freshly forked worker.
