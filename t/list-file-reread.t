@@ -66,7 +66,7 @@ subtest 'a file is not read until it has been left alone for a second' => sub {
     cmp_ok time - $written, '>', 0.9, 'the reread waits';
 };
 
-subtest 'the old entries stay, with a warning, when the file' => sub {
+subtest 'the old entries stay, with an error in the log, when the file' => sub {
     like after_writing("192.0.2.6\n\nnonsense\n"), qr/\[error\].*"nonsense" in \Q$path\E:3, expected/, 'has a bad line';
     is refused(), '5', 'none of it is taken';
     like $nginx->try_reload, qr/\Q$path\E:3/, 'a reload fails on it too';
@@ -80,7 +80,7 @@ subtest 'the old entries stay, with a warning, when the file' => sub {
     is refused(), '5', 'they stay';
 
     sleep 1.5;
-    is scalar $nginx->error_log->lines(qr/keeps its old entries/), 4, 'each warning comes once';
+    is scalar $nginx->error_log->lines(qr/keeps its old entries/), 4, 'each error comes once';
 };
 
 subtest 'a file that comes back is read again' => sub {
@@ -103,7 +103,7 @@ subtest 'a reload reads the file at once, and new workers go on watching it' => 
 };
 
 subtest 'a reload does not take in a file that has turned empty' => sub {
-    like after(sub { $nginx->reload(files => { 'banned.txt' => '' }) }), qr/\[error\].*empty/, 'it warns';
+    like after(sub { $nginx->reload(files => { 'banned.txt' => '' }) }), qr/\[error\].*empty/, 'the log says why';
     is refused(), '9', 'and the entries stay';
 };
 

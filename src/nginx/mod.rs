@@ -16,6 +16,7 @@ mod pacing;
 mod parking;
 mod phases;
 mod preflight;
+mod realip;
 mod request;
 mod returns;
 mod upstream;

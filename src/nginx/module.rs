@@ -169,7 +169,12 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut
         let http = (*cf).http_location_conf_unchecked::<Block>(module());
         configure(cf, |conf, main| {
             conf.prepare_late_filter()?;
-            main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())
+            main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())?;
+            if !main.config.lists.is_empty() {
+                conf.check_realip_layout()?;
+            }
+            main.config.note_trusted_ranges(conf);
+            Ok(())
         })
     })
 }
@@ -184,6 +189,7 @@ unsafe extern "C" fn merge_loc_conf(
         let (outer, inner) = (&*outer.cast::<Block>(), &mut *inner.cast::<Block>());
         configure(cf, |conf, main| {
             main.config.merge(conf, outer, inner)?;
+            main.config.note_trusted_ranges(conf);
             if !inner.plan.all.is_empty() {
                 conf.guard_returns();
             }

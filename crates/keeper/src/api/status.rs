@@ -26,10 +26,12 @@ impl Keeper {
             })
         });
         let damaged = self.folder.as_ref().and_then(|folder| folder.damaged_files().ok());
+        let proxy = self.proxy_detector.as_ref().and_then(|detector| detector.report());
         let status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "read_only": call.access.read_only,
             "time": (self.clock)().wall,
+            "untrusted_proxy": proxy.map(|it| json!({ "address": it.address(), "message": it.to_string() })),
             "zones": self.zones.iter().map(zone).collect::<Vec<_>>(),
             "redis": redis.collect::<Vec<_>>(),
             "damaged_files": damaged.unwrap_or_default(),
