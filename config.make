@@ -15,7 +15,7 @@ THROTTLE_SOURCES = \$(shell find \$(addprefix $ngx_addon_dir/,Cargo.* build.rs s
 
 $throttle_binary: $throttle_object
 
-$throttle_object: $NGX_MAKEFILE \$(THROTTLE_SOURCES)
+$throttle_object: $NGX_MAKEFILE \$(CORE_DEPS) \$(HTTP_DEPS) \$(THROTTLE_SOURCES)
 	mkdir -p \$(@D)
 	NGINX_SOURCE_DIR="\$(CURDIR)" NGINX_BUILD_DIR="\$(abspath $NGX_OBJS)" \\
 		\$(CARGO) rustc --locked --release --lib --crate-type staticlib \\

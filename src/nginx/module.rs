@@ -167,7 +167,10 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut
     // SAFETY: nginx passes its parser, which stands in the `http` block.
     conf_result(unsafe {
         let http = (*cf).http_location_conf_unchecked::<Block>(module());
-        configure(cf, |conf, main| main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut()))
+        configure(cf, |conf, main| {
+            conf.check_layouts()?;
+            main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())
+        })
     })
 }
 
@@ -210,6 +213,7 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
             conf.install_ending()?;
         }
         conf.add_zones(main)?;
+        conf.check_realip()?;
         main.realip = conf.realip_handler();
         let mut used = Stage::ALL.into_iter().filter(|stage| main.config.uses(*stage));
         Ok(used.try_for_each(|stage| conf.install(stage))?)

@@ -15,7 +15,7 @@ use super::parking::note_script;
 use super::{Conf, Outcome, Request};
 use crate::request::enforce_before_return;
 
-type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
+pub(super) type Code = unsafe extern "C" fn(*mut ngx_http_script_engine_t);
 
 /// The engine stops at a null function.
 static STOP: usize = 0;
@@ -51,34 +51,61 @@ impl Conf {
     /// Guards the block that is being merged.
     pub(super) fn guard_returns(&self) {
         let Some(code) = self.rewrite_code() else { return };
-        // SAFETY: the array holds `nelts` bytes of word-aligned instructions. An operand never
-        // equals the address of one of these functions, so a match starts an instruction.
+        // SAFETY: it is the rewrite module's code, which no request runs yet.
         unsafe {
-            let words = code.elts.cast::<usize>();
-            for word in (0..code.nelts / size_of::<usize>()).map(|at| words.add(at)) {
-                if *word == ngx_http_script_return_code as Code as usize {
-                    *word = guarded_return as Code as usize;
-                }
-                #[cfg(ngx_feature = "pcre")]
-                if *word == ngx_http_script_regex_end_code as Code as usize
-                    && (*word.cast::<ngx_http_script_regex_end_code_t>()).redirect() != 0
-                {
-                    *word = guarded_redirect as Code as usize;
-                }
+            for (function, guard) in endings(code) {
+                function.write(guard);
             }
         }
     }
 
     fn rewrite_code(&self) -> Option<&ngx_array_t> {
-        // SAFETY: the cycle lists `modules_n` named modules. The rewrite module's block
-        // configuration starts with a pointer to its code, or null.
+        let rewrite = self.rewrite_module()?;
+        // SAFETY: the rewrite module's block configuration starts with a pointer to its code, or
+        // null. `self_check.rs` has confirmed that.
         unsafe {
-            let cycle = &*self.raw().cycle;
-            let mut modules = (0..cycle.modules_n).map(|at| &**cycle.modules.add(at));
-            let rewrite = modules.find(|m| CStr::from_ptr(m.name) == c"ngx_http_rewrite_module")?;
             self.raw().http_location_conf_unchecked::<*mut ngx_array_t>(rewrite)?.read().as_ref()
         }
     }
+
+    pub(super) fn rewrite_module(&self) -> Option<&ngx_module_t> {
+        self.find_module(c"ngx_http_rewrite_module")
+    }
+
+    /// Finds a module by name. Naming its symbol would keep us out of an nginx built without it.
+    pub(super) fn find_module(&self, name: &CStr) -> Option<&ngx_module_t> {
+        // SAFETY: the cycle lists `modules_n` named modules.
+        unsafe {
+            let cycle = &*self.raw().cycle;
+            let mut modules = (0..cycle.modules_n).map(|at| &**cycle.modules.add(at));
+            modules.find(|module| CStr::from_ptr(module.name) == name)
+        }
+    }
+}
+
+/// Finds the instructions that end a request. Returns each one's function pointer, and its guard.
+///
+/// # Safety
+/// `code` is a block's code, as the rewrite module compiled it.
+pub(super) unsafe fn endings(code: &ngx_array_t) -> Vec<(*mut Code, Code)> {
+    let mut found = Vec::new();
+    // SAFETY: the array holds `nelts` bytes of word-aligned instructions. An operand never
+    // equals the address of one of these functions, so a match starts an instruction.
+    unsafe {
+        let words = code.elts.cast::<usize>();
+        for word in (0..code.nelts / size_of::<usize>()).map(|at| words.add(at)) {
+            if *word == ngx_http_script_return_code as Code as usize {
+                found.push((word.cast(), guarded_return as Code));
+            }
+            #[cfg(ngx_feature = "pcre")]
+            if *word == ngx_http_script_regex_end_code as Code as usize
+                && (*word.cast::<ngx_http_script_regex_end_code_t>()).redirect() != 0
+            {
+                found.push((word.cast(), guarded_redirect as Code));
+            }
+        }
+    }
+    found
 }
 
 unsafe extern "C" fn guarded_return(engine: *mut ngx_http_script_engine_t) {

@@ -8,10 +8,11 @@ use ngx::ffi::*;
 
 use super::{Conf, OutOfMemory, Request};
 
-const LENGTH: u32 = (1 << 28) - 1;
-const VALID: u32 = 1 << 28;
-const NO_CACHEABLE: u32 = 1 << 29;
-const NOT_FOUND: u32 = 1 << 30;
+// The bit-fields of a variable's value, as masks of its first word. `self_check.rs` checks them.
+pub(super) const LENGTH: u32 = (1 << 28) - 1;
+pub(super) const VALID: u32 = 1 << 28;
+pub(super) const NO_CACHEABLE: u32 = 1 << 29;
+pub(super) const NOT_FOUND: u32 = 1 << 30;
 
 #[derive(Clone)]
 pub struct Value(Form);

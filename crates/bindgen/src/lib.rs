@@ -1,0 +1,23 @@
+//! The part of bindgen that the build script of nginx-sys calls, backed by bindgen 0.73.
+//!
+//! nginx-sys 0.5 asks for bindgen 0.72, which misplaces bit-fields that do not start on a
+//! four-byte boundary. Those of `ngx_http_request_t` have not since nginx 1.29.3. The workspace's
+//! `[patch.crates-io]` puts this crate in the place of that version.
+
+pub use upstream::RustTarget;
+
+/// Stands in for `bindgen::Builder`, of which nginx-sys names only the constructor.
+pub struct Builder;
+
+impl Builder {
+    /// Returns bindgen's own builder, set to run again whenever one of nginx's headers changes.
+    ///
+    /// It also tells our `build.rs`, as `DEP_NGINX_BINDINGS`, where nginx-sys writes the bindings.
+    #[expect(clippy::should_implement_trait, reason = "nginx-sys calls it by this name")]
+    pub fn default() -> upstream::Builder {
+        if let Ok(folder) = std::env::var("OUT_DIR") {
+            println!("cargo::metadata=bindings={folder}/bindings.rs");
+        }
+        upstream::Builder::default().parse_callbacks(Box::new(upstream::CargoCallbacks::new()))
+    }
+}
