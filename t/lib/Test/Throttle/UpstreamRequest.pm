@@ -46,8 +46,10 @@ sub answer {
     return $self->hang_up;
 }
 
+# nginx 1.29.7 and later would otherwise keep the connection, and send the next request on it.
 sub send_head {
     my ($self, $status, @headers) = @_;
+    push @headers, 'Connection: close' if !grep {/^Connection:/i} @headers;
     return $self->send_text(join "\r\n", "HTTP/1.1 $status Status", @headers, '', '');
 }
 
