@@ -37,6 +37,8 @@ test: lint
 	@ci/cargo-test
 	@ci/check-demo
 	@ci/prove
+	@ci/check-http3
+	@ci/check-layout
 	@ci/check-openapi
 	@ci/check-dashboard
 	@ci/soak --seconds 25 --seed 1

@@ -11,7 +11,7 @@ use Test::Throttle::Sandbox qw(new_folder);
 sub new {
     my ($class) = @_;
     my $self    = bless { folder => new_folder() }, $class;
-    @$self{qw(certificate key)} = $self->_create('authority');
+    @$self{qw(certificate key)} = $self->_create('authority', -addext => 'keyUsage=critical,keyCertSign');
     return $self;
 }
 
