@@ -1,10 +1,10 @@
 # The official nginx image, with the module installed and loaded.
 #
-#     docker build --tag nginx-throttle [--build-arg NGINX_TAG=1.28] .
+#     docker build --tag nginx-throttle [--build-arg NGINX_TAG=1.30] .
 #
 # UNTESTED: no Docker engine has built this file yet. The tag must be one of Debian's, not Alpine's.
 
-ARG NGINX_TAG=1.28
+ARG NGINX_TAG=1.30
 
 FROM rust:1-slim AS rust
 

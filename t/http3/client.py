@@ -12,12 +12,12 @@ import json
 import sys
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 from aioquic.asyncio import QuicConnectionProtocol, connect
 from aioquic.h3.connection import H3_ALPN, ErrorCode, H3Connection
 from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection
 from aioquic.quic.events import ConnectionTerminated, QuicEvent
 
 # Seconds after which nginx counts as hung.
@@ -35,8 +35,8 @@ class Stream:
 
 
 class Client(QuicConnectionProtocol):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, quic: QuicConnection, stream_handler: None = None) -> None:
+        super().__init__(quic, stream_handler)
         self.http = H3Connection(self._quic)
         self.streams: dict[int, Stream] = {}
 

@@ -14,7 +14,6 @@ use Test::Throttle::Http3     qw(listen_quic);
 use Test::Throttle::Process   qw(wait_until);
 use Test::Throttle::Sandbox   qw(new_folder write_file);
 use Test::Throttle::Server    qw(start_nginx);
-use Time::HiRes               qw(time);
 
 my $folder = new_folder();
 my %body   = (small => noise(50 * $K), large => noise(2 * $M));
@@ -38,14 +37,14 @@ location /is-free     { throttle one; return 204; }
 SERVER
 my $http3 = Test::Throttle::Http3->new($port);
 
-my @WAYS    = qw(plain sendfile proxy unbuffered);
-my %streams = map {
-    my $way = $_;
-    $way => { began => time, ids => [ map { $http3->request("/$way/small?key=$way&rate=100k") } 1 .. 4 ] }
-} @WAYS;
+my @WAYS = qw(plain sendfile proxy unbuffered);
+my %streams;
+for my $way (@WAYS) {
+    $streams{$way} = [ map { $http3->request("/$way/small?key=$way&rate=100k") } 1 .. 4 ];
+}
 for my $way (@WAYS) {
     subtest "four $way streams share 100k" => sub {
-        my @responses = map { $http3->response($_) } @{ $streams{$way}{ids} };
+        my @responses = map { $http3->response($_) } @{ $streams{$way} };
         is_deeply [ map { $_->{md5} } @responses ], [ (md5_hex $body{small}) x 4 ], 'the bodies are intact';
 
         # 200k, less a burst of 16k, takes 1.84 s from the first request. Paced one by one, they would take 0.34 s.

@@ -38,32 +38,39 @@ sub test_with {
     return sprintf 'signal %d, exit %d: %s', $status & 127, $status >> 8, $printed;
 }
 
-my ($SCRIPT, $REWRITE) = qw(http/ngx_http_script http/modules/ngx_http_rewrite_module);
-my $CODES = qr/(?=ngx_array_t +\*codes;)/;
-my $BLOCK = "the rewrite module's configuration";
-
-# What the error names, a description, and the arguments of test_with.
-my @CHANGES = (
-    [ 'the script engine', 'a field before "ip"',     "$SCRIPT.h", qr/(?=u_char +\*ip;)/,       'void *added;', $SCRIPT ],
-    [ 'the script engine', 'a field before "status"', "$SCRIPT.h", qr/(?=u_char +\*pos;)/,      'void *added;', $SCRIPT ],
-    [ 'requests', 'an engine whose request has moved', "$SCRIPT.h", qr/(?=ngx_http_request_t +\*request;)/, 'void *added;', $SCRIPT ],
-    [ 'requests', 'bit-fields that have moved', 'http/ngx_http_request.h', qr/uint16_t +shift;/, '', $SCRIPT ],
-    [ $BLOCK, 'a field before the code', "$REWRITE.c", $CODES, 'void *added;', $REWRITE ],
-    [ $BLOCK, 'a flag before "redirect"', "$SCRIPT.h", qr/(?=unsigned +redirect:1;\s*\})/, 'unsigned added:1;', $REWRITE ],
-    [ 'variable values', 'a shorter length', 'core/ngx_string.h', qr/len:28/, 'len:27', 'http/ngx_http_variables' ],
-    [ 'memory pools', 'cleanups that have moved', 'core/ngx_palloc.h', qr/ngx_pool_large_t +\*large;\s*ngx_pool_cleanup_t +\*cleanup;/,
-        'ngx_pool_cleanup_t *cleanup; ngx_pool_large_t *large;', 'core/ngx_palloc' ],
-    [ "the realip module's handlers", 'realip in another phase', 'http/modules/ngx_http_realip_module.c',
-        qr/NGX_HTTP_PREACCESS_PHASE/, 'NGX_HTTP_ACCESS_PHASE', 'http/modules/ngx_http_realip_module' ],
-);
-
-for my $change (@CHANGES) {
-    my ($subject, $name, @edit) = @$change;
-    like test_with(@edit), qr/^signal 0, exit 1: .*cannot run in this nginx, whose layout of \Q$subject\E is not/,
+sub refuses {
+    my ($subject, $name, @edit) = @_;
+    return like test_with(@edit), qr/^signal 0, exit 1: .*cannot run in this nginx, whose layout of \Q$subject\E is/,
         "$subject: $name";
 }
 
-like test_with("$REWRITE.c", qr/(?=ngx_uint_t +stack_size;)/, 'void *added;', $REWRITE), qr/^signal 0, exit 0/,
+my $SCRIPT  = 'http/ngx_http_script';
+my $REWRITE = 'http/modules/ngx_http_rewrite_module';
+my $REALIP  = 'http/modules/ngx_http_realip_module';
+my $FIELD   = 'void *added;';
+
+refuses 'the script engine', 'a field before "ip"',     "$SCRIPT.h", qr/(?=u_char +\*ip;)/,  $FIELD, $SCRIPT;
+refuses 'the script engine', 'a field before "status"', "$SCRIPT.h", qr/(?=u_char +\*pos;)/, $FIELD, $SCRIPT;
+
+refuses 'requests', "a field before the engine's request",
+    "$SCRIPT.h", qr/(?=ngx_http_request_t +\*request;)/, $FIELD, $SCRIPT;
+refuses 'requests', 'bit-fields that have moved', 'http/ngx_http_request.h', qr/uint16_t +shift;/, '', $SCRIPT;
+
+refuses "the rewrite module's configuration", 'a field before the code',
+    "$REWRITE.c", qr/(?=ngx_array_t +\*codes;)/, $FIELD, $REWRITE;
+refuses "the rewrite module's configuration", 'a flag before "redirect"',
+    "$SCRIPT.h", qr/(?=unsigned +redirect:1;\s*\})/, 'unsigned added:1;', $REWRITE;
+
+refuses 'variable values', 'a shorter length', 'core/ngx_string.h', qr/len:28/, 'len:27', 'http/ngx_http_variables';
+
+refuses 'memory pools', 'cleanups that have moved',
+    'core/ngx_palloc.h', qr/ngx_pool_large_t +\*large;\s*ngx_pool_cleanup_t +\*cleanup;/,
+    'ngx_pool_cleanup_t *cleanup; ngx_pool_large_t *large;', 'core/ngx_palloc';
+
+refuses "the realip module's handlers", 'one in another phase',
+    "$REALIP.c", qr/NGX_HTTP_PREACCESS_PHASE/, 'NGX_HTTP_ACCESS_PHASE', $REALIP;
+
+like test_with("$REWRITE.c", qr/(?=ngx_uint_t +stack_size;)/, $FIELD, $REWRITE), qr/^signal 0, exit 0/,
     'a change that the module does not depend on is accepted';
 
 done_testing;

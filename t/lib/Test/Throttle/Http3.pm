@@ -31,7 +31,7 @@ CONF
 
 sub new {
     my ($class, $port) = @_;
-    my $python = $ENV{TEST_HTTP3_PYTHON} // die "TEST_HTTP3_PYTHON must name a Python with aioquic; ci/check-http3 sets it\n";
+    my $python = $ENV{TEST_HTTP3_PYTHON} // die "TEST_HTTP3_PYTHON is not set: run ci/check-http3\n";
     my $child  = Test::Throttle::Child->new($python, 't/http3/client.py', $port, $authority->certificate);
     my $self   = bless { child => $child }, $class;
     $self->_call('flush');
