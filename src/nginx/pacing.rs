@@ -133,7 +133,9 @@ unsafe fn measure(chain: *mut ngx_chain_t) -> Pending {
             iter::successors(chain.as_ref(), |link| link.next.as_ref()).map(|link| &*link.buf)
         {
             pending.is_last |= buffer.last_buf() != 0;
-            if buffer.in_file() != 0 {
+            // With `sendfile on`, a buffer can be in memory too. TLS and QUIC then advance only `pos`.
+            let is_in_memory = buffer.temporary() | buffer.memory() | buffer.mmap() != 0;
+            if buffer.in_file() != 0 && !is_in_memory {
                 // nginx rounds a limit up to the next page of the file.
                 pending.grain = ngx_pagesize as u64;
                 pending.bytes += (buffer.file_last - buffer.file_pos) as u64;

@@ -74,7 +74,12 @@ impl Parking {
             let (read, r) = ((*(*request.raw()).connection).read, &mut *request.raw());
             *r.ctx.add(index()) = Rc::as_ptr(&self.state).cast_mut().cast();
             r.read_event_handler = Some(ngx_http_test_reading);
-            r.write_event_handler = Some(ngx_http_request_empty_handler);
+            r.write_event_handler = Some(test_writing);
+            // An HTTP/3 client may have cancelled before nginx had the whole request.
+            let write = (*r.connection).write;
+            if (*write).error() != 0 {
+                ngx_post_event(write, &raw mut ngx_posted_events);
+            }
             // The client may have left already, with the event for that spent on its request.
             if (*read).ready() != 0 {
                 ngx_post_event(read, &raw mut ngx_posted_events);
@@ -87,6 +92,19 @@ impl Parking {
             self.timer.set(longest);
         }
         Outcome::WAIT
+    }
+}
+
+/// Ends a parked request that its HTTP/3 client has cancelled. Once a client has sent the whole
+/// request, it cancels by STOP_SENDING alone, which nginx reports on the write event.
+unsafe extern "C" fn test_writing(r: *mut ngx_http_request_t) {
+    // SAFETY: nginx passes a live request, which is not used after it is finalised.
+    unsafe {
+        let connection = (*r).connection;
+        if (*(*connection).write).error() != 0 {
+            (*connection).set_error(1);
+            ngx_http_finalize_request(r, NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_int_t);
+        }
     }
 }
 
