@@ -168,6 +168,7 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, _: *mut c_void) -> *mut
     conf_result(unsafe {
         let http = (*cf).http_location_conf_unchecked::<Block>(module());
         configure(cf, |conf, main| {
+            conf.check_layouts()?;
             conf.prepare_late_filter()?;
             main.config.close(conf, http.ok_or(OutOfMemory)?.as_mut())?;
             if !main.config.lists.is_empty() {
@@ -219,6 +220,7 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
             conf.install_ending()?;
         }
         conf.add_zones(main)?;
+        conf.check_realip()?;
         main.realip = conf.realip_handler();
         let mut used = Stage::ALL.into_iter().filter(|stage| main.config.uses(*stage));
         Ok(used.try_for_each(|stage| conf.install(stage))?)
