@@ -66,6 +66,34 @@ subtest 'what a window leaves unused is not carried over' => sub {
     $nginx->stop;
 };
 
+subtest 'a clock that is set back over midnight opens no second day' => sub {
+    my $clock = Test::Throttle::Clock->new('2030-06-12 00:00:01');
+    my $nginx = start_nginx(clock => $clock, http => 'throttle_fixed_window daily rate=5r/d; throttle daily;');
+    is $nginx->admitted(5), 5, 'five just after midnight';
+    $clock->advance(-3);
+    is $nginx->admitted(1), 0, 'none just before it';
+    $clock->advance(4);
+    is $nginx->admitted(9), 0, 'and none when it has passed again';
+    $clock->set('2030-06-13 00:00:00');
+    is $nginx->admitted(9), 5, 'five the next day';
+    $nginx->stop;
+};
+
+for my $wrong ('2020-06-12 10:00:00', '2030-06-13 10:00:00', '2040-06-12 10:00:00') {
+    subtest "a wall clock that reads $wrong for a while" => sub {
+        local $ENV{FAKETIME_DONT_FAKE_MONOTONIC} = 1;
+        my $clock = Test::Throttle::Clock->new('2030-06-12 10:00:00');
+        my $nginx = start_nginx(clock => $clock, http => 'throttle_fixed_window daily rate=5r/d; throttle daily;');
+        is $nginx->admitted(3), 3, 'three by the right time';
+        $clock->set($wrong);
+        is $nginx->admitted(1), 1, 'one by the wrong time';
+        $nginx->restart('QUIT');
+        $clock->set('2030-06-12 10:00:05');
+        is $nginx->admitted(9), 1, 'and one after a restart and the correction';
+        $nginx->stop;
+    };
+}
+
 subtest 'tiers of different periods each follow the time zone' => sub {
     my $clock = Test::Throttle::Clock->new('2030-06-29 15:00:00');
     my $nginx = start_nginx(clock => $clock, http => <<'HTTP');

@@ -352,3 +352,40 @@ fn slots_are_the_sum_of_what_live_workers_hold() {
         });
     outcome.unwrap();
 }
+
+#[test]
+fn a_step_back_of_redis_clock_opens_no_second_day() {
+    let redis = Redis::start();
+    let day = [Step::Take(take(RuleKind::FixedWindow, "5r/d", 1, 9))];
+    // Midnight in Berlin is 23:00 on this clock.
+    let midnight = START - 3_600_000;
+    for step in [3000, 86_400_000, 1000 * 86_400_000] {
+        let key = redis.new_key();
+        let times =
+            [midnight + 1000, midnight + 1000 - step, midnight + 9000, midnight + 86_400_000];
+        let granted = times.map(|time| redis.follow(key, &day, time).granted.unwrap());
+        assert_eq!(granted, [5, 0, 0, 5], "{step}");
+    }
+}
+
+#[test]
+fn a_count_from_a_clock_that_was_years_ahead_lasts_one_period() {
+    let redis = Redis::start();
+    for kind in [RuleKind::TokenBucket, RuleKind::FixedWindow, RuleKind::SlidingWindow] {
+        let (key, all) = (redis.new_key(), [Step::Take(take(kind, "5r/h", 1, 9))]);
+        assert_eq!(redis.follow(key, &all, START + 3000 * 86_400_000).granted, Some(5));
+        let corrected = redis.follow(key, &all, START);
+        assert_eq!((corrected.granted, corrected.standing().empty_in), (Some(0), 3_600_000));
+        assert_eq!(redis.follow(key, &all, START + 3_600_000).granted, Some(5), "{kind:?}");
+    }
+}
+
+#[test]
+fn what_is_charged_after_a_step_back_can_be_refunded() {
+    let redis = Redis::start();
+    let (key, one) = (redis.new_key(), [Step::Take(take(RuleKind::FixedWindow, "5r/d", 1, 1))]);
+    redis.follow(key, &one, START + 5000);
+    redis.follow(key, &one, START);
+    let refund = Step::Refund(Unspent { units: 1, paid_at: START });
+    assert_eq!(redis.follow(key, &[refund], START + 1).standing().used, 1);
+}

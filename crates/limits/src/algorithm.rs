@@ -48,6 +48,11 @@ pub trait Stored: Copy + Kept {
 
     fn standing(self, now: Now) -> Standing;
 
+    /// Stands for the rate that it was counted under, as far as it records one.
+    fn settings(self) -> u64 {
+        0
+    }
+
     /// Whether it is as good as none.
     #[inline(always)]
     fn has_expired(self, now: Now) -> bool {
@@ -72,7 +77,8 @@ pub trait Usage: Stored {
     /// How long until at most `target` units are in use.
     fn wait(&self, target: u64, now: Now) -> Millis;
 
-    /// The period under which it was spent. A fixed window gives the part from its first request on.
+    /// The period under which it was spent. A fixed window gives a length that covers its count,
+    /// and is at most about twice the period.
     fn span(&self) -> Millis;
 }
 

@@ -1,12 +1,17 @@
 //! The fixed window: a count that ends with a window of the wall clock.
+//!
+//! The wall clock may be stepped, so a count also records when its window is due to end on the
+//! steady clock. While the two disagree, the count lasts until that deadline, and for as long
+//! as the wall clock is in its window. So a step opens no new window, and a step that is
+//! corrected leaves no trace.
 
 use std::rc::Rc;
 
-use crate::algorithm::{is_drained, low, standing_of};
+use crate::algorithm::{STEADY_BITS, low};
+use crate::period::{DAY, HOUR};
 use crate::{Algorithm, Calendar, Millis, Now, Packed, Rate, Standing, Stored, Usage};
 
-/// Workers' clocks differ by a few milliseconds. One that reads further than this before
-/// a count began has been set back.
+/// Workers' clocks differ by a few milliseconds. A difference of more than this is a step.
 const CLOCK_SKEW: Millis = 1000;
 
 /// At most `rate.count` in each window that `calendar` cuts.
@@ -16,6 +21,8 @@ pub struct FixedWindow {
     calendar: Rc<Calendar>,
     /// Stands for the period and the time zone.
     schedule: u32,
+    /// The furthest that the end of the current window can be.
+    longest: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,13 +30,47 @@ pub struct Tally {
     used: u32,
     /// The schedule that gave `ends`.
     schedule: u32,
-    began: Millis,
+    /// On the wall clock.
     ends: Millis,
+    timing: Timing,
+}
+
+/// What a tally knows of its window besides the end on the wall clock, in 48 bits.
+///
+/// From the top: a set bit, an unused one, 6 bits of a power of two that is at least the
+/// window's length, and the deadline on the steady clock. With the top bit clear, it is instead
+/// the wall time at which the count began. Redis's counters, and files from 0.1.0, have that form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Timing(u64);
+
+impl Timing {
+    const HAS_DEADLINE: u64 = 1 << 47;
+
+    fn new(deadline: Millis, longest: Millis) -> Self {
+        let exponent = u64::from(u64::BITS - longest.leading_zeros());
+        let deadline = deadline.min(low(u64::MAX, STEADY_BITS));
+        Self(Self::HAS_DEADLINE | exponent << STEADY_BITS | deadline)
+    }
+
+    fn deadline(self) -> Option<Millis> {
+        (self.0 & Self::HAS_DEADLINE != 0).then_some(low(self.0, STEADY_BITS))
+    }
 }
 
 impl FixedWindow {
     pub fn new(rate: Rate, calendar: Rc<Calendar>) -> Self {
-        Self { rate, schedule: calendar.id() ^ rate.period.id(), calendar }
+        let period = rate.period.millis();
+        // Daylight saving adds an hour to a long window, and a month may have 31 days.
+        let stretch = if period > HOUR { HOUR } else { 0 } + u64::from(rate.period.months()) * DAY;
+        let longest = period + stretch + CLOCK_SKEW;
+        Self { rate, schedule: calendar.id() ^ rate.period.id(), calendar, longest }
+    }
+
+    /// A count whose window `ends` at that wall time, which is `left` from now on the steady clock.
+    #[inline(always)]
+    fn tally(&self, used: u32, ends: Millis, left: Millis, now: Now) -> Tally {
+        let timing = Timing::new(now.steady.saturating_add(left), self.longest);
+        Tally { used, schedule: self.schedule, ends, timing }
     }
 
     /// The length of the window that starts at `end`.
@@ -57,45 +98,90 @@ impl Algorithm for FixedWindow {
 
     #[inline(always)]
     fn fresh(&self, now: Now) -> Tally {
-        Tally { used: 0, schedule: self.schedule, began: now.wall, ends: self.window_end(now.wall) }
+        let ends = self.window_end(now.wall);
+        self.tally(0, ends, ends - now.wall, now)
     }
 
     #[inline(always)]
     fn is_current(&self, tally: &Tally, now: Now) -> bool {
-        tally.schedule == self.schedule
-            && now.wall < tally.ends
-            && tally.began <= now.wall + CLOCK_SKEW
+        let is_in_window = now.wall < tally.ends && tally.ends - now.wall <= self.longest;
+        tally.schedule == self.schedule && (is_in_window || tally.held_for(now) > 0)
     }
 
     #[inline(always)]
     fn adopt(&self, old: Tally, now: Now) -> Tally {
-        Tally { used: old.used, ..self.fresh(now) }
+        let fresh = self.fresh(now);
+        if old.used == 0 || old.schedule != self.schedule {
+            return Tally { used: if old.has_expired(now) { 0 } else { old.used }, ..fresh };
+        }
+        // The clock has gone back by more than a window.
+        match old.stepped_deadline(now) {
+            Some(_) => fresh,
+            // With no deadline to go by, it lasts as this window does. It keeps its own end,
+            // in case the clock is corrected.
+            None => Tally { timing: fresh.timing, ..old },
+        }
     }
 
     fn resume(&self, standing: Standing, now: Now) -> Tally {
-        let fresh = self.fresh(now);
-        let ends = if standing.empty_in > 0 { now.wall + standing.empty_in } else { fresh.ends };
-        Tally { used: standing.units(), ends, ..fresh }
+        match standing.empty_in {
+            0 => Tally { used: standing.units(), ..self.fresh(now) },
+            left => self.tally(standing.units(), now.wall.saturating_add(left), left, now),
+        }
     }
 
     fn refund(&self, tally: &mut Tally, units: u32, paid: Now) {
-        if self.window_end(paid.wall) == tally.ends {
+        let held_for = tally.held_for(paid);
+        // What the wall clock would have read, had it not been stepped.
+        let unstepped = tally.ends.saturating_sub(held_for);
+        if self.window_end(paid.wall) == tally.ends
+            || held_for > 0 && self.window_end(unstepped) == tally.ends
+        {
             tally.used = tally.used.saturating_sub(units);
         }
     }
 }
 
 impl Tally {
-    /// `began` and `ends` are on the wall clock.
+    /// A count with no steady clock to go by. `began` and `ends` are on the wall clock.
     pub fn new(used: u32, schedule: u32, began: Millis, ends: Millis) -> Self {
-        Self { used, schedule, began, ends }
+        Self { used, schedule, ends, timing: Timing(began.min(Timing::HAS_DEADLINE - 1)) }
+    }
+
+    /// Its deadline, if the wall clock has been stepped since that was set.
+    fn stepped_deadline(&self, now: Now) -> Option<Millis> {
+        let deadline = self.timing.deadline()?;
+        let wall_left = i128::from(self.ends) - i128::from(now.wall);
+        let steady_left = i128::from(deadline) - i128::from(now.steady);
+        let is_stepped = wall_left.abs_diff(steady_left) > CLOCK_SKEW.into();
+        // A deadline that is more than a window away belongs to some other steady clock.
+        (is_stepped && steady_left <= self.span().into()).then_some(deadline)
+    }
+
+    /// How long it lasts whatever the wall clock reads. Zero unless that has been stepped.
+    #[cold]
+    fn held_for(self, now: Now) -> Millis {
+        self.stepped_deadline(now).map_or(0, |deadline| deadline.saturating_sub(now.steady))
+    }
+
+    /// How long until the count ends.
+    fn time_left(&self, now: Now) -> Millis {
+        let by_wall = self.ends.saturating_sub(now.wall);
+        let Some(deadline) = self.stepped_deadline(now) else { return by_wall };
+        let by_steady = deadline.saturating_sub(now.steady);
+        // After a long step back, the wall clock will still be short of the window at the deadline.
+        if by_wall.saturating_sub(by_steady) > self.span() {
+            by_steady
+        } else {
+            by_wall.max(by_steady)
+        }
     }
 }
 
 impl Usage for Tally {
     #[inline(always)]
     fn drain(&mut self, now: Now) {
-        if now.wall >= self.ends {
+        if now.wall >= self.ends && self.held_for(now) == 0 {
             self.used = 0;
         }
     }
@@ -111,11 +197,14 @@ impl Usage for Tally {
     }
 
     fn wait(&self, target: u64, now: Now) -> Millis {
-        if self.used() <= target { 0 } else { self.ends.saturating_sub(now.wall) }
+        if self.used() <= target { 0 } else { self.time_left(now) }
     }
 
     fn span(&self) -> Millis {
-        self.ends.saturating_sub(self.began)
+        match self.timing.deadline() {
+            Some(_) => 1 << low(self.timing.0 >> STEADY_BITS, 6),
+            None => self.ends.saturating_sub(self.timing.0),
+        }
     }
 }
 
@@ -123,21 +212,27 @@ impl Stored for Tally {
     const WIDE: bool = false;
 
     fn standing(self, now: Now) -> Standing {
-        standing_of(self, now)
+        let empty_in = self.wait(0, now);
+        Standing { used: if empty_in > 0 { self.used() } else { 0 }, empty_in }
     }
 
-    #[inline(always)]
-    fn has_expired(self, now: Now) -> bool {
-        is_drained(self, now)
+    fn settings(self) -> u64 {
+        self.schedule.into()
     }
 
     #[inline(always)]
     fn pack(&self) -> Packed {
-        [u64::from(self.used) | u64::from(self.schedule) << 32, self.ends, self.began, 0, 0, 0, 0]
+        let first = u64::from(self.used) | u64::from(self.schedule) << 32;
+        [first, self.ends, self.timing.0, 0, 0, 0, 0]
     }
 
     #[inline(always)]
-    fn unpack([first, ends, began, ..]: Packed) -> Self {
-        Self { used: first as u32, schedule: (first >> 32) as u32, began: low(began, 48), ends }
+    fn unpack([first, ends, timing, ..]: Packed) -> Self {
+        Self {
+            used: first as u32,
+            schedule: (first >> 32) as u32,
+            ends,
+            timing: Timing(low(timing, 48)),
+        }
     }
 }

@@ -8,6 +8,9 @@ local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
 local TAKE, RESTORE, REFUND, OWE, FORGIVE = 1, 2, 3, 4, 5
 local MOST, MOST_SLIDING, LATEST, EARLY, BESIDE = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2, 2 ^ 32 - 1
 
+-- A counter whose time is further ahead than this was written before the clock was set back.
+local SKEW = 1000
+
 -- A counter is its form, used, at, born, expires, granted_at and restored, and then:
 local AS_BUCKET, BUCKET_SIZE = '<BI4I5I5I5I5I4 I4I4I5', 42 -- parts, count, period
 local AS_FIXED, FIXED_SIZE = '<BI4I5I5I5I5I4 I4I5', 38 -- schedule, ends
@@ -37,6 +40,8 @@ for index = 1, #KEYS do
   local parts, count, period, schedule, ends, earlier, changed
   -- A bucket's tick in milliseconds, the parts in its token, and the count in a window's newest slice.
   local tick, token, newest
+  -- When a fixed window ends instead, while the clock is set back by more than a window.
+  local held_until
 
   -- Read and drain. What something else has put under a counter's name is written over.
   local value = redis.pcall('GET', KEYS[index])
@@ -46,6 +51,8 @@ for index = 1, #KEYS do
     form, used, at, born, expires, granted_at, restored, parts, count, period = struct.unpack(AS_BUCKET, value)
     tick = period > MOST and 8 or 1
     token = floor(period / tick)
+    -- After a short step back it waits for the clock. After a long one it goes on from now.
+    if at > now + period + SKEW then at, changed = now, true end
     if now > at then
       local whole, rest = scale(floor(now / tick) - floor(at / tick), count, token)
       used, parts, at = used - whole, parts - rest, now
@@ -55,10 +62,12 @@ for index = 1, #KEYS do
   elseif found == FIXED and #value == FIXED_SIZE then
     form, used, at, born, expires, granted_at, restored, schedule, ends = struct.unpack(AS_FIXED, value)
     if now >= ends then used = 0 end
+    if at > now + SKEW then at, changed = now, true end
   elseif found == SLIDING and #value == SLIDING_SIZE then
     form, used, at, born, expires, granted_at, restored, period = struct.unpack('<BI4I5I5I5I5I4I5', value)
     earlier = { struct.unpack('<I4I4I4I4I4I4I4I4I4I4', value, 35) }
     earlier[11], newest = nil, used
+    if at > now + period + SKEW then at, changed = now, true end
     local begun = slice(now, period) - slice(at, period)
     for age = 1, 10 do
       newest = newest - earlier[age]
@@ -94,9 +103,17 @@ for index = 1, #KEYS do
       -- Move the counter to the rule's settings, keeping what is in use.
       local new_form, fits_rule = kind == LEAKY and BUCKET or kind, false
       local window_left = form == FIXED and used > 0 and ends - now
+      held_until = nil
+      if new_form == FIXED then
+        if first_end <= now then first_end = first_end + (floor((now - first_end) / length) + 1) * length end
+        -- A count from beyond the next window keeps its end, in case the clock is corrected, but lasts
+        -- only one period from when the step was seen.
+        if form == FIXED and schedule == new_schedule and ends > first_end + length + SKEW then
+          if now < at + new_period then held_until = at + new_period else used, ends = 0, now end
+        end
+      end
       if new_form == FIXED and (form ~= FIXED or schedule ~= new_schedule or now >= ends) then
         at, schedule, ends = now, new_schedule, first_end
-        if ends <= now then ends = ends + (floor((now - ends) / length) + 1) * length end
       elseif new_form == SLIDING and form ~= SLIDING then
         used, period, earlier = min(used, MOST_SLIDING), new_period, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
         newest, at = used, window_left and max(now - max(period - window_left, 0), 0) or now
@@ -153,7 +170,7 @@ for index = 1, #KEYS do
 
       if wanted > 0 and granted == times and forced == 0 then
         -- A lease is spent within the window, or the slice, that it is charged to.
-        if form == FIXED then life = min(life, ends - now) end
+        if form == FIXED then life = min(life, (held_until or ends) - now) end
         if form == SLIDING then life = min(life, ceil((slice(now, period) + 1) * period / 10) - now) end
         -- The last of a count is handed out singly, but not what a bucket soon refills.
         local left = room - granted * cost
@@ -241,6 +258,9 @@ for index = 1, #KEYS do
   elseif changed then
     -- Its length is the same, and no key expires while a script runs.
     redis.call('SETRANGE', KEYS[index], '0', value)
+  end
+  if held_until then
+    value = struct.pack(AS_FIXED, form, used, at, born, expires, granted_at, restored, schedule, held_until)
   end
   replies[2 * index], replies[2 * index + 1] = struct.pack('<I4I4B', granted, leased, life), value
 end
