@@ -51,10 +51,9 @@ subtest 'keys that have used more outlast those that have used less' => sub {
     flood([$client], 100,     '/?key=heavy-%d') for 1 .. 9;
     flood([$client], 100_000, '/?key=%d');
 
-    # A newcomer must go somewhere, and now and then its few places all hold heavy keys.
     for my $kind (@KINDS) {
         is_deeply flood([$client], 100, "/$kind?key=heavy-%d"), { 200 => 100 }, "$kind admits their tenth request";
-        cmp_ok flood([$client], 100, "/$kind?key=heavy-%d")->{429}, '>=', 90, 'and remembers the other nine';
+        is_deeply flood([$client], 100, "/$kind?key=heavy-%d"), { 429 => 100 }, 'and remembers the other nine';
     }
     $nginx->stop;
 };

@@ -43,6 +43,13 @@ macro_rules! kinds {
                 }
             }
 
+            /// See [`Stored::settings`].
+            pub fn settings(self, words: Packed) -> u64 {
+                match self {
+                    $(Self::$name => <$stored>::unpack(words).settings(),)*
+                }
+            }
+
             pub fn standing(self, words: Packed, now: Now) -> Standing {
                 match self {
                     $(Self::$name => <$stored>::unpack(words).standing(now),)*

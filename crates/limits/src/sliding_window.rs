@@ -184,6 +184,10 @@ impl Stored for Slices {
         standing_of(self, now)
     }
 
+    fn settings(self) -> u64 {
+        self.period.pack()
+    }
+
     #[inline(always)]
     fn has_expired(self, now: Now) -> bool {
         is_drained(self, now)

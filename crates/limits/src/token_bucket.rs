@@ -121,6 +121,10 @@ impl Stored for Deficit {
         standing_of(self, now)
     }
 
+    fn settings(self) -> u64 {
+        self.pace.0
+    }
+
     #[inline(always)]
     fn has_expired(self, now: Now) -> bool {
         is_drained(self, now)

@@ -254,6 +254,10 @@ impl Stored for Warmth {
         Standing { used: self.used(), empty_in: self.empty_in(now) }
     }
 
+    fn settings(self) -> u64 {
+        u64::from(self.bucket.count) | self.bucket.period.pack() << COUNT_BITS
+    }
+
     fn pack(&self) -> Packed {
         let Self { bucket, charged: Level { at, owed, credit, chill }, .. } = *self;
         let rate = u64::from(bucket.count) | bucket.period.pack() << COUNT_BITS;

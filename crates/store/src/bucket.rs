@@ -11,7 +11,7 @@ use crate::lock::Lock;
 
 const CELLS: usize = 4;
 
-/// What a cell in use comes to in a zone that is full, where a fifth of them are vacant.
+/// What a cell in use comes to in a zone that is full, with the tags and the vacant cells.
 pub(crate) const CELL_SIZE: u64 = 40;
 
 /// A cell is a fingerprint and 176 bits of usage. A wide usage takes an even cell and the
@@ -51,6 +51,8 @@ pub(crate) struct Cell<'a> {
 }
 
 impl Bucket {
+    pub(crate) const CELLS: usize = CELLS;
+
     /// A wide usage's data is compared too, but is as unlikely to match as another key.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
@@ -59,8 +61,10 @@ impl Bucket {
 
     #[inline(always)]
     pub(crate) fn position(&self, wanted: impl Fn(Fingerprint) -> bool) -> Option<Cell<'_>> {
-        let index =
-            self.fingerprints.iter().position(|word| wanted(Fingerprint(word.load(Relaxed))))?;
+        let index = self
+            .fingerprints
+            .iter()
+            .position(|word| wanted(Fingerprint::untagged(word.load(Relaxed))))?;
         Some(Cell { bucket: self, index })
     }
 
@@ -114,6 +118,15 @@ impl Bucket {
 
 #[expect(clippy::indexing_slicing, reason = "every index is taken modulo the length")]
 impl<'a> Cell<'a> {
+    pub(crate) fn bucket(self) -> &'a Bucket {
+        self.bucket
+    }
+
+    /// Its position in its bucket.
+    pub(crate) fn index(self) -> u32 {
+        (self.index % CELLS) as u32
+    }
+
     #[inline(always)]
     fn head(self) -> &'a AtomicU64 {
         &self.bucket.fingerprints[self.index % CELLS]
@@ -158,7 +171,7 @@ impl Cell<'_> {
 
     #[inline(always)]
     pub(crate) fn fingerprint(self) -> Fingerprint {
-        Fingerprint(self.head().load(Relaxed))
+        Fingerprint::untagged(self.head().load(Relaxed))
     }
 
     #[inline(always)]
@@ -224,11 +237,5 @@ impl Cell<'_> {
             self.partner().head().store(0, Release);
         }
         self.head().store(0, Release);
-    }
-
-    /// Copies before it clears: a death in between leaves a duplicate, which expires unread.
-    pub(crate) fn move_to(self, vacancy: Cell<'_>) {
-        vacancy.write(self.entry(), self.is_wide());
-        self.clear();
     }
 }

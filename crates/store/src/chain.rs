@@ -4,11 +4,11 @@ use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::bucket::{Bucket, Cell};
-use crate::spares::Need;
+use crate::spares::Pool;
 use crate::{Fingerprint, Zone};
 
-/// Bounds the work of one request. A full zone averages two buckets a chain, but one key
-/// may have a few cells for each worker.
+/// Bounds the work of one request. A full zone averages under three buckets a chain, but one
+/// key may have a few cells for each worker.
 const LONGEST: usize = 512;
 
 #[derive(Clone, Copy)]
@@ -60,9 +60,9 @@ impl<'a> Chain<'a> {
     }
 
     /// Links a spare to the end, if one is left.
-    pub(crate) fn lengthen(self, need: Need) -> Option<&'a Bucket> {
+    pub(crate) fn lengthen(self, pool: Pool) -> Option<&'a Bucket> {
         let (_, last) = self.buckets().enumerate().last().filter(|(at, _)| at + 1 < LONGEST)?;
-        last.next.store(self.zone.take_spare(need)?, Release);
+        last.next.store(self.zone.take_spare(pool)?, Release);
         self.after(last)
     }
 
@@ -88,7 +88,7 @@ impl<'a> Chain<'a> {
             for cell in spare.occupied() {
                 let mut earlier = self.buckets().take(position);
                 if let Some(vacancy) = earlier.find_map(|bucket| bucket.vacancy(cell.is_wide())) {
-                    cell.move_to(vacancy);
+                    self.relocate(cell, vacancy);
                 }
             }
             if spare.occupied().next().is_none() {

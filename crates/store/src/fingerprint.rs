@@ -1,7 +1,11 @@
 //! Keys, cut down to one word.
 
+use std::hash::{Hash, Hasher};
+
 use limits::Kind;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
+
+use crate::tag::Tag;
 
 const FLAG_BITS: u32 = 3;
 const KIND_BITS: u32 = 4;
@@ -19,10 +23,30 @@ pub(crate) const LISTED: u64 = 15;
 
 /// From the top: 57 bits of a key's hash, the kind of its rule, and flags that are no part
 /// of its identity. It is never zero, since no kind is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fingerprint(pub(crate) u64);
+///
+/// The tag names the key's rule, for when the key is stored. It is no part of its identity either.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct Fingerprint(pub(crate) u64, pub(crate) Tag);
+
+impl PartialEq for Fingerprint {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Hash for Fingerprint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 impl Fingerprint {
+    #[inline(always)]
+    pub(crate) fn untagged(word: u64) -> Self {
+        Self(word, Tag::default())
+    }
+
     #[inline(always)]
     pub(crate) fn is_same_key(self, other: Self) -> bool {
         self.0 ^ other.0 <= FLAGS
@@ -56,37 +80,37 @@ impl Fingerprint {
 
     #[inline(always)]
     pub(crate) fn with_refused(self, refused: bool) -> Self {
-        Self(self.0 | (u64::from(refused) * REFUSED))
+        Self(self.0 | (u64::from(refused) * REFUSED), self.1)
     }
 }
 
 impl Fingerprint {
     /// Another key, which goes with this one.
     pub fn beside(self) -> Self {
-        Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS))
+        Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS), self.1)
     }
 
     /// The sliding window of the key's refusals, on the way to a ban.
     pub fn of_strikes(self) -> Self {
-        Self(self.0 ^ 0x51ed_270b_9f4a_7c15 << (KIND_BITS + FLAG_BITS))
+        Self(self.0 ^ 0x51ed_270b_9f4a_7c15 << (KIND_BITS + FLAG_BITS), self.1)
             .of_kind(Kind::SlidingWindow as u64)
     }
 
     /// The same limit, for those of the key's requests that wait for another rule.
     pub fn of_pledges(self) -> Self {
-        Self((self.0 ^ 0x2545_f491_4f6c_dd1d << (KIND_BITS + FLAG_BITS)) & !FLAGS)
+        Self((self.0 ^ 0x2545_f491_4f6c_dd1d << (KIND_BITS + FLAG_BITS)) & !FLAGS, self.1)
     }
 
     /// The same hash, and so the same home.
     #[inline(always)]
     fn of_kind(self, kind: u64) -> Self {
-        Self(self.0 & u64::MAX << (KIND_BITS + FLAG_BITS) | kind << FLAG_BITS)
+        Self(self.0 & u64::MAX << (KIND_BITS + FLAG_BITS) | kind << FLAG_BITS, self.1)
     }
 
     /// What else is kept of the key, in the same home. It lasts if the key does.
     #[inline(always)]
     pub(crate) fn companion(self, kind: Kind) -> Self {
-        Self(self.of_kind(kind as u64).0 | self.0 & LASTING)
+        Self(self.of_kind(kind as u64).0 | self.0 & LASTING, self.1)
     }
 
     #[inline(always)]
@@ -112,7 +136,7 @@ impl Fingerprint {
     }
 
     pub(crate) fn saved(self) -> Self {
-        Self(self.0 | SAVED)
+        Self(self.0 | SAVED, self.1)
     }
 }
 
@@ -127,13 +151,21 @@ pub(crate) type Secret = [u64; 8];
 pub struct KeySpace {
     secrets: RapidSecrets,
     low_bits: u64,
+    tag: Tag,
 }
 
 impl KeySpace {
     pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: u64) -> Self {
         let seed = hash(identity, &RapidSecrets { seed, secrets });
         let low_bits = kind << FLAG_BITS;
-        Self { secrets: RapidSecrets { seed, secrets }, low_bits }
+        Self { secrets: RapidSecrets { seed, secrets }, low_bits, tag: Tag::of_rule(seed) }
+    }
+
+    /// The same keys, as part of the named rule. In a full zone, all the key spaces of one rule
+    /// have one share between them. Without this, each has a share of its own.
+    pub fn in_rule(self, name: &str) -> Self {
+        let secrets = RapidSecrets { seed: 0, ..self.secrets };
+        Self { tag: Tag::of_rule(hash(name.as_bytes(), &secrets)), ..self }
     }
 
     /// The same keys, marked to outlive a restart if `lasting`.
@@ -143,7 +175,8 @@ impl KeySpace {
 
     #[inline(always)]
     pub fn fingerprint(&self, key: &[u8]) -> Fingerprint {
-        Fingerprint(hash(key, &self.secrets) & u64::MAX << (KIND_BITS + FLAG_BITS) | self.low_bits)
+        let high_bits = hash(key, &self.secrets) & u64::MAX << (KIND_BITS + FLAG_BITS);
+        Fingerprint(high_bits | self.low_bits, self.tag)
     }
 }
 

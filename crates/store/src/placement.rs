@@ -1,12 +1,10 @@
-//! Where a new key goes, and what a full zone forgets for it.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! Where a new key goes.
 
 use limits::{Now, Stored};
 
 use crate::bucket::{Bucket, Cell, Entry};
 use crate::chain::Chain;
-use crate::spares::Need;
+use crate::spares::Pool;
 use crate::{Fingerprint, Zone};
 
 /// What it took to store a key.
@@ -16,9 +14,9 @@ pub enum Placement {
     #[default]
     Known,
     Added,
-    /// The zone was full, and forgot another key for it.
+    /// The zone was full, and forgot a key: another one, or at worst this one.
     Displacing,
-    /// The zone is full of slots and waiters, which are never dropped.
+    /// Slots and waiters, which are never dropped, have taken all the room that they may.
     NoRoom,
 }
 
@@ -56,8 +54,10 @@ impl<'a> Chain<'a> {
     /// Adds an entry that the chain does not hold.
     #[inline(never)]
     pub(crate) fn insert(self, entry: Entry, now: Now) -> Placement {
-        let (vacancy, placement) = self.make_room(entry.fingerprint, now);
-        vacancy.inspect(|cell| cell.write(entry, entry.fingerprint.is_wide()));
+        let (vacancy, placement) = self.make_room(&entry, now);
+        if let Some(vacancy) = vacancy {
+            self.occupy(vacancy, entry);
+        }
         placement
     }
 
@@ -83,62 +83,48 @@ impl<'a> Chain<'a> {
         Placement::Known
     }
 
-    /// Expired keys make way first, then the chain grows, and only a zone with no spare left
-    /// forgets a live key.
+    /// Finds a vacant cell for an entry. Expired keys make way first, then the chain grows, and
+    /// only a zone with no spare left forgets a live key.
     #[inline(always)]
-    pub(crate) fn make_room(self, key: Fingerprint, now: Now) -> (Option<Cell<'a>>, Placement) {
-        let (wide, mut placement) = (key.is_wide(), Placement::Added);
+    pub(crate) fn make_room(self, entry: &Entry, now: Now) -> (Option<Cell<'a>>, Placement) {
+        let wide = entry.fingerprint.is_wide();
         if let Some(vacancy) = self.home.vacancy(wide) {
-            return (Some(vacancy), placement);
+            return (Some(vacancy), Placement::Added);
         }
+        self.drop_expired(now);
+        match self.free_vacancy(wide) {
+            Some(vacancy) => (Some(vacancy), Placement::Added),
+            None => self.evict_for(entry, now),
+        }
+    }
 
+    /// Drops the keys that have expired, and the cells of dead workers.
+    pub(crate) fn drop_expired(self, now: Now) {
         self.retain(|cell| match cell.fingerprint().is_owned() {
             true => self.keep_if_living(cell, now),
             false => !cell.entry().has_expired(now),
         });
-        loop {
-            if let Some(vacancy) = self.free_vacancy(wide) {
-                return (Some(vacancy), placement);
-            }
-            let victim = self.least_needed(key, now);
-            if victim.is_some_and(|it| !it.fingerprint().was_refused())
-                || self.lengthen(Need::Offender).is_none()
-            {
-                let Some(victim) = victim else { return (None, Placement::NoRoom) };
-                victim.clear();
-                self.zone.header().forgotten.fetch_add(1, Relaxed);
-                placement = Placement::Displacing;
-            }
-        }
     }
 
     /// Adds an entry, if that costs no other its place.
     pub(crate) fn place(self, entry: Entry) -> bool {
-        let wide = entry.fingerprint.is_wide();
-        self.free_vacancy(wide).map(|cell| cell.write(entry, wide)).is_some()
+        let Some(vacancy) = self.free_vacancy(entry.fingerprint.is_wide()) else { return false };
+        self.occupy(vacancy, entry);
+        true
     }
 
-    fn free_vacancy(self, wide: bool) -> Option<Cell<'a>> {
+    /// A vacant cell in the chain, or in an ordinary spare that is added to it.
+    pub(crate) fn free_vacancy(self, wide: bool) -> Option<Cell<'a>> {
         (self.buckets().find_map(|bucket| bucket.vacancy(wide)))
             .or_else(|| self.join_two_vacancies())
-            .or_else(|| self.lengthen(Need::Ordinary)?.vacancy(wide))
+            .or_else(|| self.lengthen(Pool::Ordinary)?.vacancy(wide))
     }
 
     /// Frees a pair of cells, where each vacant cell has a narrow entry beside it.
-    fn join_two_vacancies(self) -> Option<Cell<'a>> {
+    pub(crate) fn join_two_vacancies(self) -> Option<Cell<'a>> {
         let mut vacancies = self.buckets().flat_map(Bucket::vacant);
         let (first, second) = (vacancies.next()?, vacancies.next()?);
-        second.partner().move_to(first);
+        self.relocate(second.partner(), first);
         self.buckets().find_map(|bucket| bucket.vacancy(true))
-    }
-
-    /// Keys never refused go first, the least used first. Among equals the choice varies
-    /// with the newcomer, or a flood would always take the place of the key that came last.
-    fn least_needed(self, newcomer: Fingerprint, now: Now) -> Option<Cell<'a>> {
-        self.occupied().filter(|cell| !cell.fingerprint().is_owned()).min_by_key(|cell| {
-            let Entry { fingerprint, words } = cell.entry();
-            let standing = fingerprint.kind().map(|kind| kind.standing(words, now));
-            (fingerprint.was_refused(), standing, fingerprint.0 ^ newcomer.0)
-        })
     }
 }

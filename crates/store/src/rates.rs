@@ -7,11 +7,16 @@ use limits::{Algorithm, Kind, Lease, Millis, Now, Stored, TokenBucket, Usage, wi
 use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
 use crate::placement::Placement;
+use crate::tag::is_heavy;
 use crate::{Claim, Fingerprint, Measure, Verdict, Zone};
 
 #[inline(always)]
 pub(crate) fn settle<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, now: Now) -> A::Usage {
     rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now)
+}
+
+pub(crate) fn has_used_half<A: Algorithm>(rule: &A, usage: &A::Usage) -> bool {
+    usage.used().saturating_mul(2) >= rule.capacity().into()
 }
 
 /// Whether the usage was spent under a longer period, and would outlast this `period`.
@@ -38,6 +43,9 @@ impl Claim<'_> {
         let remaining = rule.remaining_after(&usage, self.terms.cost)?;
         usage.charge(self.terms.cost, now);
         cell.update(usage.pack(), A::Usage::WIDE);
+        if is_heavy(remaining, rule.capacity()) {
+            chain.mark_heavy(cell, self.key.1);
+        }
         Some(remaining)
     }
 
@@ -71,6 +79,7 @@ impl Claim<'_> {
             None if charge > 0 => chain.insert(entry, now),
             None => Placement::Known,
         };
+        chain.set_heavy(self.key, has_used_half(rule, &usage));
 
         let mut verdict = Verdict {
             fits: fits && placement != Placement::NoRoom,
@@ -99,7 +108,10 @@ impl Claim<'_> {
             let placement = with_algorithm!(limit, |rule| {
                 let mut usage = settle(rule, cell, now);
                 amend(rule, &mut usage, change, paid, now);
-                chain.put(self.key.with_refused(was_refused && usage.used() > 0), usage, now)
+                let key = self.key.with_refused(was_refused && usage.used() > 0);
+                let placement = chain.put(key, usage, now);
+                chain.set_heavy(key, has_used_half(rule, &usage));
+                placement
             });
             let may_help = change < 0 && self.terms.seniority.is_some();
             (may_help.then(|| chain.call_first(self.key, now)).flatten(), placement)
@@ -144,6 +156,7 @@ impl Zone {
                 }
                 None => {}
             }
+            chain.set_heavy(key, has_used_half(bucket, &deficit));
             wait
         });
         self.grow();

@@ -10,6 +10,7 @@ use limits::{
 use crate::bucket::Entry;
 use crate::chain::Chain;
 use crate::slots::ESTIMATED_WAIT;
+use crate::tag::is_heavy;
 use crate::{Claim, Fingerprint, Verdict, Zone, rates};
 
 /// What a shared claim is judged by.
@@ -48,15 +49,18 @@ impl Claim<'_> {
         ahead: u32,
         now: Now,
     ) -> Verdict {
+        let (key, cost) = (self.key.companion(Kind::Lease), self.terms.cost);
         let terms = match shared {
             Shared::Alone(alone) => {
                 return self.apply_alone(rule, alone, chain, may_charge, ahead, now);
             }
-            Shared::Answer(verdict) if ahead == 0 => return verdict,
+            Shared::Answer(verdict) if ahead == 0 => {
+                chain.set_heavy(key, is_heavy(verdict.remaining, rule.capacity()));
+                return verdict;
+            }
             Shared::Answer(_) => 0,
             Shared::Lease(terms) => terms,
         };
-        let (key, cost) = (self.key.companion(Kind::Lease), self.terms.cost);
         let mut lease: Lease = chain.get(key);
         let opinion = lease.judge(cost, terms, now);
         if opinion != Opinion::Unknown && may_charge {
@@ -71,6 +75,7 @@ impl Claim<'_> {
         let mut usage = rule.resume(lease.known(now), now);
         let remaining = rule.remaining_after(&usage, 0).unwrap_or(0) + lease.units();
         let remaining = remaining.min(rule.capacity());
+        chain.set_heavy(key, is_heavy(remaining, rule.capacity()));
         let more_in = lease.more_in(now).max((remaining < rule.capacity()).into());
         let verdict = Verdict { remaining, more_in, ..Verdict::default() };
         usage.charge(ahead.saturating_mul(self.terms.usual_cost), now);
@@ -196,6 +201,9 @@ impl<'a, U: Usage> Books<'a, U> {
         self.debt = Debt { owed, ends, counting: true, ..self.debt };
         self.chain.put(self.key, self.usage, now);
         self.chain.put(self.key.companion(Kind::Debt), self.debt, now);
+        for key in [self.key, self.key.companion(Kind::Debt)] {
+            self.chain.set_heavy(key, rates::has_used_half(rule, &self.usage));
+        }
     }
 }
 
@@ -250,7 +258,7 @@ impl Zone {
         let (now, mut keys) = (self.local(now), Vec::new());
         self.for_each_cell(|cell| {
             if cell.fingerprint().kind() == Some(kind) && !cell.entry().has_expired(now) {
-                keys.push(cell.fingerprint());
+                keys.push(self.tagged(cell).fingerprint);
             }
         });
         keys

@@ -10,6 +10,7 @@ use limits::{Millis, Now};
 use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
 use crate::placement::Placement;
+use crate::spares::Pool;
 use crate::{Claim, Fingerprint, Verdict, Zone};
 
 /// Nobody knows when a request will end.
@@ -36,12 +37,11 @@ impl<'a> Chain<'a> {
         (total, mine)
     }
 
-    /// Whether there is a cell for a worker's slots, or a key that would give way. Only
-    /// where there is neither does it change the chain.
+    /// Whether there is a cell for a worker's slots. Only in a full zone does it change the chain.
     fn could_place_slots(self, key: Fingerprint, now: Now) -> bool {
         self.home.vacancy(false).is_some()
-            || self.occupied().any(|cell| !cell.fingerprint().is_owned())
-            || self.make_room(key, now).0.is_some()
+            || self.zone.has_spare(Pool::Ordinary)
+            || self.make_room(&self.first_slots(key, 0), now).0.is_some()
     }
 
     #[inline(always)]

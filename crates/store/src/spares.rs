@@ -1,4 +1,4 @@
-//! The buckets that lengthen chains: the upper half of a zone.
+//! The buckets that lengthen chains: the upper part of a zone.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -6,13 +6,15 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use crate::Zone;
 use crate::lock::Lock;
 
-/// What a spare is wanted for.
+/// One spare in this many is in the reserve.
+const RESERVED: u32 = 32;
+
+/// Which spares may be taken.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Need {
+pub(crate) enum Pool {
     Ordinary,
-    /// To keep a key that has been refused, or a slot. One spare in sixteen is held back for this,
-    /// or a flood would free offenders wherever a few of them share a short chain.
-    Offender,
+    /// Also those that are held back for a new key when no key near it may be evicted.
+    Reserve,
 }
 
 /// The lock is taken last and held briefly. A death inside loses at most one bucket.
@@ -33,17 +35,23 @@ impl Spares {
 }
 
 impl Zone {
+    pub(crate) fn has_spare(&self, pool: Pool) -> bool {
+        let all = self.bucket_count() - self.most_homes();
+        let held_back = if pool == Pool::Reserve { 0 } else { all / RESERVED };
+        self.header().spares.in_use() < all - held_back
+    }
+
     /// The index of an empty, unlinked bucket.
-    pub(crate) fn take_spare(&self, need: Need) -> Option<u32> {
-        let (spares, all) = (&self.header().spares, self.most_homes());
-        if spares.in_use() >= if need == Need::Offender { all } else { all - all / 16 } {
+    pub(crate) fn take_spare(&self, pool: Pool) -> Option<u32> {
+        let (spares, first) = (&self.header().spares, self.most_homes());
+        if !self.has_spare(pool) {
             return None;
         }
 
         self.holding(&spares.lock, || {
             let returned = spares.returned.load(Relaxed);
-            let index = if returned == 0 { all + spares.touched.load(Relaxed) } else { returned };
-            let bucket = self.bucket(index)?;
+            let index = if returned == 0 { first + spares.touched.load(Relaxed) } else { returned };
+            let bucket = self.bucket(index).filter(|_| index < self.bucket_count())?;
             if returned == 0 {
                 spares.touched.fetch_add(1, Relaxed);
             } else {

@@ -113,7 +113,7 @@ impl Zone {
             // A split that was cut short may have left copies here.
             new.retain(|_| false);
             for bucket in old.buckets() {
-                let entries = bucket.occupied().map(|cell| cell.entry());
+                let entries = bucket.occupied().map(|cell| self.tagged(cell));
                 let mut leaving = entries.filter(|entry| belongs(entry, homes));
                 leaving.all(|entry| new.place(entry)).then_some(())?;
             }
@@ -182,11 +182,11 @@ impl Zone {
         })
     }
 
-    /// Stores an entry in a zone that no other process uses yet.
+    /// Stores an entry from [`Zone::export`] in a zone that no other process uses yet.
     pub(crate) fn restore(&self, entry: Entry, now: Now) {
-        let entry = entry.without_units();
+        let entry = entry.import().without_units();
         self.with_key(entry.fingerprint, |chain, cell| match cell {
-            Some(cell) => cell.write(entry, cell.is_wide()),
+            Some(cell) => chain.occupy(cell, entry),
             None if entry.has_expired(now) => {}
             None => _ = chain.insert(entry, now),
         });

@@ -12,6 +12,7 @@ use crate::bell::Bell;
 use crate::bucket::Bucket;
 use crate::fingerprint::{SLOTS, Secret};
 use crate::lock::{Lock, Ticket};
+use crate::occupancy::Occupancy;
 use crate::owners::Sightings;
 use crate::region::{View, close_on_exec};
 use crate::spares::Spares;
@@ -21,7 +22,11 @@ use crate::{KeySpace, Region};
 
 /// Changes with anything that another binary would misread: the header, the buckets,
 /// a packed usage or the hash.
-const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z1");
+const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z2");
+
+/// The layout of 0.1.0, which has no tags, and half its buckets for homes. A list's index in
+/// this layout stays in use. A zone of counts is copied to a new one.
+const UNTAGGED_LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z1");
 
 const FIRST_HOMES: u32 = 64;
 
@@ -56,6 +61,11 @@ pub enum ZoneError {
 /// One thread's handle on a zone.
 pub struct Zone {
     view: View<Header, Bucket>,
+    /// The same memory as words. The tags follow the first `bucket_count` buckets.
+    words: View<Header, AtomicU64>,
+    bucket_count: u32,
+    most_homes: u32,
+    pub(crate) occupancy: Cell<Occupancy>,
     ticket: Cell<Ticket>,
     origin: Millis,
     pub(crate) sightings: Sightings,
@@ -82,7 +92,7 @@ impl Zone {
         zone.header().saving.succeed(&old.header().saving);
         let now = zone.local(now);
         old.enrol()?;
-        old.for_each_cell(|cell| zone.restore(cell.entry(), now));
+        old.for_each_cell(|cell| zone.restore(old.export(cell), now));
         Ok(zone)
     }
 
@@ -106,12 +116,28 @@ impl Zone {
     fn enter(region: Arc<Region>) -> Result<Self, ZoneError> {
         let view = View::<Header, _>::new(region);
         let header = view.header();
-        if header.layout.load(Relaxed) != LAYOUT {
-            return Err(ZoneError::Layout);
-        }
-        let origin = header.origin.load(Relaxed);
-        let (sightings, bell) = Default::default();
-        let zone = Self { view, ticket: Cell::new(Ticket::MAX), origin, sightings, bell };
+        let (room, tagged_size) =
+            (view.items().len(), size_of::<Bucket>() + size_of::<AtomicU64>());
+        // With more homes, too many would sit part empty when the spares run out.
+        let (buckets, homes) = match header.layout.load(Relaxed) {
+            LAYOUT => {
+                let buckets = size_of_val(view.items()) / tagged_size;
+                (buckets, buckets * 2 / 5)
+            }
+            UNTAGGED_LAYOUT => (room, room / 2),
+            _ => return Err(ZoneError::Layout),
+        };
+        let zone = Self {
+            words: View::new(view.region.clone()),
+            bucket_count: buckets as u32,
+            most_homes: homes as u32,
+            occupancy: Cell::default(),
+            ticket: Cell::new(Ticket::MAX),
+            origin: header.origin.load(Relaxed),
+            sightings: Sightings::default(),
+            bell: OnceCell::new(),
+            view,
+        };
         zone.enrol()?;
         Ok(zone)
     }
@@ -189,9 +215,26 @@ impl Zone {
         self.view.items().get(index as usize)
     }
 
-    /// Half the buckets. With more, too many would sit part empty when the spares run out.
+    pub(crate) fn bucket_count(&self) -> u32 {
+        self.bucket_count
+    }
+
+    /// The first this many buckets may become homes. The rest are spares.
     pub(crate) fn most_homes(&self) -> u32 {
-        (self.view.items().len() / 2) as u32
+        self.most_homes
+    }
+
+    /// The word that holds a bucket's tags. The untagged layout has none.
+    pub(crate) fn tags_of(&self, bucket: &Bucket) -> Option<&AtomicU64> {
+        let offset = std::ptr::from_ref(bucket).addr() - self.view.items().as_ptr().addr();
+        let first = self.bucket_count as usize * (size_of::<Bucket>() / size_of::<AtomicU64>());
+        let word = self.words.items().get(first + offset / size_of::<Bucket>());
+        word.filter(|_| self.has_current_layout())
+    }
+
+    /// Whether this binary would lay the zone out as it is. If not, its counts need [`Zone::succeed`].
+    pub fn has_current_layout(&self) -> bool {
+        self.header().layout.load(Relaxed) == LAYOUT
     }
 
     pub fn size(&self) -> usize {

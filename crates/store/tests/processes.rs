@@ -117,3 +117,25 @@ fn workers_killed_at_any_moment_harm_no_other_key() {
     }
     assert!(rules.iter().all(|rule| (0..4000).all(|key| rule.used(key, 9000) == 7)));
 }
+
+#[test]
+fn workers_killed_while_they_evict_take_no_key_of_a_quiet_rule() {
+    let zone = zone(1 << 20);
+    let quiet = Rule::new(&zone, "quiet", RuleKind::TokenBucket, "100r/h");
+    let floods = KINDS.map(|kind| Rule::new(&zone, "flood", kind, "1r/h"));
+    let flood = |key| verdicts(&floods.each_ref().map(|rule| rule.claim(key)), 0);
+    (0..10_000).for_each(|key| _ = flood(key));
+    for round in 1..=100 {
+        let (mut started, mut tell) = pipe().unwrap();
+        let worker = Worker::fork(&zone, || {
+            tell.write_all(b"!").unwrap();
+            (round * 1_000_000..(round + 1) * 1_000_000).for_each(|key| _ = flood(key));
+        });
+        started.read_exact(&mut [0]).unwrap();
+        assert!((round * 50..(round + 1) * 50).all(|key| quiet.ask(key, 7, 0).fits));
+        thread::sleep(Duration::from_micros(u64::from(round) * 13));
+        worker.kill();
+        worker.status();
+    }
+    assert!((50..5050).all(|key| quiet.used(key, 0) == 7));
+}
