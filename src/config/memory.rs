@@ -147,7 +147,7 @@ impl Config {
             Ok((Zone::open(Region::new(file.try_clone()?, size)?)?, file))
         });
         let old = match site.or_afresh(name, inherited) {
-            Some((old, file)) if old.size() == pages.size() => {
+            Some((old, file)) if old.size() == pages.size() && old.has_current_layout() => {
                 drop(old);
                 return Ok(Zone::open(Region::replacing(file, pages)?)?.into());
             }

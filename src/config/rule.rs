@@ -177,7 +177,7 @@ impl Rule {
         let kind = self.care.stored_as().or(self.kind.stored_as());
         KeySpaces::new(key.subnet, |of| {
             let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.written);
-            zone.key_space(identity.as_bytes(), kind).lasting(self.is_lasting())
+            zone.key_space(identity.as_bytes(), kind).in_rule(&name.text).lasting(self.is_lasting())
         })
     }
 

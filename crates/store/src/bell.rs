@@ -48,6 +48,6 @@ impl Zone {
     pub fn next_ring(&self) -> Option<Fingerprint> {
         let mut key = [0; 8];
         self.bell.get()?.socket.recv(&mut key).ok()?;
-        Some(Fingerprint(u64::from_le_bytes(key)))
+        Some(Fingerprint::untagged(u64::from_le_bytes(key)))
     }
 }

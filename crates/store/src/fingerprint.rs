@@ -158,14 +158,13 @@ impl KeySpace {
     pub(crate) fn new([seed, secrets @ ..]: Secret, identity: &[u8], kind: u64) -> Self {
         let seed = hash(identity, &RapidSecrets { seed, secrets });
         let low_bits = kind << FLAG_BITS;
-        Self { secrets: RapidSecrets { seed, secrets }, low_bits, tag: Tag::of_rule(seed) }
+        Self { secrets: RapidSecrets { seed, secrets }, low_bits, tag: Tag::of_rule(identity) }
     }
 
     /// The same keys, as part of the named rule. In a full zone, all the key spaces of one rule
     /// have one share between them. Without this, each has a share of its own.
     pub fn in_rule(self, name: &str) -> Self {
-        let secrets = RapidSecrets { seed: 0, ..self.secrets };
-        Self { tag: Tag::of_rule(hash(name.as_bytes(), &secrets)), ..self }
+        Self { tag: Tag::of_rule(name.as_bytes()), ..self }
     }
 
     /// The same keys, marked to outlive a restart if `lasting`.

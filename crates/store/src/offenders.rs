@@ -152,7 +152,7 @@ impl Seat<'_> {
         let (name, refused) = (self.name.load(Acquire), self.refused(now));
         let is_whole = key != 0 && self.key.load(Acquire) == key;
         (is_whole && refused > 0).then_some(Offender {
-            key: Fingerprint(key),
+            key: Fingerprint::untagged(key),
             name,
             label,
             refused,

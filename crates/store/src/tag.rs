@@ -15,14 +15,15 @@ const HEAVY: u16 = 1 << 15;
 /// Outside a table, a tag travels in the top bits of an entry's third word, which no usage has.
 const PACKED_SHIFT: u32 = 48;
 
-/// What eviction needs to know of a key: 15 bits of its rule's hash, and whether it is heavy.
-/// A heavy key is one that has used half its limit. The default has no rule.
+/// What eviction needs to know of a key: a 15-bit hash of its rule's name, and whether it is
+/// heavy. A heavy key is one that has used half its limit. The default has no rule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tag(u16);
 
 impl Tag {
-    pub(crate) fn of_rule(hash: u64) -> Self {
-        Self((hash % u64::from(HEAVY - 1)) as u16 + 1)
+    /// It is saved with each key, so it must be the same in every build.
+    pub(crate) fn of_rule(name: &[u8]) -> Self {
+        Self((crc32fast::hash(name) % u32::from(HEAVY - 1)) as u16 + 1)
     }
 
     /// `None` for a key that was stored by a version without tags.

@@ -203,3 +203,42 @@ fn keys_without_tags_are_copied_whole_and_outlast_a_flood() {
         assert_eq!(lost, 0, "{kind:?}");
     }
 }
+
+#[test]
+fn a_gauge_outlasts_a_flood() {
+    let zone = zone(SIZE);
+    let (keys, adaptive) = (zone.key_space(b"adaptive", None), Adaptive { min: 1, max: 100 });
+    let sample = Sample { micros: 1000, failed: false, in_flight: 1 };
+    for key in 0..1000u32 {
+        zone.tell_gauge(keys.fingerprint(&key.to_le_bytes()), adaptive, sample, at(0));
+    }
+    flood_with_offenders(&zone, RuleKind::TokenBucket);
+    assert_eq!(zone.keys_with(Kind::Adaptive, at(0)).len(), 1000);
+}
+
+#[test]
+fn a_closed_circuit_keeps_its_failures_through_a_flood() {
+    let zone = zone(SIZE);
+    let breaker = Breaker {
+        error_ratio: Ratio::HALF,
+        slow: None,
+        min_requests: 2,
+        window: 10_000,
+        open: 5000,
+    };
+    let terms = terms(&zone, Measure::Breaker(breaker.into()));
+    let keys = zone.key_space(b"breaker", Some(Kind::Breaker));
+    let claim = |key: u32| Claim { terms: &terms, key: keys.fingerprint(&key.to_le_bytes()) };
+    let fail = |key| {
+        let (verdict, key) = (verdicts(&[claim(key)], 0)[0], claim(key).key);
+        let admission = zone.admission(key, verdict, at(0));
+        zone.tell_breaker(key, &breaker, admission, Some(admission.outcome(true, 1)), at(0));
+    };
+    (0..1000).for_each(fail);
+    flood_with_offenders(&zone, RuleKind::TokenBucket);
+    (0..1000).for_each(fail);
+    assert!(
+        (0..1000).all(|key| !verdicts(&[claim(key)], 0)[0].fits),
+        "the second failure opens it"
+    );
+}

@@ -123,7 +123,7 @@ impl Zone {
         for record in records(&bytes).flatten() {
             if let Record::Key { fingerprint, words } = record {
                 zone.restore(
-                    Entry { fingerprint: Fingerprint(fingerprint), words },
+                    Entry { fingerprint: Fingerprint::untagged(fingerprint), words },
                     zone.local(now),
                 );
             }
@@ -188,7 +188,7 @@ impl Zone {
         self.for_each_cell(|cell| {
             if cell.fingerprint().is_lasting() && (all || !cell.fingerprint().is_saved()) {
                 cell.mark_saved();
-                entries.push(cell.entry());
+                entries.push(self.export(cell));
             }
         });
         // A change to nothing, as by a refund, must still replace the record before it.
