@@ -194,7 +194,7 @@ impl Config {
             Ok((zone, file))
         });
         let old = match site.or_afresh(name, inherited) {
-            Some((old, file)) if old.size() == pages.size() => {
+            Some((old, file)) if old.size() == pages.size() && old.has_current_layout() => {
                 drop(old);
                 return Ok(Zone::open(Region::replacing(file, pages)?)?.into());
             }

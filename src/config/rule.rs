@@ -175,7 +175,7 @@ impl Rule {
         let kind = self.care.stored_as().or(self.kind.stored_as());
         KeySpaces::new(key.subnet, |of| {
             let identity = format!("{}{}{apart} {of} {}", name.text, self.kind.mark(), key.written);
-            zone.key_space(identity.as_bytes(), kind).lasting(lasting)
+            zone.key_space(identity.as_bytes(), kind).in_rule(&name.text).lasting(lasting)
         })
     }
 

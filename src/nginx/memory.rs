@@ -69,8 +69,8 @@ unsafe extern "C" fn set_up(zone: *mut ngx_shm_zone_t, previous: *mut c_void) ->
         let log = |level, message: String| log_to(raw_log, level, format_args!("{message}"));
         let inherits = if first { ngx_inherited != 0 } else { previous.is_null() };
         let inheritance = inherits.then(|| Inheritance::collect(first)).transpose();
-        let inheritance =
-            inheritance.map_err(|error| log(Level::Error, format!("nothing carries over: {error}")));
+        let inheritance = inheritance
+            .map_err(|error| log(Level::Error, format!("nothing carries over: {error}")));
         let mut inheritance = inheritance.ok().flatten().unwrap_or_default();
         // A new master is the old one's child, until that exits.
         let is_upgrading = ngx_inherited != 0 && libc::getppid() == ngx_parent;

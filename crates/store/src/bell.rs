@@ -121,7 +121,7 @@ impl Zone {
         let mut keys = [[0; 8]; KEYS_PER_RING];
         while let Ok(length) = bell.socket.recv(keys.as_flattened_mut()) {
             for key in keys.iter().take(length / 8) {
-                visit(Fingerprint(u64::from_le_bytes(*key)));
+                visit(Fingerprint::untagged(u64::from_le_bytes(*key)));
             }
         }
     }

@@ -76,7 +76,7 @@ impl SavedCounts {
     fn entries(&self) -> impl Iterator<Item = Entry> {
         records(&self.records).filter_map(|record| match record? {
             Record::Key { fingerprint, words } => {
-                Some(Entry { fingerprint: Fingerprint(fingerprint), words })
+                Some(Entry { fingerprint: Fingerprint::untagged(fingerprint), words })
             }
             _ => None,
         })
@@ -240,10 +240,10 @@ impl Zone {
             saved.entries().map(|it| (it.fingerprint.with_refused(true).saved(), it)).collect();
         let standing = |it: Entry| it.fingerprint.kind().map(|kind| kind.standing(it.words, now));
         for entry in latest.into_values().filter(|entry| !entry.has_expired(now)) {
-            let entry = entry.without_units();
+            let entry = entry.import().without_units();
             self.with_key(entry.fingerprint, |chain, cell| match cell {
                 Some(cell) if standing(cell.entry()) >= standing(entry) => {}
-                Some(cell) => cell.write(entry, cell.is_wide()),
+                Some(cell) => chain.occupy(cell, entry),
                 None => _ = chain.insert(entry, now),
             });
             self.grow();
@@ -271,7 +271,7 @@ impl Zone {
             let key = cell.fingerprint();
             if key.is_lasting() && (keys == Keys::All || !key.is_saved()) {
                 cell.mark_saved();
-                entries.push(cell.entry());
+                entries.push(self.export(cell));
             }
         });
         entries

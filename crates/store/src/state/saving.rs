@@ -15,9 +15,6 @@ use crate::{Fingerprint, Folder, Inheritance, Zone};
 /// A count under a period this long outlives a restart. A shorter one soon ends anyway.
 const LASTING_PERIOD: Millis = 3_600_000;
 
-/// The bit of a stored fingerprint that says so.
-const LASTING_FLAG: u64 = 2;
-
 const BETWEEN_SAVES: Millis = 5000;
 
 /// More than the time between a thread's looks for chores.
@@ -137,8 +134,7 @@ impl Zone {
     /// The same key, marked to be saved or not by the period that it is about to be counted under.
     #[inline]
     pub fn key_under(&self, key: Fingerprint, period: Period) -> Fingerprint {
-        let flag = if self.expect_counts_of(period) { LASTING_FLAG } else { 0 };
-        Fingerprint(key.0 & !LASTING_FLAG | flag)
+        key.with_lasting(self.expect_counts_of(period))
     }
 
     #[inline]
