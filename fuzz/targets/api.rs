@@ -4,11 +4,11 @@
 use std::iter::zip;
 use std::sync::Arc;
 
-use keeper::api::{Access, Call};
-use keeper::{Changes, Keeper, ListView, RuleView, Written, ZoneView};
+use admin::api::{Access, Call};
+use admin::{Admin, Changes, ListView, RuleView, Written, ZoneView};
 use libfuzzer_sys::fuzz_target;
 use limits::{Calendar, RuleKind};
-use store::{Board, Care, KeySpaces, List, Naming, Panel, Subnet, Zone};
+use store::{Feedback, KeySpaces, List, Naming, Stats, StatsBlock, Subnet, Zone};
 use throttle_fuzz::{NOW, checked_listings, empty_list, small_region};
 
 /// Each is named for its kind, and they are in the order of their names.
@@ -21,7 +21,7 @@ const RULES: [(RuleKind, &str, &str); 6] = [
     (RuleKind::TokenBucket, "10r/s", "$throttle_client"),
 ];
 
-fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -> RuleView {
+fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: StatsBlock) -> RuleView {
     let identity = |space: &str| format!("{} {space}", kind.name());
     let key_space = |space: &str| zone.key_space(identity(space).as_bytes(), kind.stored_as());
     RuleView {
@@ -33,7 +33,7 @@ fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -
             dry_run: false,
             tiered: key == "$account",
             cost: None,
-            care: Care::None,
+            care: Feedback::None,
             key: key.into(),
         },
         naming: Naming::new(b"secret", ["rule", kind.name(), key], Subnet::default()),
@@ -49,15 +49,15 @@ fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: Panel) -
     }
 }
 
-fn keeper() -> Keeper {
-    let (zone, board) = (Zone::create(small_region(), NOW).unwrap(), Board::create().unwrap());
-    let panels = board.panels(&RULES.map(|(kind, ..)| kind.name().into()));
+fn admin() -> Admin {
+    let (zone, board) = (Zone::create(small_region(), NOW).unwrap(), Stats::create().unwrap());
+    let panels = board.blocks(&RULES.map(|(kind, ..)| kind.name().into()));
     let rules: Vec<_> = zip(RULES, panels).map(|(it, panel)| rule(it, &zone, panel)).collect();
     let changes = List::create(Changes::settings(None), NOW).unwrap();
     let changes = Changes::new(changes, rules.iter().map(|rule| rule.written.clone()), None, NOW);
     let (name, size) = ("default".into(), zone.size() as u64);
     let lists = [empty_list("ranges", false), empty_list("texts", true)];
-    Keeper {
+    Admin {
         folder: None,
         zones: vec![ZoneView { name, zone, size, has_lasting_counts: false, panel: None }],
         lists: lists.map(|list| ListView { list, link: None, panel: None }).into(),
@@ -87,14 +87,14 @@ fn call(line: &[u8]) -> Option<Call> {
 }
 
 fuzz_target!(|bytes: &[u8]| {
-    let keeper = keeper();
+    let admin = admin();
     let listings = || {
-        let changes = keeper.changes[0].borrow();
-        [&keeper.lists[0].list, &keeper.lists[1].list, &changes.list].map(checked_listings)
+        let changes = admin.changes[0].borrow();
+        [&admin.lists[0].list, &admin.lists[1].list, &changes.list].map(checked_listings)
     };
     for call in bytes.split(|byte| *byte == b'\n').filter_map(call) {
         let before = listings();
-        let reply = keeper.answer(&call);
+        let reply = admin.answer(&call);
         let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap();
         assert_ne!(reply.status, 500, "{body}");
         let read_only = Access { read_only: true, ..Access::default() };

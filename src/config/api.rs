@@ -1,6 +1,6 @@
 //! The parameters of `throttle_api`.
 
-use keeper::api::Access;
+use admin::api::Access;
 
 use super::ConfigError;
 use super::name::Name;

@@ -1,7 +1,7 @@
 //! The parameters with which a rule heeds its backend: `warmup=`, `adaptive`, and a breaker's.
 
 use limits::{Breaker, MAX_COUNT, Period, Ratio, RuleKind};
-use store::Care;
+use store::Feedback;
 
 use super::ConfigError;
 use super::parameters::{Parameters, Word, whole_number};
@@ -12,23 +12,23 @@ pub(super) const ADAPTIVE: Word<'_> = Word { whole: "adaptive", value: "" };
 pub(super) fn read<'a>(
     kind: RuleKind,
     parameters: &mut Parameters<'a>,
-) -> Result<(Care, Option<Word<'a>>), ConfigError> {
+) -> Result<(Feedback, Option<Word<'a>>), ConfigError> {
     match kind {
         RuleKind::TokenBucket => {
             let word = parameters.word("warmup")?;
             let time = word.map(|word| word.parse(Period::parse_duration)).transpose()?;
-            Ok((time.map_or(Care::None, Care::Warmup), word))
+            Ok((time.map_or(Feedback::None, Feedback::Warmup), word))
         }
         RuleKind::Concurrency => match (parameters.flag("adaptive")?, parameters.word("min")?) {
             (true, Some(word)) => {
-                Ok((Care::Adaptive(word.parse(whole_number(1..=MAX_COUNT))?), Some(word)))
+                Ok((Feedback::Adaptive(word.parse(whole_number(1..=MAX_COUNT))?), Some(word)))
             }
             (true, None) => Err(ADAPTIVE.invalid("expected min= with it, such as min=4")),
             (false, Some(word)) => Err(word.invalid("expected \"adaptive\" with it")),
-            (false, None) => Ok((Care::None, None)),
+            (false, None) => Ok((Feedback::None, None)),
         },
-        RuleKind::Breaker => Ok((Care::Breaker(breaker(parameters)?), None)),
-        _ => Ok((Care::None, None)),
+        RuleKind::Breaker => Ok((Feedback::Breaker(breaker(parameters)?), None)),
+        _ => Ok((Feedback::None, None)),
     }
 }
 

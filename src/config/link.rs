@@ -88,7 +88,7 @@ impl Link {
 
         let server = Server::new(name.text.clone(), &urls, topology, &trust);
         let mut server = server.map_err(|error| name.error("invalid redis", error))?;
-        server.link = links.len() as u8;
+        server.index = links.len() as u8;
         server.prefix = prefix.map_or(server.prefix, String::from);
         (server.timeout, server.nodes) =
             (timeout.unwrap_or(server.timeout), nodes.unwrap_or(server.nodes));
@@ -98,8 +98,8 @@ impl Link {
     }
 
     #[inline]
-    pub fn is_alone(&self) -> bool {
-        self.health.get().is_none_or(Health::is_alone)
+    pub fn is_down(&self) -> bool {
+        self.health.get().is_none_or(Health::is_down)
     }
 
     pub fn timeout(&self) -> Millis {

@@ -3,8 +3,8 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-use keeper::{Changes, Live};
-use store::{List, Pulse};
+use admin::{Changes, Live};
+use store::{List, Revision};
 
 use super::{Config, Rule};
 use crate::nginx::now;
@@ -12,7 +12,7 @@ use crate::nginx::now;
 /// The event loop's copy of one list of live changes.
 pub struct Steering {
     pub(super) changes: RefCell<Changes>,
-    pulse: Pulse,
+    pulse: Revision,
     seen: Cell<u64>,
 }
 
@@ -22,7 +22,7 @@ impl Steering {
         rules: impl Iterator<Item = &'a Rc<Rule>>,
         before: Option<&Self>,
     ) -> Self {
-        let pulse = list.pulse();
+        let pulse = list.revision();
         let before = before.map(|it| it.changes.borrow());
         let mut changes =
             Changes::new(list, rules.map(|rule| rule.written()), before.as_deref(), now());
@@ -33,7 +33,7 @@ impl Steering {
 /// Tells a request, in a few instructions, that its rule is as the file has it.
 #[derive(Clone)]
 pub struct Watch {
-    pub pulse: Pulse,
+    pub pulse: Revision,
     /// A pulse at which the rule had no live change.
     calm_at: Cell<u64>,
     steering: Rc<Steering>,

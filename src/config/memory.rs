@@ -10,10 +10,10 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use keeper::Changes;
+use admin::Changes;
 use limits::RuleKind;
 use store::{
-    Board, Folder, Inheritance, List, ListSettings, Pages, Region, Zone, ZoneError, memory_file,
+    Folder, Inheritance, List, ListSettings, Pages, Region, Stats, Zone, ZoneError, memory_file,
 };
 
 use super::{Config, ConfigError, Rule, Steering, ZoneConfig};
@@ -148,10 +148,10 @@ impl Config {
     fn set_up_live(&self, site: &mut Site<'_>) -> Result<(), ZoneError> {
         let previous = site.previous;
         let board = previous.and_then(|it| it.board.get().cloned()).or_else(|| {
-            let inherited = Board::inherit(&mut site.inheritance);
+            let inherited = Stats::inherit(&mut site.inheritance);
             site.or_afresh("figures", inherited)
         });
-        let _ = self.board.set(board.map_or_else(Board::create, Ok)?);
+        let _ = self.board.set(board.map_or_else(Stats::create, Ok)?);
 
         let own = self.has_api.then_some((None, &self.steering));
         for (link, place) in self.links.iter().map(|link| (Some(link), &link.steering)).chain(own) {
@@ -162,9 +162,9 @@ impl Config {
             let old = before.map(|it| it.changes.borrow());
             let list = self.list_for(&settings, old.as_ref().map(|it| &it.list), site)?;
             drop(old);
-            let index = link.map(|link| link.server.link);
+            let index = link.map(|link| link.server.index);
             let rules =
-                self.rules.values().filter(|rule| rule.link().map(|it| it.server.link) == index);
+                self.rules.values().filter(|rule| rule.link().map(|it| it.server.index) == index);
             let _ = place.set(Steering::new(list, rules, before.map(Rc::as_ref)).into());
         }
         Ok(())

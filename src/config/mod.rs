@@ -36,7 +36,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use limits::RuleKind;
-use store::{Board, Folder, Inheritance, Panel, Zone};
+use store::{Folder, Inheritance, Stats, StatsBlock, Zone};
 
 pub use audit::{BlockFacts, Definition, Selector};
 pub use block::Block;
@@ -71,7 +71,7 @@ pub struct ZoneConfig {
     /// Its place among the zones.
     pub index: u16,
     zone: OnceCell<Rc<Zone>>,
-    panel: OnceCell<Panel>,
+    panel: OnceCell<StatsBlock>,
     /// The zone of another size that it copied, until the reload is certain.
     replaces: Cell<Option<Rc<Zone>>>,
     /// The count of forgotten keys that the log already knows of.
@@ -102,7 +102,7 @@ pub struct Config {
     links: Vec<Rc<Link>>,
     has_api: bool,
     has_metrics: bool,
-    board: OnceCell<Board>,
+    board: OnceCell<Stats>,
     /// The live changes to local rules.
     steering: OnceCell<Rc<Steering>>,
     /// The lists that API locations name.

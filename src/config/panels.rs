@@ -1,7 +1,7 @@
 //! Where a running configuration keeps its figures.
 
 use fleet::Health;
-use store::{Board, Panel};
+use store::{Stats, StatsBlock};
 
 use super::{Config, ConfigError};
 
@@ -13,17 +13,17 @@ impl Config {
 
     pub(super) fn check_room_on_board(&self) -> Result<(), ConfigError> {
         let count = self.rules.len() + self.lists.len() + self.zones.len() + self.links.len();
-        match self.needs_board() && count > Board::MOST_PANELS {
+        match self.needs_board() && count > Stats::MOST_BLOCKS {
             true => Err(ConfigError::plain(format!(
                 "too many rules, lists and zones, expected at most {} together with an API, metrics or Redis",
-                Board::MOST_PANELS
+                Stats::MOST_BLOCKS
             ))),
             false => Ok(()),
         }
     }
 
     /// Gives everything that has figures its panel, which is the one that it had.
-    pub(super) fn hand_out_panels(&self, board: &Board) {
+    pub(super) fn hand_out_panels(&self, board: &Stats) {
         let rules =
             self.rules.values().map(|it| (format!("rule {}", it.scope.name.text), &it.scope.panel));
         let lists =
@@ -32,11 +32,11 @@ impl Config {
         let (mut names, places): (Vec<_>, Vec<_>) = rules.chain(lists).chain(zones).unzip();
         names.extend(self.links.iter().map(|link| format!("redis {}", link.server.identity())));
 
-        let mut panels = board.panels(&names).into_iter();
+        let mut panels = board.blocks(&names).into_iter();
         places
             .into_iter()
             .zip(&mut panels)
-            .for_each(|(place, panel): (_, Panel)| _ = place.set(panel));
+            .for_each(|(place, panel): (_, StatsBlock)| _ = place.set(panel));
         self.links
             .iter()
             .zip(panels)

@@ -1,6 +1,6 @@
 //! Reading one directive into its block and the configuration.
 
-use keeper::api::Access;
+use admin::api::Access;
 use limits::{RuleKind, parse_size};
 
 use super::block::{Logging, Shown};

@@ -3,9 +3,9 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use keeper::Written;
+use admin::Written;
 use limits::{Calendar, MAX_COUNT, Period, Quota, Rate, RuleKind, parse_size};
-use store::{Board, Care, KeySpaces, Measure, Zone};
+use store::{Feedback, KeySpaces, Measure, Stats, Zone};
 
 use super::ban::BanConfig;
 use super::key::EmptyKey;
@@ -29,7 +29,7 @@ pub struct Rule {
     pub index: usize,
     pub cost: Setting<u32>,
     pub final_cost: Option<Value>,
-    pub care: Care,
+    pub care: Feedback,
     pub sharing: Option<Sharing>,
     pub queue: Option<Queue>,
     /// The bytes of a response that are not paced.
@@ -129,7 +129,7 @@ impl Rule {
             }
             (_, Some(word)) if self.sharing.is_some() => {
                 let word =
-                    if matches!(self.care, Care::Adaptive(_)) { care::ADAPTIVE } else { word };
+                    if matches!(self.care, Feedback::Adaptive(_)) { care::ADAPTIVE } else { word };
                 Err(word
                     .invalid("expected no redis= with it: each node follows its backend by itself"))
             }
@@ -157,7 +157,7 @@ impl Rule {
     }
 
     /// The configuration has been accepted.
-    pub(super) fn attach(&self, zone: &Zone, board: Option<&Board>) {
+    pub(super) fn attach(&self, zone: &Zone, board: Option<&Stats>) {
         let lasting = Zone::saves_counts_of(self.rate.default.period);
         let spaces = self.enforced_spaces.get_or_init(|| self.spaces(zone, false, lasting));
         self.scope.panel.get().inspect(|panel| panel.reseat(spaces, self.scope.key.shown));

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use store::{Board, Figure, Naming, Panel};
+use store::{Metric, Naming, Stats, StatsBlock};
 
 use super::key::KeyConfig;
 use super::name::Name;
@@ -22,7 +22,7 @@ pub struct Scope {
     pub log_pace: LogPace,
     /// Set before any request, as is `panel` if the configuration has a board.
     pub naming: OnceCell<Naming>,
-    pub panel: OnceCell<Panel>,
+    pub panel: OnceCell<StatsBlock>,
 }
 
 impl Scope {
@@ -58,7 +58,7 @@ impl Scope {
         self.condition.as_ref().is_none_or(|it| !matches!(it.evaluate(request), b"" | b"0"))
     }
 
-    pub fn count(&self, figure: Figure) {
+    pub fn count(&self, figure: Metric) {
         self.panel.get().inspect(|panel| panel.count(figure));
     }
 
@@ -68,11 +68,11 @@ impl Scope {
         self.key.falls_back() || (spares && self.stage == Stage::AfterAuth)
     }
 
-    pub(super) fn name_keys(&self, kind: &str, secret: &[u8], board: Option<&Board>) {
+    pub(super) fn name_keys(&self, kind: &str, secret: &[u8], board: Option<&Stats>) {
         let mut naming =
             Naming::new(secret, [&self.name.text, kind, &self.key.source], self.key.subnet);
         (naming.shown, naming.binary) = (self.key.shown, self.key.source == "$binary_remote_addr");
-        naming.mask = board.map_or(naming.mask, Board::secret);
+        naming.mask = board.map_or(naming.mask, Stats::secret);
         self.naming.get_or_init(|| naming);
     }
 

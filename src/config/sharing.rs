@@ -66,7 +66,7 @@ impl Sharing {
     }
 
     pub(super) fn index(&self) -> Option<usize> {
-        Some(self.link()?.server.link.into())
+        Some(self.link()?.server.index.into())
     }
 
     pub fn on_failure(&self) -> OnFailure {

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use limits::{Limit, Quota, RuleKind, SlidingWindow};
-use store::{KeySpaces, Measure, Panel, Seniority, Terms, Zone};
+use store::{KeySpaces, Measure, QueueRank, StatsBlock, Terms, Zone};
 
 use super::{KeyConfig, ListConfig, Rule, Steering, Watch, ZoneConfig};
 
@@ -38,7 +38,7 @@ pub struct Counts {
     pub varies: bool,
     pub spaces: KeySpaces,
     pub zone_config: Rc<ZoneConfig>,
-    pub panel: Option<Panel>,
+    pub panel: Option<StatsBlock>,
     pub watch: Option<Watch>,
 }
 
@@ -83,7 +83,7 @@ impl Step {
     pub fn variant(&self, quota: Quota, cost: u32, priority: Option<u8>) -> Option<&Counts> {
         let usual = self.counts.get()?;
         let make = || {
-            let seniority = priority.map(|priority| Seniority { priority, since: None });
+            let seniority = priority.map(|priority| QueueRank { priority, since: None });
             let (measure, detailed) = (self.rule.measure(quota), self.shown || seniority.is_some());
             let terms = Terms { measure, cost, seniority, detailed, ..usual.terms.clone() };
             let spaces = self.spaces(&terms.zone, quota);

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use fleet::{Asker, Client, Steward};
-use keeper::{Keeper, ListView, RuleView, Strikes, Watcher, ZoneView};
+use admin::{Admin, ListView, RuleView, Strikes, Watcher, ZoneView};
+use fleet::{Client, FleetSync, RedisWorker};
 use limits::Calendar;
 use store::{Lead, List, Zone, ZoneError};
 
@@ -12,11 +12,11 @@ use super::{Config, Link, ListConfig, Rule, Sharing, ZoneConfig};
 use crate::nginx::system_now;
 
 pub struct Threads {
-    pub keeper: Keeper,
+    pub admin: Admin,
     pub watcher: Option<Watcher>,
     /// One for each Redis, in order.
-    pub askers: Vec<Asker>,
-    pub stewards: Vec<Steward>,
+    pub askers: Vec<RedisWorker>,
+    pub stewards: Vec<FleetSync>,
 }
 
 impl Config {
@@ -28,7 +28,7 @@ impl Config {
     pub fn threads(
         &self,
         first: bool,
-        notify: &keeper::Notify,
+        notify: &admin::Notify,
         tell: &fleet::Notify,
     ) -> Result<Threads, ZoneError> {
         let (clock, lists) = (system_now, self.list_handles(|it| it.file.is_some())?);
@@ -42,12 +42,12 @@ impl Config {
         let (mut askers, mut stewards) = (Vec::new(), Vec::new());
         for (link, client) in self.links.iter().zip(self.clients()) {
             let (zones, calendars) = (self.zone_handles(|_| true)?, self.calendars());
-            askers.push(Asker { client, zones, calendars, clock, notify: tell.clone() });
+            askers.push(RedisWorker { client, zones, calendars, clock, notify: tell.clone() });
             stewards.extend(
                 lead.clone().map(|lead| self.steward(link, lead, tell)).transpose()?.flatten(),
             );
         }
-        Ok(Threads { keeper: self.keeper(notify)?, watcher, askers, stewards })
+        Ok(Threads { admin: self.admin(notify)?, watcher, askers, stewards })
     }
 
     fn clients(&self) -> impl Iterator<Item = Client> {
@@ -66,8 +66,8 @@ impl Config {
         link: &Link,
         lead: Arc<Lead>,
         notify: &fleet::Notify,
-    ) -> Result<Option<Steward>, ZoneError> {
-        let index = usize::from(link.server.link);
+    ) -> Result<Option<FleetSync>, ZoneError> {
+        let index = usize::from(link.server.index);
         let is_ours =
             |sharing: &Option<Sharing>| sharing.as_ref().and_then(Sharing::index) == Some(index);
         let counts_here = |zone: &ZoneConfig| {
@@ -79,7 +79,7 @@ impl Config {
             (self.zone_handles(counts_here)?, self.list_handles(|it| is_ours(&it.sharing))?);
         lists.extend(link.steering.get().map(|it| it.changes.borrow().list.handle()).transpose()?);
         let (clock, notify) = (system_now, notify.clone());
-        Ok(self.clients().nth(index).map(|client| Steward {
+        Ok(self.clients().nth(index).map(|client| FleetSync {
             lead,
             client,
             zones,
@@ -89,7 +89,7 @@ impl Config {
         }))
     }
 
-    fn keeper(&self, notify: &keeper::Notify) -> Result<Keeper, ZoneError> {
+    fn admin(&self, notify: &admin::Notify) -> Result<Admin, ZoneError> {
         let zones =
             self.zones.iter().zip(self.zone_handles(|_| true)?).map(|(config, zone)| ZoneView {
                 name: config.name.text.clone(),
@@ -116,7 +116,7 @@ impl Config {
         rules.sort_by(|a, b| a.written.name.cmp(&b.written.name));
         let changes =
             self.steerings().map(|it| it.changes.borrow().handle(system_now()).map(RefCell::new));
-        Ok(Keeper {
+        Ok(Admin {
             folder: self.folder.get().cloned(),
             zones: zones.collect(),
             lists: lists.collect(),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{mem, ptr};
 
-use keeper::Job;
-use keeper::api::{Access, Admitted, Call, CallKind, InFlight, LARGEST_BODY, Reply, page};
+use admin::Job;
+use admin::api::{Access, Admitted, Call, CallKind, InFlight, LARGEST_BODY, Reply, page};
 use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 

@@ -16,8 +16,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fleet::{Errand, Event};
-use keeper::{Job, Notice};
+use admin::{Job, Notice};
+use fleet::{Command, Event};
 use limits::Millis;
 use store::ZoneError;
 
@@ -29,7 +29,7 @@ use crate::request::deliver_answers;
 const FAREWELL: Duration = Duration::from_millis(500);
 
 enum Message {
-    Keeper(Notice),
+    Admin(Notice),
     Fleet(Event),
 }
 
@@ -38,7 +38,7 @@ struct Background {
     messages: Receiver<Message>,
     bell: Arc<File>,
     leaving: Arc<AtomicBool>,
-    keeper: JoinHandle<()>,
+    admin: JoinHandle<()>,
     askers: Vec<Line>,
     /// Sends the errands together, at the end of the event loop's turn.
     dispatch: Rc<Timer>,
@@ -47,8 +47,8 @@ struct Background {
 
 /// To one Redis's asker.
 struct Line {
-    waiting: Vec<Errand>,
-    errands: Sender<Vec<Errand>>,
+    waiting: Vec<Command>,
+    errands: Sender<Vec<Command>>,
     thread: JoinHandle<()>,
 }
 
@@ -72,14 +72,14 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
         let _ = (&*ringer).write(&1u64.to_ne_bytes());
     });
     let twin = post.clone();
-    let notify: keeper::Notify = Arc::new(move |notice| post(Message::Keeper(notice)));
+    let notify: admin::Notify = Arc::new(move |notice| post(Message::Admin(notice)));
     let tell: fleet::Notify = Arc::new(move |event| twin(Message::Fleet(event)));
-    let Threads { keeper, watcher, askers, stewards } =
+    let Threads { admin, watcher, askers, stewards } =
         config.threads(is_first_worker, &notify, &tell)?;
 
     watcher.map(|watcher| spawn(move || watcher.run())).transpose()?;
     stewards.into_iter().try_for_each(|steward| spawn(move || steward.run()).map(drop))?;
-    let line = |asker: fleet::Asker| {
+    let line = |asker: fleet::RedisWorker| {
         let (errands, inbox) = channel();
         Ok(Line { waiting: Vec::new(), errands, thread: spawn(move || asker.run(&inbox))? })
     };
@@ -87,14 +87,14 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
     if is_first_worker {
         let _ = jobs.send(Job::EndOutdatedChanges);
     }
-    let (leaving, dispatch) = (keeper.leaving.clone(), Timer::new(dispatch));
-    let keeper = spawn(move || keeper.run(&inbox))?;
+    let (leaving, dispatch) = (admin.leaving.clone(), Timer::new(dispatch));
+    let admin = spawn(move || admin.run(&inbox))?;
     BACKGROUND.set(Some(Background {
         jobs,
         messages,
         bell,
         leaving,
-        keeper,
+        admin,
         askers,
         dispatch,
         next_dispatch: Rc::default(),
@@ -103,7 +103,7 @@ pub(super) fn start(config: &Config, is_first_worker: bool) -> Result<(), ZoneEr
 }
 
 /// Gives an errand to the asker of that Redis.
-pub fn send_errand(link: u8, errand: Errand) {
+pub fn send_errand(link: u8, errand: Command) {
     BACKGROUND.with_borrow_mut(|it| {
         let Some(Background { askers, dispatch, .. }) = it else { return };
         if let Some(line) = askers.get_mut(usize::from(link)) {
@@ -141,19 +141,19 @@ pub fn submit(job: Job) -> bool {
 /// Waits for the threads to save and give back what is left. The event loop has ended.
 pub(super) fn stop() {
     dispatch();
-    let Some(Background { jobs, messages, leaving, keeper, askers, .. }) = BACKGROUND.take() else {
+    let Some(Background { jobs, messages, leaving, admin, askers, .. }) = BACKGROUND.take() else {
         return;
     };
     leaving.store(true, Relaxed);
     drop(jobs);
     let (askers, began): (Vec<_>, _) =
         (askers.into_iter().map(|line| line.thread).collect(), Instant::now());
-    let _ = keeper.join();
+    let _ = admin.join();
     while !askers.iter().all(JoinHandle::is_finished) && began.elapsed() < FAREWELL {
         thread::sleep(Duration::from_millis(1));
     }
     let is_for_request = |it: &Message| {
-        matches!(it, Message::Keeper(Notice::Reply(..)) | Message::Fleet(Event::Answers(_)))
+        matches!(it, Message::Admin(Notice::Reply(..)) | Message::Fleet(Event::Answers(_)))
     };
     messages.try_iter().filter(|message| !is_for_request(message)).for_each(deliver);
 }
@@ -183,12 +183,12 @@ fn on_bell() {
 
 fn deliver(message: Message) {
     let (level, line) = match message {
-        Message::Keeper(Notice::Reply(id, reply)) => return api::complete(id, reply),
+        Message::Admin(Notice::Reply(id, reply)) => return api::complete(id, reply),
         Message::Fleet(Event::Answers(answers)) => return deliver_answers(answers),
         // An operator must see a warning too, and nginx's default `error_log` leaves out `warn`.
-        Message::Keeper(Notice::Error(line) | Notice::Warning(line))
+        Message::Admin(Notice::Error(line) | Notice::Warning(line))
         | Message::Fleet(Event::Error(line) | Event::Warning(line)) => (Level::Error, line),
-        Message::Keeper(Notice::Event(line)) => (Level::Notice, line),
+        Message::Admin(Notice::Event(line)) => (Level::Notice, line),
     };
     log(level, format_args!("{line}"));
 }

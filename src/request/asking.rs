@@ -7,9 +7,9 @@ use std::cell::RefCell;
 use std::num::NonZeroU64;
 use std::ptr;
 
-use fleet::{Errand, Grant};
+use fleet::{Command, Grant};
 use limits::{Address, Millis};
-use store::{Alone, Shared, Verdict};
+use store::{Fallback, Shared, Verdict};
 
 use super::ask::Ask;
 use super::record::{Event, Record};
@@ -37,7 +37,7 @@ struct SharedSlots<'r>(&'r Link, Grant);
 
 impl Drop for SharedSlots<'_> {
     fn drop(&mut self) {
-        send_errand(self.0.server.link, self.1.undo());
+        send_errand(self.0.server.index, self.1.undo());
     }
 }
 
@@ -69,25 +69,25 @@ impl<'r> Sharer<'r> {
             Some(Progress::Waiting(_)) => {
                 Shared::Answer(Verdict { pending: true, ..Verdict::default() })
             }
-            None if !self.link.is_alone() => Shared::Lease(self.ask.quota.mark()),
+            None if !self.link.is_down() => Shared::Lease(self.ask.quota.mark()),
             _ if self.on_failure == OnFailure::Deny => {
                 let retry_in = NonZeroU64::new(OUTAGE_WAIT);
                 Shared::Answer(Verdict { unreachable: true, retry_in, ..Verdict::default() })
             }
-            _ => Shared::Alone(self.alone()),
+            _ => Shared::Fallback(self.alone()),
         }
     }
 
-    pub fn alone(&self) -> Alone {
+    pub fn alone(&self) -> Fallback {
         let (address, enforced) = (
             Address { link: self.link.server.mark(), name: self.ask.target.name },
             self.on_failure != OnFailure::Allow,
         );
-        Alone { address, nodes: if enforced { self.link.nodes() } else { 1 }, enforced }
+        Fallback { address, nodes: if enforced { self.link.nodes() } else { 1 }, enforced }
     }
 
-    pub fn send(&self, errand: Errand) {
-        send_errand(self.link.server.link, errand);
+    pub fn send(&self, errand: Command) {
+        send_errand(self.link.server.index, errand);
     }
 
     /// The node has admitted something that Redis has yet to hear of.
@@ -148,8 +148,10 @@ pub fn close<'r>(record: Record<'r>, asks: &[Ask<'r>]) -> Result<(), OutOfMemory
             Some(Shared::Answer(_)) => {
                 own.grant.set(questions.and_then(|it| it.take(&ask.step.rule)?.spend()))
             }
-            Some(Shared::Alone(_)) if is_slots => sharer.send(Errand::Hold(target, cost.into())),
-            Some(Shared::Alone(_)) => sharer.owe(),
+            Some(Shared::Fallback(_)) if is_slots => {
+                sharer.send(Command::Hold(target, cost.into()))
+            }
+            Some(Shared::Fallback(_)) => sharer.owe(),
             _ => {}
         }
         let grant = own.grant.get().unwrap_or(Grant { target, units: cost, paid_at: None });

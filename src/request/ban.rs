@@ -1,7 +1,7 @@
 //! A rule's refusals, counted towards a ban.
 
-use keeper::Job;
-use store::{BanError, Claim, Entry, Figure, Key, decide_alone};
+use admin::Job;
+use store::{BanError, Claim, Entry, Key, Metric, decide_alone};
 
 use super::key;
 use super::log;
@@ -26,7 +26,7 @@ pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(),
         return Ok(());
     }
     let Some(counts) = step.counts.get() else { return Ok(()) };
-    let struck = counts.spaces.fingerprint(key).of_strikes();
+    let struck = counts.spaces.fingerprint(key).of_refusals();
     let left =
         decide_alone(Claim { terms: strikes, key: struck }, now).unwrap_or_else(|it| it.remaining);
     let entry = match key {
@@ -47,7 +47,7 @@ pub fn strike<'r>(record: Record<'r>, plan: &Plan, step: &'r Step) -> Result<(),
         Ok(ban) => {
             log::ban(request, plan, scope, config, ban.length);
             config.last_read.take();
-            scope.count(Figure::Bans);
+            scope.count(Metric::Bans);
             submit(Job::Ban(config.index, ban));
             record.add(Event::Banned(config))?;
         }

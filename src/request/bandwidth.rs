@@ -73,7 +73,7 @@ impl<'r> Flow<'r> {
                 },
                 None => match (self.share.due(progress, now().steady), self.own.shared) {
                     (None, _) => return 0,
-                    (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_alone() => {
+                    (Some(amount), Some(asking::Sharer { link, ask, .. })) if !link.is_down() => {
                         let ask = fleet::Ask { cost: units(amount), forced: true, ..ask };
                         self.asked = Some((Ticket::new(link, ask, valve.alarm()), amount));
                         return link.timeout().max(1);

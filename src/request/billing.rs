@@ -1,6 +1,6 @@
 //! `final_cost=`: a request is charged its `cost` first, and the difference when it ends.
 
-use fleet::{Errand, Grant};
+use fleet::{Command, Grant};
 use limits::{Now, parse_cost};
 use store::{Claim, Measure, Terms};
 
@@ -52,9 +52,10 @@ impl<'r> Bill<'r> {
 
     fn settle_shared(&self, mut sharer: Sharer<'_>, grant: Grant, change: i64) {
         sharer.ask.target = grant.target;
-        if change > 0 && !sharer.link.is_alone() {
+        if change > 0 && !sharer.link.is_down() {
             let cost = change.try_into().unwrap_or(u32::MAX);
-            return sharer.send(Errand::Ask(None, fleet::Ask { cost, forced: true, ..sharer.ask }));
+            return sharer
+                .send(Command::Ask(None, fleet::Ask { cost, forced: true, ..sharer.ask }));
         }
         // A refund comes first off what the node has yet to be charged.
         let Terms { zone, measure: Measure::Rate(limit), .. } = self.ask.claim().terms else {

@@ -9,7 +9,9 @@ use std::thread::LocalKey;
 use std::{io, iter};
 
 use limits::Millis;
-use store::{ExitWatch, Figure, Fingerprint, PRIORITIES, Panel, Pulse, Rounds, Waiting, Zone};
+use store::{
+    ExitWatch, Fingerprint, Metric, PRIORITIES, Revision, Rounds, StatsBlock, Waiting, Zone,
+};
 
 use crate::config::Rule;
 use crate::nginx::{Alarm, Timer, now, on_readable};
@@ -22,7 +24,7 @@ pub struct Spot {
     line: LineId,
     priority: u8,
     since: u64,
-    panel: Option<Panel>,
+    panel: Option<StatsBlock>,
 }
 
 #[derive(Clone)]
@@ -31,7 +33,7 @@ pub struct Handle {
     /// Set when a request of higher priority has taken its place.
     pub displaced: Rc<Cell<bool>>,
     /// Of the live changes to its rule, with a reading from when it joined.
-    pub pulse: Option<(Pulse, Cell<u64>)>,
+    pub pulse: Option<(Revision, Cell<u64>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +60,7 @@ thread_local! {
     static ZONES: RefCell<Vec<(Rc<Zone>, ExitWatch)>> = RefCell::default();
     /// For each rule that has had a waiter, by address: the pulse of its live changes, and the
     /// reading at the last round.
-    static CHANGES: RefCell<BTreeMap<usize, (Pulse, Cell<u64>)>> = RefCell::default();
+    static CHANGES: RefCell<BTreeMap<usize, (Revision, Cell<u64>)>> = RefCell::default();
     static POSITION: RefCell<Rounds<LineId>> = RefCell::default();
     static ROUNDS: LazyTimer = const { ManuallyDrop::new(OnceCell::new()) };
     static RETRY: LazyTimer = const { ManuallyDrop::new(OnceCell::new()) };
@@ -105,8 +107,8 @@ impl Spot {
     }
 
     /// Shows among the waiting on a rule's panel, for as long as it lasts.
-    pub fn counted_in(mut self, panel: Option<&Panel>) -> Self {
-        self.panel = panel.inspect(|panel| panel.count(Figure::Waiting)).cloned();
+    pub fn counted_in(mut self, panel: Option<&StatsBlock>) -> Self {
+        self.panel = panel.inspect(|panel| panel.count(Metric::Waiting)).cloned();
         self
     }
 
@@ -117,7 +119,7 @@ impl Spot {
 
 impl Drop for Spot {
     fn drop(&mut self) {
-        self.panel.iter().for_each(|panel| panel.lower(Figure::Waiting));
+        self.panel.iter().for_each(|panel| panel.lower(Metric::Waiting));
         LINES.with_borrow_mut(|lines| {
             let Some(line) = lines.get_mut(&self.line) else { return };
             if let Some(waiters) = line.waiters.get_mut(usize::from(self.priority))
@@ -139,7 +141,7 @@ impl Line {
 
     /// Does what other workers have asked. Alarms only post, so no request runs in here.
     fn obey(&mut self, key: Fingerprint) {
-        let summons = self.zone.take_summons(key, now());
+        let summons = self.zone.take_queue_signals(key, now());
         for ((waiters, count), priority) in self.waiters.iter_mut().zip(summons.displaced).zip(0..)
         {
             for (_, handle) in (0..count).map_while(|_| waiters.pop_last()) {
@@ -160,14 +162,14 @@ impl Line {
 }
 
 /// Has a live change to `rule` wake those who wait for it.
-pub fn watch_changes(rule: &Rule, pulse: &(Pulse, Cell<u64>)) {
+pub fn watch_changes(rule: &Rule, pulse: &(Revision, Cell<u64>)) {
     CHANGES.with_borrow_mut(|changes| {
         changes.entry(std::ptr::from_ref(rule).addr()).or_insert_with(|| pulse.clone());
     });
 }
 
 /// Whether there has been a live change since the last reading, which it replaces.
-fn has_changed((pulse, seen): &(Pulse, Cell<u64>)) -> bool {
+fn has_changed((pulse, seen): &(Revision, Cell<u64>)) -> bool {
     seen.replace(pulse.read()) != seen.get()
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use store::{Figure, Key, Until};
+use store::{Key, Metric, Until};
 
 use super::key;
 use super::record::{Event, Newest, Record, Refusal, Wait};
@@ -39,7 +39,7 @@ fn screen_some<'r>(
             continue;
         }
         record.add(Event::Listed(config))?;
-        config.scope.count(Figure::Matches);
+        config.scope.count(Metric::Matches);
         if config.settings.is_whitelist() {
             return Ok(Some(Outcome::PASS));
         }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use limits::{InLimit, with_algorithm};
 use store::{
-    Claim, Figure, Fingerprint, Measure, Terms, Verdict, decide_alone, decide_rate_alone,
+    Claim, Fingerprint, Measure, Metric, Terms, Verdict, decide_alone, decide_rate_alone,
     pass_alone,
 };
 
@@ -106,9 +106,9 @@ impl Lone {
             Some(Ok(remaining)) if record.is_empty() => {
                 record.begin(Newest::Passed(remaining, &self.step));
                 if let Some(panel) = counts.panel.as_ref().filter(|_| WATCHED) {
-                    panel.count(Figure::Passed);
+                    panel.count(Metric::Passed);
                     if was_empty {
-                        panel.count(Figure::EmptyKey);
+                        panel.count(Metric::EmptyKey);
                     }
                 }
                 passed(key)

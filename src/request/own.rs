@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
+use admin::Values;
 use fleet::{Grant, Target};
-use keeper::Values;
 use limits::{Quota, Rate, parse_cost};
-use store::{Claim, Fingerprint, Key, Seniority, Shared, Terms};
+use store::{Claim, Fingerprint, Key, QueueRank, Shared, Terms};
 
 use super::asking::Sharer;
 use super::record::Record;
@@ -110,14 +110,23 @@ impl<'r> Own<'r> {
         let shared = sharing.and_then(|sharing| {
             let name = if step.dry { Target::dry(name(rule, key)) } else { name(rule, key) };
             let target = Target { zone: counts.zone_config.index, key: fingerprint, name };
-            let (calendar, leases, humble) = (rule.index as u16, sharing.leases, tier_was_missing);
+            let (calendar, leases, tier_is_missing) =
+                (rule.index as u16, sharing.leases, tier_was_missing);
             Sharer::new(
                 sharing,
-                fleet::Ask { target, quota, calendar, cost, leases, forced: false, humble },
+                fleet::Ask {
+                    target,
+                    quota,
+                    calendar,
+                    cost,
+                    leases,
+                    forced: false,
+                    tier_is_missing,
+                },
                 step.dry,
             )
         });
-        let seniority = priority(request, step).map(|priority| Seniority {
+        let seniority = priority(request, step).map(|priority| QueueRank {
             priority,
             since: record.waiter().map(|waiter| waiter.since),
         });
@@ -150,7 +159,7 @@ impl<'r> Own<'r> {
     /// Under the default's shorter period a long quota would drain at once. One request whose
     /// tier went missing must not do that, so it counts apart. Redis sees to that for itself.
     pub fn step_aside_if_need_be(&mut self) {
-        let is_judged_here = matches!(self.terms.shared, None | Some(Shared::Alone(_)));
+        let is_judged_here = matches!(self.terms.shared, None | Some(Shared::Fallback(_)));
         if self.tier_was_missing
             && is_judged_here
             && self.claim().outlasts(self.rate.period.millis(), now())
@@ -158,7 +167,7 @@ impl<'r> Own<'r> {
             self.key = self.key.beside();
             if let Some(sharer) = &mut self.shared {
                 sharer.ask.target = sharer.ask.target.beside();
-                self.terms.shared = Some(Shared::Alone(sharer.alone()));
+                self.terms.shared = Some(Shared::Fallback(sharer.alone()));
             }
         }
     }

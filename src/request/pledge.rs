@@ -25,7 +25,7 @@ impl Pledge {
     fn make(ask: &Ask<'_>) -> Option<Self> {
         let Claim { terms, key } = ask.claim();
         let terms = Terms::plain(terms.zone.clone(), terms.measure.clone(), terms.cost);
-        let (key, made) = (key.of_pledges(), now());
+        let (key, made) = (key.of_reservations(), now());
         match decide_alone(Claim { terms: &terms, key }, || made) {
             Err(verdict) if !verdict.fits => {
                 ask.verdict.set(Verdict { placement: Placement::Known, ..verdict });

@@ -1,6 +1,6 @@
 //! A request's concurrency slot, which it gives back however it ends.
 
-use store::{Figure, Fingerprint};
+use store::{Fingerprint, Metric};
 
 use crate::config::Counts;
 use crate::nginx::{OutOfMemory, Request, now};
@@ -13,7 +13,7 @@ struct Held<'r> {
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        self.counts.panel.iter().for_each(|panel| panel.lower(Figure::InFlight));
+        self.counts.panel.iter().for_each(|panel| panel.lower(Metric::InFlight));
         self.counts.terms.zone.release(self.key, self.count, now);
     }
 }
@@ -26,6 +26,6 @@ pub fn hold<'r>(
     key: Fingerprint,
     count: u32,
 ) -> Result<(), OutOfMemory> {
-    counts.panel.iter().for_each(|panel| panel.count(Figure::InFlight));
+    counts.panel.iter().for_each(|panel| panel.count(Metric::InFlight));
     request.own(Held { counts, key, count }).map(drop)
 }

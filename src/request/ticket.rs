@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use ahash::AHashMap;
-use fleet::{Answer, Ask, Errand, Grant, Health, Number};
+use fleet::{Answer, Ask, Command, Grant, Health, Number};
 use limits::Millis;
 
 use crate::config::Link;
@@ -51,9 +51,9 @@ fn undo(number: Number, answer: Option<Answer>) {
 impl<'r> Ticket<'r> {
     pub fn new(link: &'r Link, ask: Ask, alarm: Alarm) -> Self {
         let number =
-            Number { link: link.server.link, serial: LAST_SERIAL.replace(LAST_SERIAL.get() + 1) };
+            Number { link: link.server.index, serial: LAST_SERIAL.replace(LAST_SERIAL.get() + 1) };
         HOLES.with_borrow_mut(|holes| holes.insert(number, Pigeonhole::Empty(alarm)));
-        send_errand(number.link, Errand::Ask(Some(number), ask));
+        send_errand(number.link, Command::Ask(Some(number), ask));
         let generation = link.health.get().map_or(0, Health::generation);
         Self { number, link, generation, sent: next_dispatch(), extension: Cell::new(None) }
     }

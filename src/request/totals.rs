@@ -1,6 +1,6 @@
 //! What a decision adds to its rules' figures.
 
-use store::{Figure, Key, Panel, Shared};
+use store::{Key, Metric, Shared, StatsBlock};
 
 use super::ask::Ask;
 use super::key;
@@ -16,26 +16,26 @@ pub fn count<'r>(record: Record<'r>, ask: &Ask<'r>) {
 }
 
 #[inline(never)]
-fn count_on<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) {
+fn count_on<'r>(panel: &StatsBlock, record: Record<'r>, ask: &Ask<'r>) {
     let (verdict, rule) = (ask.verdict.get(), &*ask.step.rule);
     let waiter =
         rule.queue.as_ref().and_then(|queue| record.waiter().filter(|it| it.was_held_up_by(queue)));
     panel.count(match waiter {
-        _ if !verdict.fits && ask.step.dry => Figure::WouldReject,
-        _ if !verdict.fits => Figure::Rejected,
+        _ if !verdict.fits && ask.step.dry => Metric::WouldReject,
+        _ if !verdict.fits => Metric::Rejected,
         _ if !verdict.charged => return,
         Some(waiter) => {
             panel.time(waiter.delay() * 1000);
-            Figure::Delayed
+            Metric::Delayed
         }
-        None => Figure::Passed,
+        None => Metric::Passed,
     });
-    let is_alone =
-        verdict.unreachable || matches!(ask.claim().terms.shared, Some(Shared::Alone(_)));
+    let is_down =
+        verdict.unreachable || matches!(ask.claim().terms.shared, Some(Shared::Fallback(_)));
     for (happened, figure) in [
-        (ask.own.as_ref().is_some_and(|own| own.tier_was_missing), Figure::DefaultTier),
-        (ask.key_was_empty, Figure::EmptyKey),
-        (is_alone, Figure::WithoutRedis),
+        (ask.own.as_ref().is_some_and(|own| own.tier_was_missing), Metric::DefaultTier),
+        (ask.key_was_empty, Metric::EmptyKey),
+        (is_down, Metric::WithoutRedis),
     ] {
         if happened {
             panel.count(figure);
@@ -47,7 +47,7 @@ fn count_on<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) {
 }
 
 /// Under the fingerprint of its enforced count, which is the one to forgive.
-fn note_offender<'r>(panel: &Panel, record: Record<'r>, ask: &Ask<'r>) -> Option<()> {
+fn note_offender<'r>(panel: &StatsBlock, record: Record<'r>, ask: &Ask<'r>) -> Option<()> {
     let (rule, naming) = (&ask.step.rule, ask.step.rule.scope.naming.get()?);
     let key =
         key::of(record.request, &rule.scope, true).filter(|key| !matches!(key, Key::Barred))?;

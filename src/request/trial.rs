@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use limits::{Millis, Sample, Shift};
-use store::{Admission, Claim, Figure, Measure, Terms, Verdict};
+use store::{Admission, Claim, Measure, Metric, Terms, Verdict};
 
 use super::ask::Ask;
 use super::record::{Event, Record};
@@ -57,7 +57,10 @@ impl<'r> Trial<'r> {
                 let millis = millis.unwrap_or(0);
                 let answer = answer.filter(|it| !it.was_given_up() || breaker.is_slow(millis));
                 let outcome = answer.map(|it| admission.outcome(it.has_failed(), millis));
-                self.report(request, zone.tell_breaker(key, breaker, admission, outcome, now()));
+                self.report(
+                    request,
+                    zone.report_to_breaker(key, breaker, admission, outcome, now()),
+                );
             }
             (Measure::Adaptive(adaptive), Some(answer), Some(millis)) => {
                 // nginx counts whole milliseconds. One more keeps 0 and 2 from looking far apart.
@@ -65,7 +68,12 @@ impl<'r> Trial<'r> {
                     ((millis + 1) * 1000, answer.has_failed() || answer.was_given_up());
                 let Verdict { adapted, remaining, .. } = self.ask.verdict.get();
                 let in_flight = adapted.saturating_sub(remaining);
-                zone.tell_gauge(key, *adaptive, Sample { micros, failed, in_flight }, now());
+                zone.report_to_adaptive(
+                    key,
+                    *adaptive,
+                    Sample { micros, failed, in_flight },
+                    now(),
+                );
             }
             _ => {}
         }
@@ -74,7 +82,7 @@ impl<'r> Trial<'r> {
     fn report(&self, request: Request<'r>, shift: Option<Shift>) {
         match shift {
             Some(Shift::Tripped) => {
-                self.ask.step.rule.scope.count(Figure::Trips);
+                self.ask.step.rule.scope.count(Metric::Trips);
                 log::breaker(request, self.ask.step, "opened");
             }
             Some(Shift::Closed) => log::breaker(request, self.ask.step, "closed"),
@@ -88,7 +96,7 @@ impl Drop for Trial<'_> {
     fn drop(&mut self) {
         let Claim { terms: Terms { zone, measure, .. }, key } = self.ask.claim();
         if let (Some(admission), Measure::Breaker(breaker)) = (self.admission.take(), measure) {
-            zone.tell_breaker(key, breaker, admission, None, now());
+            zone.report_to_breaker(key, breaker, admission, None, now());
         }
     }
 }

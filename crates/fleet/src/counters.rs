@@ -60,9 +60,9 @@ pub struct Take {
     pub capacity: u32,
     pub cost: u32,
     pub times: u32,
-    /// See [`Ask`](crate::Ask).
+    /// See [`Charge`](crate::Charge).
     pub forced: bool,
-    pub humble: bool,
+    pub tier_is_missing: bool,
     pub lease: u32,
     pub life: Millis,
     pub nodes: u32,
@@ -72,7 +72,7 @@ pub struct Take {
 pub struct Reply {
     /// On Redis's clock.
     pub now: Now,
-    /// `None` if a humble order must go beside this counter.
+    /// `None` if a tier_is_missing order must go beside this counter.
     pub granted: Option<u32>,
     pub leased: u32,
     pub life: Millis,
@@ -132,7 +132,7 @@ impl Take {
         [self.cost, self.times, self.lease].into_iter().for_each(|number| bytes.put_u32_le(number));
         bytes.put_u8(self.life.try_into().unwrap_or(u8::MAX));
         bytes.put_u16_le(self.nodes.clamp(1, u16::MAX.into()) as u16);
-        bytes.put_slice(&[self.forced.into(), self.humble.into()]);
+        bytes.put_slice(&[self.forced.into(), self.tier_is_missing.into()]);
     }
 }
 

@@ -4,12 +4,12 @@ use std::iter;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use store::{Figure, Panel};
+use store::{Metric, StatsBlock};
 
-/// Places in the panel's head.
+/// Places in the stats's head.
 #[derive(Clone, Copy)]
 enum Word {
-    Alone,
+    Fallback,
     Generation,
     Moves,
     Nodes,
@@ -26,27 +26,27 @@ const HOST: usize = 32;
 
 #[derive(Clone)]
 pub struct Health {
-    pub panel: Panel,
+    pub stats: StatsBlock,
 }
 
 impl Health {
     #[inline]
     fn word(&self, word: Word) -> &AtomicU64 {
         static NOWHERE: AtomicU64 = AtomicU64::new(0);
-        self.panel.head().get(word as usize).unwrap_or(&NOWHERE)
+        self.stats.head().get(word as usize).unwrap_or(&NOWHERE)
     }
 
     /// Whether the node has stopped asking.
     #[inline]
-    pub fn is_alone(&self) -> bool {
-        self.word(Word::Alone).load(Relaxed) != 0
+    pub fn is_down(&self) -> bool {
+        self.word(Word::Fallback).load(Relaxed) != 0
     }
 
     /// Notes the failure of a call that began in that `generation`. If it is the one that puts
     /// the node on its own, gives the line to log.
     pub fn fail(&self, name: &str, cause: &str, generation: u64) -> Option<String> {
-        self.panel.count(Figure::Errors);
-        (generation == self.generation() && self.word(Word::Alone).swap(1, Relaxed) == 0).then(
+        self.stats.count(Metric::Errors);
+        (generation == self.generation() && self.word(Word::Fallback).swap(1, Relaxed) == 0).then(
             || format!("redis \"{name}\" is out of reach, so this node is on its own: {cause}"),
         )
     }
@@ -54,7 +54,7 @@ impl Health {
     /// True if the node was on its own until now.
     pub(crate) fn recover(&self) -> bool {
         self.renew();
-        self.word(Word::Alone).swap(0, Relaxed) != 0
+        self.word(Word::Fallback).swap(0, Relaxed) != 0
     }
 
     pub(crate) fn renew(&self) {
@@ -72,7 +72,7 @@ impl Health {
     }
 
     fn host(&self) -> &[AtomicU64] {
-        self.panel
+        self.stats
             .head()
             .get(Word::Primary as usize + 1..)
             .and_then(|it| it.get(..HOST))

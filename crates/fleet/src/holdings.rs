@@ -8,7 +8,7 @@ use bytes::Buf;
 use limits::{Millis, Now};
 use store::Verdict;
 
-use crate::asker::{Group, Round};
+use crate::redis_worker::{Group, Round};
 use crate::{Answer, Client, Failure, Grant, Script, Target};
 
 pub static SLOTS: LazyLock<Script> =
@@ -90,7 +90,7 @@ impl Holdings {
 
     /// Answers the asks, and tells Redis what has changed or is due for renewal.
     pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>) {
-        if round.client.health.is_alone() {
+        if round.client.health.is_down() {
             return groups.into_iter().for_each(|group| round.answer(group, iter::empty()));
         }
         let now = (round.clock)();

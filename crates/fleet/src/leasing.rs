@@ -7,16 +7,16 @@ use limits::{
     Address, Algorithm, LEASE_LIFE, Lease, Limit, Millis, Now, Quota, RuleKind, Unspent, Usage,
     with_algorithm,
 };
-use store::{Alone, Verdict, Zone};
+use store::{Fallback, Verdict, Zone};
 
-use crate::{Answer, Ask, Grant, Order, Reply, Step, Take, Target};
+use crate::{Answer, Charge, Grant, Order, Reply, Step, Take, Target};
 
 /// A lease delays a sliding window's capacity by its life, which must be little of the period.
 const SLIDING_LIVES: Millis = 100;
 
 /// Requests that ask the same.
 pub struct Question {
-    pub ask: Ask,
+    pub ask: Charge,
     link: u16,
     take: Take,
     sent: Now,
@@ -40,8 +40,8 @@ pub(crate) fn overhear(zone: &Zone, target: Target, link: u16, reply: &Reply, no
 }
 
 impl Question {
-    pub fn new(ask: Ask, limit: Limit, times: u32, (link, nodes): (u16, u32), now: Now) -> Self {
-        let Ask { quota, cost, forced, humble, .. } = ask;
+    pub fn new(ask: Charge, limit: Limit, times: u32, (link, nodes): (u16, u32), now: Now) -> Self {
+        let Charge { quota, cost, forced, tier_is_missing, .. } = ask;
         let life = match quota.kind {
             _ if !ask.leases || forced => 0,
             RuleKind::TokenBucket | RuleKind::FixedWindow => LEASE_LIFE,
@@ -52,8 +52,18 @@ impl Question {
             | RuleKind::Breaker => 0,
         };
         let (rate, capacity) = (quota.rate, quota.capacity);
-        let take =
-            Take { limit, rate, capacity, cost, times, forced, humble, lease: 0, life, nodes };
+        let take = Take {
+            limit,
+            rate,
+            capacity,
+            cost,
+            times,
+            forced,
+            tier_is_missing,
+            lease: 0,
+            life,
+            nodes,
+        };
         Self { ask, link, take, sent: now }
     }
 
@@ -155,7 +165,7 @@ impl Question {
     /// Keeps as a debt a charge that no request waits for.
     pub(crate) fn owe(&self, zone: &Zone, now: Now) {
         let address = Address { link: self.link, name: self.ask.target.name };
-        let alone = Alone { address, nodes: self.take.nodes, enforced: true };
+        let alone = Fallback { address, nodes: self.take.nodes, enforced: true };
         zone.amend_debt(
             self.ask.target.key,
             &self.take.limit,

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use limits::{Calendar, Lease, Millis, Now, Unspent};
 
-use crate::asker::{Group, Round};
 use crate::leasing::overhear;
-use crate::{Ask, Failure, Order, Question, Reply, Step, Target};
+use crate::redis_worker::{Group, Round};
+use crate::{Charge, Failure, Order, Question, Reply, Step, Target};
 
 /// Leases that end within this time of each other are given back together.
 const GRAIN: Millis = 4;
@@ -46,7 +46,7 @@ impl Rates {
     /// A worker that is `leaving` gives back all its leases.
     pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>, leaving: bool) {
         self.end_leases(round, leaving);
-        if round.client.health.is_alone() {
+        if round.client.health.is_down() {
             let room = MOST_KEPT.saturating_sub(self.kept.len());
             self.kept.extend(self.refunds.drain(..).take(room));
             for group in groups {
@@ -119,9 +119,9 @@ impl Rates {
         for ((group, question), reply) in asked.into_iter().zip(replies) {
             match reply {
                 Ok(Reply { granted: None, .. }) => {
-                    let ask = Ask {
+                    let ask = Charge {
                         target: group.ask.target.beside(),
-                        humble: false,
+                        tier_is_missing: false,
                         leases: false,
                         ..group.ask
                     };

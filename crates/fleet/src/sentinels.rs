@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use store::Lead;
 
-use crate::lookout::{Lookout, Named};
+use crate::sentinel_client::{Named, SentinelClient};
 use crate::{Event, Failure, Health, Notify, Server};
 
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(250);
@@ -41,7 +41,8 @@ pub(crate) fn watch(
         heard: Some(Instant::now()),
     }));
     for (index, seed) in server.seeds.iter().enumerate() {
-        let (mut lookout, lead, all) = (Lookout::new(server, seed), lead.clone(), all.clone());
+        let (mut lookout, lead, all) =
+            (SentinelClient::new(server, seed), lead.clone(), all.clone());
         thread::Builder::new().name("throttle lookout".into()).spawn(move || {
             loop {
                 if let Some(answer) = lead.is_held().then(|| lookout.ask())
@@ -86,7 +87,7 @@ impl Sentinels {
             None if known.is_some()
                 && *epoch <= self.health.epoch()
                 && answers().count() < self.views.len()
-                && !self.health.is_alone() =>
+                && !self.health.is_down() =>
             {
                 return;
             }

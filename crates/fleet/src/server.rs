@@ -57,7 +57,7 @@ pub enum ServerError {
 pub struct Server {
     pub name: String,
     /// Its place among the configuration's.
-    pub link: u8,
+    pub index: u8,
     pub prefix: String,
     pub timeout: Duration,
     /// The least number of nodes to reckon with.
@@ -97,7 +97,7 @@ impl Server {
                 let way_in =
                     BuildHasherDefault::<DefaultHasher>::new().hash_one((urls, &topology, trust));
                 let (prefix, timeout) = ("throttle".into(), Duration::from_millis(100));
-                Ok(Self { name, link: 0, prefix, timeout, nodes: 1, topology, seeds, way_in })
+                Ok(Self { name, index: 0, prefix, timeout, nodes: 1, topology, seeds, way_in })
             }
         }
     }

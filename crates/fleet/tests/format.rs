@@ -45,7 +45,7 @@ fn counters_that_are_laid_out_as_documented_are_read() {
     ];
 
     let redis = Redis::start();
-    let mut client = redis.client(&store::Board::create().unwrap());
+    let mut client = redis.client(&store::Stats::create().unwrap());
     for (name, (kind, value)) in (10..).zip(counters) {
         let key = format!("throttle:1:c:000000000000000{name:x}");
         redis::cmd("SET").arg(key).arg(value).exec(&mut *redis.link.borrow_mut()).unwrap();

@@ -30,11 +30,11 @@ struct Node {
 }
 
 impl Node {
-    fn new(redis: &Redis, board: &Board, clock: fn() -> Now) -> Self {
+    fn new(redis: &Redis, board: &Stats, clock: fn() -> Now) -> Self {
         let mut server =
             Server::new("test".into(), &[&redis.url], Topology::Single, &Trust::default()).unwrap();
         server.timeout = Duration::from_secs(30);
-        let health = Health { panel: board.panels(&["test".into()]).remove(0) };
+        let health = Health { stats: board.blocks(&["test".into()]).remove(0) };
         let settings = ListSettings {
             name: "banned".into(),
             role: Role::Blacklist,
@@ -82,7 +82,7 @@ impl Node {
     }
 }
 
-fn fleet(redis: &Redis, board: &Board) -> [Node; NODES] {
+fn fleet(redis: &Redis, board: &Stats) -> [Node; NODES] {
     flush(redis);
     [clock::<0>, clock::<10_000>, clock::<400>].map(|clock| Node::new(redis, board, clock))
 }
@@ -97,7 +97,7 @@ fn converge(nodes: &mut [Node]) {
 
 #[test]
 fn the_last_change_to_each_entry_holds_everywhere() {
-    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let (redis, board) = (Redis::start(), Stats::create().unwrap());
     let actions = prop::collection::vec((0..10, 0..NODES, 0..3u8), 1..25);
     let outcome = runner(150).run(&actions, |actions| {
         let (mut nodes, mut expected) = (fleet(&redis, &board), BTreeMap::new());
@@ -130,7 +130,7 @@ fn the_last_change_to_each_entry_holds_everywhere() {
 
 #[test]
 fn a_list_of_many_pages_arrives_whole() {
-    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let (redis, board) = (Redis::start(), Stats::create().unwrap());
     let mut nodes = fleet(&redis, &board);
     nodes[0].add((0..3000).map(|it| it.to_string()), "first");
     nodes[1].add((3000..5000).map(|it| it.to_string()), "second");
@@ -142,7 +142,7 @@ fn a_list_of_many_pages_arrives_whole() {
 
 #[test]
 fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of() {
-    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let (redis, board) = (Redis::start(), Stats::create().unwrap());
     for first in [0, 1] {
         let mut nodes = fleet(&redis, &board);
         nodes[0].add(["key".to_owned()].into_iter(), "for good");
@@ -159,7 +159,7 @@ fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of()
 /// How many nodes end up with an entry that was removed so long ago, when the others missed the
 /// removal and send all that they have to a Redis that has kept the list for so long.
 fn holders_after(removal_age: i64, list_age: i64) -> usize {
-    let (redis, board) = (Redis::start(), Board::create().unwrap());
+    let (redis, board) = (Redis::start(), Stats::create().unwrap());
     let mut nodes = fleet(&redis, &board);
     nodes[1].elapsed = -40 * DAY;
     nodes[1].add(["key".to_owned()].into_iter(), "");

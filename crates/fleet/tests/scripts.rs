@@ -79,7 +79,7 @@ fn take(kind: RuleKind, rate: &str, cost: u32, times: u32) -> Take {
         cost,
         times,
         forced: false,
-        humble: false,
+        tier_is_missing: false,
         lease: 0,
         life: 0,
         nodes: 3,
@@ -292,11 +292,15 @@ fn a_request_with_no_tier_leaves_a_long_count_alone() {
         let ends = START + 86_400_000;
         let restored = Step::Restore(Report { used: 20, at: START - 1, ends });
         for long in [spent, restored] {
-            let humble = Step::Take(Take { humble: true, ..take(kind, "10r/s", 1, 1) });
+            let tier_is_missing =
+                Step::Take(Take { tier_is_missing: true, ..take(kind, "10r/s", 1, 1) });
             let (key, other) = (redis.new_key(), redis.new_key());
-            assert_eq!(redis.follow(key, &[long, humble.clone()], START).granted, None);
+            assert_eq!(redis.follow(key, &[long, tier_is_missing.clone()], START).granted, None);
             assert_eq!(redis.follow(key, &[], START + 5000).standing().used, 20);
-            assert_eq!(redis.follow(other, &[humble.clone(), humble], START).granted, Some(1));
+            assert_eq!(
+                redis.follow(other, &[tier_is_missing.clone(), tier_is_missing], START).granted,
+                Some(1)
+            );
         }
     }
 }
@@ -305,8 +309,9 @@ fn a_request_with_no_tier_leaves_a_long_count_alone() {
 fn a_request_with_no_tier_takes_up_its_own_restored_burst() {
     let redis = Redis::start();
     let restored = Step::Restore(Report { used: 100, at: START - 1, ends: START + 9950 });
-    let humble = Take { humble: true, capacity: 100, ..take(RuleKind::TokenBucket, "10r/s", 1, 1) };
-    let reply = redis.follow(redis.new_key(), &[restored, Step::Take(humble)], START);
+    let tier_is_missing =
+        Take { tier_is_missing: true, capacity: 100, ..take(RuleKind::TokenBucket, "10r/s", 1, 1) };
+    let reply = redis.follow(redis.new_key(), &[restored, Step::Take(tier_is_missing)], START);
     assert_eq!(reply.granted, Some(0));
 }
 

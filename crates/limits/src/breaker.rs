@@ -109,7 +109,7 @@ pub enum Phase {
 
 /// How the backend answered an admitted request.
 #[derive(Clone, Copy, Debug)]
-pub struct Outcome {
+pub struct Observation {
     pub failed: bool,
     pub millis: Millis,
     pub probe: bool,
@@ -163,7 +163,7 @@ impl Breaker {
         self.slow.is_some_and(|(_, limit)| millis > limit)
     }
 
-    pub fn record(&self, circuit: &mut Circuit, outcome: Outcome, now: Now) -> Option<Shift> {
+    pub fn record(&self, circuit: &mut Circuit, outcome: Observation, now: Now) -> Option<Shift> {
         if outcome.admitted < circuit.since {
             return None;
         }

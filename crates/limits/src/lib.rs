@@ -23,7 +23,7 @@ mod warm_bucket;
 
 pub use adaptive::{Adaptive, Gauge, Sample};
 pub use algorithm::{Algorithm, Millis, Now, Packed, Standing, Stored, Usage};
-pub use breaker::{Breaker, Circuit, Outcome, Passage, Phase, Probe, Ratio, Shift};
+pub use breaker::{Breaker, Circuit, Observation, Passage, Phase, Probe, Ratio, Shift};
 pub use calendar::Calendar;
 pub use debt::Debt;
 pub use fixed_window::{FixedWindow, Tally};
@@ -35,7 +35,7 @@ pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};
 pub use rate::{Rate, RateError};
 pub use rule_kind::{Quota, RuleKind};
-pub use share::{Progress, Share};
+pub use share::{ResponseProgress, Share};
 pub use sliding_window::{Slices, SlidingWindow};
 pub use token_bucket::{Deficit, TokenBucket};
 pub use warm_bucket::{WarmBucket, Warmth};

@@ -36,7 +36,7 @@ const LOWEST_CEILING: u64 = 1 << 10;
 
 /// How far a response has come, in bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+pub struct ResponseProgress {
     pub sent: u64,
     pub ready: u64,
     /// All that it will have sent in the end, if that is known.
@@ -115,11 +115,11 @@ impl Share {
     }
 
     /// What to draw before the next send, if anything. Ask again after a draw that had no wait.
-    pub fn due(&mut self, progress: Progress, now: Millis) -> Option<u64> {
+    pub fn due(&mut self, progress: ResponseProgress, now: Millis) -> Option<u64> {
         if self.remainder > 0 {
             return Some(std::mem::take(&mut self.remainder));
         }
-        let Progress { sent, ready, total, grain, room } = progress;
+        let ResponseProgress { sent, ready, total, grain, room } = progress;
         let least = (sent + grain.min(ready)).checked_sub(self.covered()).filter(|it| *it > 0)?;
         // A response of unknown length that has come far is likely to go on.
         let guess = self.drawn.max(self.latest.stepped_up());

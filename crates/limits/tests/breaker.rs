@@ -36,7 +36,7 @@ impl Key {
     }
 
     fn end(&mut self, probe: bool, failed: bool, admitted: Millis, time: Millis) -> Option<Shift> {
-        RULE.record(self.at(time), Outcome { failed, millis: 1, probe, admitted }, at(time))
+        RULE.record(self.at(time), Observation { failed, millis: 1, probe, admitted }, at(time))
     }
 
     fn answer(&mut self, failed: bool, time: Millis) -> Option<Shift> {
@@ -82,13 +82,13 @@ fn slow_answers_open_it_and_a_slow_probe_fails() {
     let shifts = [500, 500, 500, 501, 501, 501].map(|millis| {
         RULE.record(
             &mut circuit,
-            Outcome { failed: false, millis, probe: false, admitted: 0 },
+            Observation { failed: false, millis, probe: false, admitted: 0 },
             at(1000),
         )
     });
     assert_eq!(shifts.iter().position(Option::is_some), Some(5));
     assert_eq!(RULE.admit(&mut circuit, 7, at(6000)), Passage::Probe);
-    let slow = Outcome { failed: false, millis: 501, probe: true, admitted: 6000 };
+    let slow = Observation { failed: false, millis: 501, probe: true, admitted: 6000 };
     assert_eq!(RULE.record(&mut circuit, slow, at(6501)), Some(Shift::Reopened));
 }
 
@@ -142,7 +142,11 @@ fn it_opens_within_its_window_after_any_amount_of_success() {
 fn a_flood_keeps_its_ratio() {
     let mut circuit = Circuit::default();
     let mut answer = |failed| {
-        RULE.record(&mut circuit, Outcome { failed, millis: 1, probe: false, admitted: 1 }, at(1))
+        RULE.record(
+            &mut circuit,
+            Observation { failed, millis: 1, probe: false, admitted: 1 },
+            at(1),
+        )
     };
     assert!((0..5_000_000).all(|n| answer(n % 5 > 2).is_none()));
     assert!((0..1_000_000).any(|_| answer(true).is_some()));
@@ -192,10 +196,10 @@ proptest! {
     fn any_stored_bits_are_safe_and_can_close(words: Packed, failed: bool) {
         let (mut circuit, time) = (Circuit::unpack(words), 1 << 40);
         circuit.empty_in(at(0));
-        RULE.record(&mut circuit, Outcome { failed, millis: 1, probe: false, admitted: time }, at(time));
+        RULE.record(&mut circuit, Observation { failed, millis: 1, probe: false, admitted: time }, at(time));
         let admitted = time + RULE.window;
         if RULE.admit(&mut circuit, 7, at(admitted)) == Passage::Probe {
-            RULE.record(&mut circuit, Outcome { failed: false, millis: 1, probe: true, admitted }, at(admitted));
+            RULE.record(&mut circuit, Observation { failed: false, millis: 1, probe: true, admitted }, at(admitted));
         }
         prop_assert_eq!(RULE.judge(&circuit, at(admitted)), Passage::Pass);
     }

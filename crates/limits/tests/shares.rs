@@ -16,8 +16,8 @@ fn bytes_a_second(bytes: u64) -> Rate {
 }
 
 /// A response with no end in sight.
-fn endless(sent: u64, room: u64) -> Progress {
-    Progress { sent, ready: 1 << 40, total: None, grain: 1, room }
+fn endless(sent: u64, room: u64) -> ResponseProgress {
+    ResponseProgress { sent, ready: 1 << 40, total: None, grain: 1, room }
 }
 
 #[test]
@@ -58,7 +58,7 @@ proptest! {
             let (now, left) = (Now { steady: next.wakes, wall: 0 }, length - next.sent);
             let ready = left.min(2 << 20);
             let total = (length_known || ready == left).then_some(length);
-            if let Some(amount) = next.share.due(Progress { sent: next.sent, ready, total, grain, room: u64::MAX }, now.steady) {
+            if let Some(amount) = next.share.due(ResponseProgress { sent: next.sent, ready, total, grain, room: u64::MAX }, now.steady) {
                 let mut deficit = bucket.settle(stored, now);
                 deficit.charge(amount as u32, now);
                 stored = Some(deficit.pack());
@@ -129,7 +129,7 @@ proptest! {
         let mut share = Share::new(rate, rate.count / 10, false, 0);
         let (mut sent, mut now, mut amount) = (0, 0, 0);
         for _ in 0..100 {
-            amount = share.due(Progress { sent, ready: 1 << 40, total: None, grain: 1, room: u64::MAX }, now).unwrap();
+            amount = share.due(ResponseProgress { sent, ready: 1 << 40, total: None, grain: 1, room: u64::MAX }, now).unwrap();
             prop_assert!(amount <= (per_millisecond * 1000 / 6).max(128 << 10));
             share.drew(amount, 0, now);
             (sent, now) = (sent + amount, now + amount.div_ceil(per_millisecond));

@@ -3,7 +3,8 @@
 use std::num::NonZeroU64;
 
 use limits::{
-    Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Outcome, Passage, Probe, Sample, Shift,
+    Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Observation, Passage, Probe, Sample,
+    Shift,
 };
 
 use crate::chain::Chain;
@@ -18,8 +19,8 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn outcome(self, failed: bool, millis: Millis) -> Outcome {
-        Outcome { failed, millis, probe: self.probe.is_some(), admitted: self.at }
+    pub fn outcome(self, failed: bool, millis: Millis) -> Observation {
+        Observation { failed, millis, probe: self.probe.is_some(), admitted: self.at }
     }
 }
 
@@ -77,12 +78,12 @@ impl Zone {
     }
 
     /// Tells a breaker how the backend answered. With no outcome, a probe passes to the next request.
-    pub fn tell_breaker(
+    pub fn report_to_breaker(
         &self,
         key: Fingerprint,
         breaker: &Breaker,
         Admission { probe, .. }: Admission,
-        outcome: Option<Outcome>,
+        outcome: Option<Observation>,
         now: Now,
     ) -> Option<Shift> {
         if outcome.is_none() && probe.is_none() {
@@ -102,7 +103,13 @@ impl Zone {
     }
 
     /// Tells an adaptive limit of an answer, and calls a waiter if the limit has risen.
-    pub fn tell_gauge(&self, key: Fingerprint, adaptive: Adaptive, sample: Sample, now: Now) {
+    pub fn report_to_adaptive(
+        &self,
+        key: Fingerprint,
+        adaptive: Adaptive,
+        sample: Sample,
+        now: Now,
+    ) {
         let now = self.local(now);
         let next = self.changing(key, |chain, _| {
             let mut gauge = chain.gauge(key, now);

@@ -1,4 +1,4 @@
-//! Figures that every worker adds to and any may read, in memory that outlives reloads.
+//! Metrics that every worker adds to and any may read, in memory that outlives reloads.
 //!
 //! Each rule, list and Redis has a panel: some words that all workers share, and then a row of
 //! counters for each worker, so that no two write the same cache line. A new worker takes over
@@ -21,7 +21,7 @@ const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-b1");
 const FILE: &str = "live.figures";
 
 /// Room for the most that a configuration may have, and for as many new ones at a reload.
-const PANELS: usize = 2 * Board::MOST_PANELS;
+const PANELS: usize = 2 * Stats::MOST_BLOCKS;
 
 /// In words. Workers past the last row share it.
 pub(crate) const HEAD: usize = 1024;
@@ -54,16 +54,16 @@ pub(crate) struct Header {
 }
 
 #[derive(Clone)]
-pub struct Board(View<Header, AtomicU64>);
+pub struct Stats(View<Header, AtomicU64>);
 
 #[derive(Clone)]
-pub struct Panel {
-    board: Board,
+pub struct StatsBlock {
+    board: Stats,
     start: usize,
 }
 
-impl Board {
-    pub const MOST_PANELS: usize = 12_288;
+impl Stats {
+    pub const MOST_BLOCKS: usize = 12_288;
 
     pub fn create() -> Result<Self, ZoneError> {
         let board = Self::map(memory_file(FILE, SIZE as u64)?)?;
@@ -93,13 +93,13 @@ impl Board {
         self.0.items().as_chunks().0.get(..used.min(PANELS)).unwrap_or_default()
     }
 
-    fn panel(&self, index: usize) -> Panel {
-        Panel { board: self.clone(), start: DIRECTORY + index * PANEL }
+    fn panel(&self, index: usize) -> StatsBlock {
+        StatsBlock { board: self.clone(), start: DIRECTORY + index * PANEL }
     }
 
     /// The panels of a new configuration, by name. A name that is new gets an unused panel, or
     /// else the one that has been out of use for longest.
-    pub fn panels(&self, names: &[String]) -> Vec<Panel> {
+    pub fn blocks(&self, names: &[String]) -> Vec<StatsBlock> {
         let header = self.0.header();
         let edition = header.editions.fetch_add(1, Relaxed) + 1;
         let hashes = self.directory().iter().map(|[name, _]| name.load(Relaxed));
@@ -139,7 +139,7 @@ impl Board {
     }
 
     /// For each row that has been used, whether its worker lives.
-    pub fn roll_call(&self) -> Vec<bool> {
+    pub fn live_rows(&self) -> Vec<bool> {
         let rows = (self.0.header().rows.load(Relaxed) as usize).clamp(1, ROWS);
         (0..rows).map(|row| self.0.region.is_alive(ticket(row))).collect()
     }
@@ -148,12 +148,12 @@ impl Board {
 /// The right to do what a node does once. It is with the process that took it last, and when
 /// that one has ended, with any other that has ever had it.
 pub struct Lead {
-    board: Board,
+    board: Stats,
     own: AtomicU64,
 }
 
 impl Lead {
-    pub fn take(board: &Board) -> Self {
+    pub fn take(board: &Stats) -> Self {
         let lead = Self { board: board.clone(), own: AtomicU64::new(0) };
         lead.renew();
         lead
@@ -181,7 +181,7 @@ fn ticket(row: usize) -> Ticket {
     Ticket::MIN.saturating_add(row as u32)
 }
 
-impl Panel {
+impl StatsBlock {
     /// The words that all workers share.
     pub fn head(&self) -> &[AtomicU64] {
         self.board.0.items().get(self.start..self.start + HEAD).unwrap_or_default()
@@ -198,7 +198,7 @@ impl Panel {
         self.own(counter).inspect(|word| _ = word.fetch_add(amount as u64, Relaxed));
     }
 
-    /// Each counter, summed over the rows of a [`Board::roll_call`].
+    /// Each counter, summed over the rows of a [`Stats::live_rows`].
     pub fn totals(&self, living: &[bool]) -> [u64; ROW] {
         let rows = self.board.0.items().get(self.start + HEAD..).unwrap_or_default();
         let mut totals = [0u64; ROW];
@@ -211,7 +211,7 @@ impl Panel {
     }
 
     fn wiped(self) -> Self {
-        let used = HEAD + self.board.roll_call().len() * ROW;
+        let used = HEAD + self.board.live_rows().len() * ROW;
         let words = self.board.0.items().iter().skip(self.start).take(used);
         words.for_each(|word| word.store(0, Relaxed));
         self

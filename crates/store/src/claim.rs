@@ -7,7 +7,7 @@ use limits::{Algorithm, Kind, Lease, Millis, Now, with_algorithm};
 
 use crate::chain::Chain;
 use crate::region::prefetch;
-use crate::{Fingerprint, Measure, Placement, Seniority, Shared, Zone, rates};
+use crate::{Fingerprint, Measure, Placement, QueueRank, Shared, Zone, rates};
 
 /// What a rule allows, and what a request costs.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub struct Terms {
     /// What each request ahead in the queue costs at least.
     pub usual_cost: u32,
     /// Set if the rule has a queue, in which others may come first. It needs `detailed`.
-    pub seniority: Option<Seniority>,
+    pub seniority: Option<QueueRank>,
     /// A dry claim is judged as if all were enforced, and holds back no enforced claim.
     pub dry: bool,
     /// Whether to work out [`Verdict::more_in`] for a claim that fits.

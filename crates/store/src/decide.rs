@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use limits::{Algorithm, Now};
 
 use crate::chain::Chain;
-use crate::{Claim, Placement, Seniority, Verdict};
+use crate::{Claim, Placement, QueueRank, Verdict};
 
 /// Decides the claims of one request together, and reports each verdict with its index.
 ///
@@ -78,7 +78,7 @@ pub fn decide_rate_alone(
 #[inline(always)]
 pub fn pass_alone(claim: Claim<'_>, has_queue: bool, clock: impl Fn() -> Now) -> Option<u32> {
     let chain = claim.terms.zone.lock_home(claim.key)?;
-    let (now, last) = (clock(), Seniority { priority: 0, since: None });
+    let (now, last) = (clock(), QueueRank { priority: 0, since: None });
     let is_first = !has_queue || chain.ahead_of(claim.key, last, chain.zone.local(now)) == 0;
     let remaining = if is_first { claim.pass(chain, || now) } else { None };
     chain.home.lock.release();

@@ -1,6 +1,6 @@
 //! What the counters in a panel's rows stand for.
 
-use crate::Panel;
+use crate::StatsBlock;
 use crate::board::{LEVELS, ROW};
 
 /// The upper ends of a histogram's buckets, in microseconds.
@@ -11,7 +11,7 @@ pub const BOUNDS: [u64; 15] = [
 
 /// The numbers are places in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
+pub enum Metric {
     InFlight,
     Waiting,
     Passed,
@@ -30,9 +30,9 @@ pub enum Figure {
 }
 
 const _: () =
-    assert!(Figure::Passed as usize == LEVELS && Figure::Micros as usize + BOUNDS.len() + 2 <= ROW);
+    assert!(Metric::Passed as usize == LEVELS && Metric::Micros as usize + BOUNDS.len() + 2 <= ROW);
 
-impl Figure {
+impl Metric {
     /// What a rule can make of a request, by the names that users know.
     pub const OUTCOMES: [(&str, Self); 4] = [
         ("passed", Self::Passed),
@@ -42,38 +42,38 @@ impl Figure {
     ];
 }
 
-impl Panel {
+impl StatsBlock {
     #[inline(always)]
-    pub fn count(&self, figure: Figure) {
+    pub fn count(&self, figure: Metric) {
         self.add(figure as usize, 1);
     }
 
     pub fn time(&self, micros: u64) {
-        self.add(Figure::Micros as usize, micros as i64);
-        self.add(Figure::Micros as usize + 1 + BOUNDS.partition_point(|end| *end < micros), 1);
+        self.add(Metric::Micros as usize, micros as i64);
+        self.add(Metric::Micros as usize + 1 + BOUNDS.partition_point(|end| *end < micros), 1);
     }
 
     /// Undoes a count of one of the levels.
     #[inline(always)]
-    pub fn lower(&self, level: Figure) {
+    pub fn lower(&self, level: Metric) {
         self.add(level as usize, -1);
     }
 
-    pub fn figures(&self, living: &[bool]) -> Figures {
-        Figures(self.totals(living))
+    pub fn metrics(&self, living: &[bool]) -> Metrics {
+        Metrics(self.totals(living))
     }
 }
 
-pub struct Figures([u64; ROW]);
+pub struct Metrics([u64; ROW]);
 
-impl Figures {
-    pub fn get(&self, figure: Figure) -> u64 {
+impl Metrics {
+    pub fn get(&self, figure: Metric) -> u64 {
         self.0.get(figure as usize).copied().unwrap_or(0)
     }
 
     /// How many times were within each of [`BOUNDS`], and then how many there were in all.
     pub fn timed(&self) -> impl Iterator<Item = u64> {
-        let buckets = self.0.iter().skip(Figure::Micros as usize + 1).take(BOUNDS.len() + 1);
+        let buckets = self.0.iter().skip(Metric::Micros as usize + 1).take(BOUNDS.len() + 1);
         buckets.scan(0, |total, count| {
             *total += count;
             Some(*total)

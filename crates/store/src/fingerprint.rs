@@ -104,13 +104,13 @@ impl Fingerprint {
     }
 
     /// The sliding window of the key's refusals, on the way to a ban.
-    pub fn of_strikes(self) -> Self {
+    pub fn of_refusals(self) -> Self {
         Self(self.0 ^ 0x51ed_270b_9f4a_7c15 << (KIND_BITS + FLAG_BITS), self.1)
             .of_kind(Kind::SlidingWindow as u64)
     }
 
     /// The same limit, for those of the key's requests that wait for another rule.
-    pub fn of_pledges(self) -> Self {
+    pub fn of_reservations(self) -> Self {
         Self((self.0 ^ 0x2545_f491_4f6c_dd1d << (KIND_BITS + FLAG_BITS)) & !FLAGS, self.1)
     }
 

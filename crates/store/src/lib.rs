@@ -44,27 +44,27 @@ mod zone;
 
 pub use address::client_address;
 pub use backend::Admission;
-pub use board::{Board, Lead, Panel};
+pub use board::{Lead, Stats, StatsBlock};
 pub use claim::{Claim, Terms, Verdict};
 pub use decide::{decide, decide_alone, decide_rate_alone, pass_alone};
-pub use figures::{BOUNDS, Figure, Figures};
+pub use figures::{BOUNDS, Metric, Metrics};
 pub use fingerprint::{Fingerprint, KeySpace};
 pub use forwarding::{ProxyDetector, UntrustedProxy};
 pub use key::{Key, KeySpaces, Label, Naming};
 pub use list::{
-    Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List,
-    ListSettings, Listing, News, Progress, Pulse, REMOVALS_KEPT, Role, Source, Until, Version,
+    Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List, ListEvent,
+    ListSettings, Listing, Progress, REMOVALS_KEPT, Revision, Role, Source, Until, Version,
     decode_text,
 };
 pub use list::{Concern, FileWarning, ListFile, Loaded, Opened};
-pub use measure::{Care, Inspection, Measure};
+pub use measure::{Feedback, Inspection, Measure};
 pub use offenders::Offender;
 pub use placement::Placement;
 pub use proxies::TrustedProxies;
-pub use queue::{PRIORITIES, Seniority, Summons, Waiting};
+pub use queue::{PRIORITIES, QueueRank, QueueSignals, Waiting};
 pub use region::{Inheritance, Pages, Region, memory_file};
 pub use rounds::{ExitWatch, Rounds};
-pub use shared::{Alone, Shared};
+pub use shared::{Fallback, Shared};
 pub use state::{Folder, FolderError, Report};
 pub use subnet::Subnet;
 pub use zone::{Zone, ZoneError};

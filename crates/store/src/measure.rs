@@ -22,7 +22,7 @@ pub enum Measure {
 
 /// How a rule heeds its backend, beyond a quota.
 #[derive(Clone, Copy, Default)]
-pub enum Care {
+pub enum Feedback {
     #[default]
     None,
     Warmup(Period),
@@ -41,7 +41,7 @@ pub struct Inspection {
     pub phase: Option<Phase>,
 }
 
-impl Care {
+impl Feedback {
     /// The kind that it stores in place of the rule's own.
     pub fn stored_as(self) -> Option<Kind> {
         matches!(self, Self::Warmup(_)).then_some(Kind::WarmBucket)
@@ -55,14 +55,14 @@ impl Care {
 
 impl Measure {
     #[inline]
-    pub fn new(quota: Quota, care: &Care, calendar: &Rc<Calendar>) -> Self {
+    pub fn new(quota: Quota, care: &Feedback, calendar: &Rc<Calendar>) -> Self {
         match *care {
-            Care::None => quota.limit(calendar).map_or(Self::Slots(quota.capacity), Self::Rate),
-            Care::Warmup(time) => {
+            Feedback::None => quota.limit(calendar).map_or(Self::Slots(quota.capacity), Self::Rate),
+            Feedback::Warmup(time) => {
                 Self::Rate(Limit::WarmBucket(WarmBucket::new(quota.rate, quota.capacity, time)))
             }
-            Care::Adaptive(min) => Self::Adaptive(Adaptive { min, max: quota.capacity }),
-            Care::Breaker(breaker) => Self::Breaker(breaker.into()),
+            Feedback::Adaptive(min) => Self::Adaptive(Adaptive { min, max: quota.capacity }),
+            Feedback::Breaker(breaker) => Self::Breaker(breaker.into()),
         }
     }
 

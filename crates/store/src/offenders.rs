@@ -12,7 +12,7 @@ use limits::{Millis, Now};
 
 use crate::board::HEAD;
 use crate::key::LONGEST_LABEL;
-use crate::{Fingerprint, Key, KeySpaces, Label, Panel};
+use crate::{Fingerprint, Key, KeySpaces, Label, StatsBlock};
 
 const SEATS: usize = 30;
 
@@ -63,7 +63,7 @@ pub struct Offender {
 }
 
 impl<'a> Table<'a> {
-    fn of(panel: &'a Panel) -> Option<Self> {
+    fn of(panel: &'a StatsBlock) -> Option<Self> {
         let (keys, [lock, signature, seats @ ..]) = panel.head().split_first_chunk()? else {
             return None;
         };
@@ -160,7 +160,7 @@ impl Seat<'_> {
     }
 }
 
-impl Panel {
+impl StatsBlock {
     /// Empties the seats, unless their keys are still known and shown as they were.
     pub fn reseat(&self, spaces: &KeySpaces, shown: bool) {
         let [text, client] = [Key::Text(b""), Key::Barred].map(|key| spaces.fingerprint(key).0);

@@ -17,7 +17,7 @@ pub const PRIORITIES: usize = 4;
 
 /// A request's claim to its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seniority {
+pub struct QueueRank {
     /// Higher goes first.
     pub priority: u8,
     /// When it began to wait, in microseconds on the system's steady clock. `None` for a newcomer.
@@ -34,7 +34,7 @@ pub struct Waiting {
 
 /// What other workers have left for this one, on one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Summons {
+pub struct QueueSignals {
     /// Its first waiter may be next.
     pub called: bool,
     /// For each priority, how many of its newest waiters have lost their places.
@@ -95,7 +95,7 @@ impl<'a> Chain<'a> {
     }
 
     /// How many wait ahead of a request: exactly for a newcomer, and at least for a waiter.
-    pub(crate) fn ahead_of(self, key: Fingerprint, seniority: Seniority, now: Now) -> u32 {
+    pub(crate) fn ahead_of(self, key: Fingerprint, seniority: QueueRank, now: Now) -> u32 {
         let mut ahead = 0u32;
         self.for_each_row(key, now, |_, row, _| {
             ahead = ahead.saturating_add(match seniority.since {
@@ -184,7 +184,7 @@ impl Zone {
             // Room may have come since the request was turned down, with nobody yet to call.
             let placed = chain.publish(key, priority, waiting, now);
             let is_first =
-                chain.ahead_of(key, Seniority { priority, since: Some(since) }, now) == 0;
+                chain.ahead_of(key, QueueRank { priority, since: Some(since) }, now) == 0;
             let first = is_first.then(|| chain.call_first(key, now)).flatten();
             Some((placed, [victim.map(|(_, row)| row.owner), first]))
         });
@@ -205,8 +205,8 @@ impl Zone {
     }
 
     /// Takes what has been left for this worker. Looking also finds workers that have died.
-    pub fn take_summons(&self, key: Fingerprint, now: Now) -> Summons {
-        let (now, mut summons) = (self.local(now), Summons::default());
+    pub fn take_queue_signals(&self, key: Fingerprint, now: Now) -> QueueSignals {
+        let (now, mut summons) = (self.local(now), QueueSignals::default());
         self.with_key(key, |chain, _| {
             chain.for_each_living(key.of_slots(), || now, |_, _| ());
             // First, since finding a dead worker calls the others.

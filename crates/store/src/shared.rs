@@ -21,11 +21,11 @@ pub enum Shared {
     /// Redis has judged it, and charged it if it fits.
     Answer(Verdict),
     /// Redis is out of reach.
-    Alone(Alone),
+    Fallback(Fallback),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Alone {
+pub struct Fallback {
     pub address: Address,
     /// The node has one part in this many of what is left.
     pub nodes: u32,
@@ -51,7 +51,7 @@ impl Claim<'_> {
     ) -> Verdict {
         let (key, cost) = (self.key.companion(Kind::Lease), self.terms.cost);
         let terms = match shared {
-            Shared::Alone(alone) => {
+            Shared::Fallback(alone) => {
                 return self.apply_alone(rule, alone, chain, may_charge, ahead, now);
             }
             Shared::Answer(verdict) if ahead == 0 => {
@@ -98,7 +98,7 @@ impl Claim<'_> {
     fn apply_alone<A: Algorithm>(
         self,
         rule: &A,
-        alone: Alone,
+        alone: Fallback,
         chain: Chain<'_>,
         may_charge: bool,
         ahead: u32,
@@ -144,10 +144,10 @@ impl Claim<'_> {
         let refused = Verdict { retry_in, ..Verdict::default() };
         match shared {
             _ if behind || cost > max => refused,
-            Shared::Alone(Alone { enforced: true, nodes, .. }) => {
+            Shared::Fallback(Fallback { enforced: true, nodes, .. }) => {
                 take((max / nodes.max(1)).max(cost))
             }
-            Shared::Alone(_) => Verdict { remaining: 0, ..take(MAX_COUNT) },
+            Shared::Fallback(_) => Verdict { remaining: 0, ..take(MAX_COUNT) },
             Shared::Answer(answer) if answer.fits => {
                 Verdict { remaining: answer.remaining, ..take(MAX_COUNT) }
             }
@@ -179,7 +179,7 @@ impl<'a, U: Usage> Books<'a, U> {
     fn open<A: Algorithm<Usage = U>>(
         rule: &A,
         key: Fingerprint,
-        Alone { address, nodes, .. }: Alone,
+        Fallback { address, nodes, .. }: Fallback,
         chain: Chain<'a>,
         now: Now,
     ) -> Self {
@@ -214,7 +214,7 @@ impl Zone {
         &self,
         key: Fingerprint,
         limit: &Limit,
-        alone: Alone,
+        alone: Fallback,
         (change, paid): (i64, Now),
         now: Now,
     ) -> u32 {

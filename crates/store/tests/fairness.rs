@@ -136,7 +136,7 @@ fn a_flood_of_slots_takes_no_quota() {
 fn what_goes_with_a_key_is_in_its_rules_share() {
     let zone = zone(SIZE);
     let rule = Rule::new(&zone, "quiet", RuleKind::SlidingWindow, "1000r/d");
-    let strikes = |key| Claim { key: rule.claim(key).key.of_strikes(), ..rule.claim(key) };
+    let strikes = |key| Claim { key: rule.claim(key).key.of_refusals(), ..rule.claim(key) };
     let report = limits::Report { used: 1, at: 0, ends: 9000 };
     for key in 0..600 {
         assert!(verdicts(&[strikes(key)], 0)[0].fits);
@@ -210,7 +210,7 @@ fn a_gauge_outlasts_a_flood() {
     let (keys, adaptive) = (zone.key_space(b"adaptive", None), Adaptive { min: 1, max: 100 });
     let sample = Sample { micros: 1000, failed: false, in_flight: 1 };
     for key in 0..1000u32 {
-        zone.tell_gauge(keys.fingerprint(&key.to_le_bytes()), adaptive, sample, at(0));
+        zone.report_to_adaptive(keys.fingerprint(&key.to_le_bytes()), adaptive, sample, at(0));
     }
     flood_with_offenders(&zone, RuleKind::TokenBucket);
     assert_eq!(zone.keys_with(Kind::Adaptive, at(0)).len(), 1000);
@@ -232,7 +232,7 @@ fn a_closed_circuit_keeps_its_failures_through_a_flood() {
     let fail = |key| {
         let (verdict, key) = (verdicts(&[claim(key)], 0)[0], claim(key).key);
         let admission = zone.admission(key, verdict, at(0));
-        zone.tell_breaker(key, &breaker, admission, Some(admission.outcome(true, 1)), at(0));
+        zone.report_to_breaker(key, &breaker, admission, Some(admission.outcome(true, 1)), at(0));
     };
     (0..1000).for_each(fail);
     flood_with_offenders(&zone, RuleKind::TokenBucket);

@@ -19,7 +19,7 @@ fn key(zone: &Zone, number: u32) -> Fingerprint {
     zone.key_space(b"slots", None).fingerprint(&number.to_le_bytes())
 }
 
-fn ask(zone: &Rc<Zone>, number: u32, max: u32, seniority: Option<Seniority>) -> Verdict {
+fn ask(zone: &Rc<Zone>, number: u32, max: u32, seniority: Option<QueueRank>) -> Verdict {
     let terms =
         Terms { seniority, detailed: seniority.is_some(), ..terms(zone, Measure::Slots(max)) };
     let claim = Claim { terms: &terms, key: key(zone, number) };
@@ -96,7 +96,7 @@ proptest! {
         let line = key(&workers[0], 0);
         for ((worker, priority, action), since) in steps.into_iter().zip(1..) {
             if action > 0 {
-                let newcomer = ask(&workers[worker], 0, 0, Some(Seniority { priority, since: None }));
+                let newcomer = ask(&workers[worker], 0, 0, Some(QueueRank { priority, since: None }));
                 prop_assert_eq!(newcomer.behind, waiters.iter().any(|it| it.0 >= priority));
 
                 let victim = waiters.last().copied().filter(|_| waiters.len() == LIMIT);
@@ -107,19 +107,19 @@ proptest! {
                 waiters.sort_by_key(|it| (3 - it.0, it.1));
                 waiters.truncate(LIMIT);
                 if let Some((priority, _, owner)) = victim.filter(|_| joined) {
-                    let summons = workers[owner].take_summons(line, at(0));
+                    let summons = workers[owner].take_queue_signals(line, at(0));
                     prop_assert_eq!(summons.displaced[usize::from(priority)], 1);
                     workers[owner].leave_queue(line, priority, summary(&waiters, priority, owner), at(0));
                 }
             } else if !waiters.is_empty() {
-                workers.iter().for_each(|zone| _ = zone.take_summons(line, at(0)));
+                workers.iter().for_each(|zone| _ = zone.take_queue_signals(line, at(0)));
                 let (priority, _, owner) = waiters.remove(worker % waiters.len());
                 workers[owner].leave_queue(line, priority, summary(&waiters, priority, owner), at(0));
-                let called: Vec<_> = (0..3).filter(|it| workers[*it].take_summons(line, at(0)).called).collect();
+                let called: Vec<_> = (0..3).filter(|it| workers[*it].take_queue_signals(line, at(0)).called).collect();
                 prop_assert_eq!(called, Vec::from_iter(waiters.first().map(|it| it.2)));
             }
             for (place, &(priority, since, owner)) in waiters.iter().enumerate() {
-                let turn = ask(&workers[owner], 0, 0, Some(Seniority { priority, since: Some(since) }));
+                let turn = ask(&workers[owner], 0, 0, Some(QueueRank { priority, since: Some(since) }));
                 prop_assert_eq!(turn.behind, place > 0);
             }
         }

@@ -4,7 +4,7 @@ use redis::{ConnectionInfo, Value};
 
 use super::{Client, HASH_SLOTS, Primary};
 use crate::connection::open;
-use crate::lookout::{Lookout, Named};
+use crate::sentinel_client::{Named, SentinelClient};
 use crate::{Failure, Server, Topology};
 
 impl Client {
@@ -26,7 +26,8 @@ impl Client {
             Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
                 Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
                 None => self.ask_seeds(|client, seed| {
-                    let Named { host, port, .. } = Lookout::new(&client.server, seed).ask()?;
+                    let Named { host, port, .. } =
+                        SentinelClient::new(&client.server, seed).ask()?;
                     Ok(Server::beside(seed, &host, port))
                 }),
             },

@@ -167,7 +167,7 @@ impl Client {
             }
             attempts = again;
         }
-        self.health.panel.time(began.elapsed().as_micros() as u64);
+        self.health.stats.time(began.elapsed().as_micros() as u64);
         results.into_iter().map(|result| result.map_err(|it| self.give_up(it))).collect()
     }
 

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use store::Board;
+use store::Stats;
 use throttle_fleet::{Client, Health, Server, Topology, Trust};
 
 pub struct Redis {
@@ -40,11 +40,11 @@ impl Redis {
         Self { server, url, link, keys: Cell::new(0), _folder: folder }
     }
 
-    pub fn client(&self, board: &Board) -> Client {
+    pub fn client(&self, board: &Stats) -> Client {
         let mut server =
             Server::new("test".into(), &[&self.url], Topology::Single, &Trust::default()).unwrap();
         server.timeout = Duration::from_secs(30);
-        Client::new(server.into(), Health { panel: board.panels(&["test".into()]).remove(0) })
+        Client::new(server.into(), Health { stats: board.blocks(&["test".into()]).remove(0) })
     }
 
     pub fn new_key(&self) -> u32 {

@@ -117,14 +117,14 @@ impl Fleet {
             }
             for ((worker, key), times) in std::mem::take(&mut node.waiting) {
                 let (target, quota, leases) = (node.target(key), *quota, *leases);
-                let ask = Ask {
+                let ask = Charge {
                     target,
                     quota,
                     calendar: 0,
                     cost: 1,
                     leases,
                     forced: false,
-                    humble: false,
+                    tier_is_missing: false,
                 };
                 let mut question = Question::new(ask, limit.clone(), times, (0, count), now);
                 let reply = send(worker, key, &question.order(&zone).steps);

@@ -8,45 +8,45 @@ use crate::region::View;
 
 /// A number that changes whenever the list does.
 #[derive(Clone)]
-pub struct Pulse(View<Header, AtomicU64>);
+pub struct Revision(View<Header, AtomicU64>);
 
-impl Pulse {
+impl Revision {
     #[inline(always)]
     pub fn read(&self) -> u64 {
         self.0.header().journal.end().0
     }
 }
 
-pub enum News {
+pub enum ListEvent {
     /// Drop the copy: everything follows.
-    Afresh,
+    Reset,
     /// An entry that has ended may come as this too.
     Put(Entry, Until, String),
     Removed(Entry),
 }
 
 impl List {
-    pub fn pulse(&self) -> Pulse {
-        Pulse(self.view.clone())
+    pub fn revision(&self) -> Revision {
+        Revision(self.view.clone())
     }
 
     /// Tells what has happened since the pulse was `seen`, and gives the pulse that this
     /// brings the copy up to.
-    pub fn follow(&self, seen: u64, mut tell: impl FnMut(News)) -> u64 {
+    pub fn follow(&self, seen: u64, mut tell: impl FnMut(ListEvent)) -> u64 {
         let mut position = Position(seen);
         loop {
             if position.edition() != self.end().edition() {
                 position = self.end().start();
-                tell(News::Afresh);
+                tell(ListEvent::Reset);
             }
             for (record, next) in self.records(position) {
                 position = next;
                 tell(match record {
                     Record::Put(Put { entry, until, note, .. })
                     | Record::Stamped(Put { entry, until, note, .. }, _) => {
-                        News::Put(entry, until, note)
+                        ListEvent::Put(entry, until, note)
                     }
-                    Record::Remove { entry } => News::Removed(entry),
+                    Record::Remove { entry } => ListEvent::Removed(entry),
                 });
             }
             // A compaction may have freed the records as they were read.

@@ -30,7 +30,7 @@ use limits::{Millis, Now};
 
 pub use changes::ChangeError;
 pub use entry::{Entry, EntryError, Listing, Source, Until};
-pub use follow::{News, Pulse};
+pub use follow::{ListEvent, Revision};
 pub(crate) use from_file::FileHeader;
 pub use index::{Ban, BanError};
 pub use lines::decode_text;

@@ -11,7 +11,7 @@ use super::settings::{Fields, until};
 use super::{Call, Reply};
 use crate::changes::{MOST_KEYS, Subject};
 use crate::sharing::Scope;
-use crate::{Keeper, RuleView, Setting, Values};
+use crate::{Admin, RuleView, Setting, Values};
 
 fn out_of_reach(failure: Option<Failure>) -> Reply {
     let cause = failure.map(|it| format!(": {it}")).unwrap_or_default();
@@ -24,7 +24,7 @@ pub(super) fn lookup_fields(rule: &RuleView) -> Vec<&'static str> {
     SELECTORS.into_iter().chain(tier).collect()
 }
 
-impl Keeper {
+impl Admin {
     pub(super) fn read_key(&self, rule: &RuleView, fields: &Fields) -> Result<Reply, Reply> {
         let (written, now) = (&rule.written, (self.clock)());
         let (chosen, live) = (self.choose(rule, fields)?, self.live(rule)?);
@@ -105,7 +105,7 @@ impl Keeper {
         if let Some(view) = self.zones.get(rule.zone) {
             // A save may merge the file into the zone, which must not bring the key back.
             self.save(view);
-            [key, key.beside(), key.of_strikes(), key.of_pledges()]
+            [key, key.beside(), key.of_refusals(), key.of_reservations()]
                 .into_iter()
                 .for_each(|key| view.zone.forget(key));
             if view.has_lasting_counts {

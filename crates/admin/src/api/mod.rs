@@ -19,7 +19,7 @@ pub use dashboard::page;
 pub use in_flight::{Admitted, CallKind, InFlight};
 pub use reply::Reply;
 
-use crate::{Keeper, RuleView};
+use crate::{Admin, RuleView};
 use keys::lookup_fields;
 use lists::PAGING;
 
@@ -55,7 +55,7 @@ fn only_reads(method: &str, path: &str) -> bool {
     }
 }
 
-impl Keeper {
+impl Admin {
     pub fn answer(&self, call: &Call) -> Reply {
         self.route(call).unwrap_or_else(|problem| problem)
     }

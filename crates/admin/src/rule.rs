@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use limits::{Calendar, Quota, Rate, RuleKind};
-use store::{Care, Inspection, Key, KeySpaces, Measure, Naming, Panel};
+use store::{Feedback, Inspection, Key, KeySpaces, Measure, Naming, StatsBlock};
 
-use crate::Keeper;
+use crate::Admin;
 
 /// What the configuration file says of a rule, as far as the API shows or changes it.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct Written {
     pub tiered: bool,
     /// What every request costs, unless that or the limit can vary.
     pub cost: Option<u32>,
-    pub care: Care,
+    pub care: Feedback,
     pub key: String,
 }
 
@@ -59,7 +59,7 @@ impl Written {
         let quota = self.kind.quota(rate, burst, 0);
         let (parameter, value) = match (self.cost, self.care) {
             (Some(cost), _) if !quota.is_sensible_for(cost) => ("cost", cost),
-            (_, Care::Adaptive(min)) if min > quota.capacity && !self.tiered => ("min", min),
+            (_, Feedback::Adaptive(min)) if min > quota.capacity && !self.tiered => ("min", min),
             _ => return None,
         };
         Some(Clash { parameter, value, limit: quota.capacity })
@@ -82,7 +82,7 @@ pub struct RuleView {
     pub naming: Naming,
     pub spaces: KeySpaces,
     pub calendar: Calendar,
-    /// Places among the keeper's zones and Redis clients.
+    /// Places among the admin's zones and Redis clients.
     pub zone: usize,
     pub link: Option<usize>,
     pub ban: Option<String>,
@@ -90,10 +90,10 @@ pub struct RuleView {
     pub by_client: bool,
     pub falls_back: bool,
     pub has_queue: bool,
-    pub panel: Panel,
+    pub stats: StatsBlock,
 }
 
-impl Keeper {
+impl Admin {
     /// How the one key of a breaker or an adaptive limit stands.
     pub(crate) fn inspect_backend(&self, rule: &RuleView) -> Option<Inspection> {
         let (key, now) =

@@ -5,8 +5,8 @@ use ahash::AHashMap;
 use limits::{Millis, Now, Rate};
 use serde::{Deserialize, Serialize};
 use store::{
-    ChangeError, Entry, Folder, Label, List, ListSettings, Listing, News, Report, Role, Source,
-    Until,
+    ChangeError, Entry, Folder, Label, List, ListEvent, ListSettings, Listing, Report, Role,
+    Source, Until,
 };
 
 use crate::{Setting, Written};
@@ -262,11 +262,11 @@ impl Changes {
         let Self { list, rules, places, outdated, .. } = self;
         self.seen = list.follow(self.seen, |news| {
             let (entry, put) = match news {
-                News::Put(entry, until, note) => {
+                ListEvent::Put(entry, until, note) => {
                     (entry, until.is_ahead(now).then_some((until, note)))
                 }
-                News::Removed(entry) => (entry, None),
-                News::Afresh => {
+                ListEvent::Removed(entry) => (entry, None),
+                ListEvent::Reset => {
                     rules.iter_mut().for_each(|it| (it.settings, it.keys) = Default::default());
                     return outdated.clear();
                 }

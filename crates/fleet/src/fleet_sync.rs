@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use limits::Now;
 use store::{Lead, List, Zone};
 
-use crate::pardons::heed_pardons;
+use crate::resets::heed_pardons;
 use crate::{Client, Event, Failure, Notify, Script, Topology, sentinels};
 
 static BEAT: LazyLock<Script> = LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
@@ -20,7 +20,7 @@ const REGROUPING: Duration = Duration::from_secs(5);
 
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(60);
 
-pub struct Steward {
+pub struct FleetSync {
     pub lead: Arc<Lead>,
     pub client: Client,
     pub zones: Vec<Zone>,
@@ -30,7 +30,7 @@ pub struct Steward {
     pub notify: Notify,
 }
 
-impl Steward {
+impl FleetSync {
     pub fn run(mut self) -> ! {
         let (mut trouble, mut failing, mut complained) = (Instant::now(), false, None);
         let mut pulse = u64::MAX;
@@ -49,7 +49,7 @@ impl Steward {
                 thread::sleep(BETWEEN_BEATS);
                 continue;
             }
-            let (began, was_alone) = (Instant::now(), self.client.health.is_alone());
+            let (began, was_alone) = (Instant::now(), self.client.health.is_down());
             if was_alone && !failing {
                 // The calls that were under way get time to fail, and to say what is in doubt.
                 thread::sleep(BETWEEN_BEATS);

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use limits::Phase;
 use serde_json::{Map, Value, json};
-use store::{ChangeError, Figure, Label, List, Until};
+use store::{ChangeError, Label, List, Metric, Until};
 
 use super::input::expires;
 use super::settings::until;
 use super::{Call, Reply};
 use crate::changes::{Change, Subject};
 use crate::sharing::Scope;
-use crate::{Changes, Keeper, Live, Notice, RuleView, Setting, Values};
+use crate::{Admin, Changes, Live, Notice, RuleView, Setting, Values};
 
 const OFFENDERS_SHOWN: usize = 20;
 
@@ -40,7 +40,7 @@ fn row(rule: &RuleView, name: u64, label: &Label, mut fields: Value) -> Value {
     fields
 }
 
-impl Keeper {
+impl Admin {
     pub(super) fn rule(&self, name: &str) -> Result<&RuleView, Reply> {
         let place = self.rules.binary_search_by(|rule| rule.written.name.as_str().cmp(name)).ok();
         let shown: String = name.chars().take(100).collect();
@@ -87,14 +87,14 @@ impl Keeper {
             let change = live.change(Subject::Rule(setting), now)?;
             Some((name.to_owned(), json!({ "expires": expires(change.until) })))
         });
-        let figures = rule.panel.figures(living);
+        let figures = rule.stats.metrics(living);
         let totals = [
-            ("bans", Figure::Bans),
-            ("default_tier", Figure::DefaultTier),
-            ("empty_key", Figure::EmptyKey),
-            ("without_redis", Figure::WithoutRedis),
+            ("bans", Metric::Bans),
+            ("default_tier", Metric::DefaultTier),
+            ("empty_key", Metric::EmptyKey),
+            ("without_redis", Metric::WithoutRedis),
         ];
-        let totals = Figure::OUTCOMES
+        let totals = Metric::OUTCOMES
             .into_iter()
             .chain(totals)
             .map(|(name, figure)| (name, figures.get(figure)));
@@ -110,8 +110,8 @@ impl Keeper {
             ("configured", Values::of(written).show(written, true).into()),
             ("overrides", overrides.collect()),
             ("totals", totals.collect()),
-            ("in_flight", figures.get(Figure::InFlight).into()),
-            ("waiting", figures.get(Figure::Waiting).into()),
+            ("in_flight", figures.get(Metric::InFlight).into()),
+            ("waiting", figures.get(Metric::Waiting).into()),
             ("state", backend.and_then(|it| it.phase).map(state).into()),
             ("limit", backend.filter(|it| it.phase.is_none()).map(|it| it.limit).into()),
         ];
@@ -120,7 +120,7 @@ impl Keeper {
 
     pub(super) fn describe_rules(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let living = self.roll_call();
+        let living = self.live_rows();
         // Each is written out at once, while it is still in the cache.
         let write = |rule| {
             serde_json::value::to_raw_value(&self.describe_rule(rule, &living)?)
@@ -132,8 +132,8 @@ impl Keeper {
 
     pub(super) fn read_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let (mut shown, now) = (self.describe_rule(rule, &self.roll_call())?, (self.clock)());
-        let offenders = rule.panel.offenders(OFFENDERS_SHOWN, now).into_iter();
+        let (mut shown, now) = (self.describe_rule(rule, &self.live_rows())?, (self.clock)());
+        let offenders = rule.stats.offenders(OFFENDERS_SHOWN, now).into_iter();
         let offenders =
             offenders.map(|it| row(rule, it.name, &it.label, json!({ "refused": it.refused })));
         let live = self.live(rule)?;
@@ -184,7 +184,7 @@ impl Keeper {
     }
 
     fn changed(&self, rule: &RuleView, scope: Scope) -> Result<Reply, Reply> {
-        let mut shown = self.describe_rule(rule, &self.roll_call())?;
+        let mut shown = self.describe_rule(rule, &self.live_rows())?;
         shown.insert("scope".into(), json!(scope));
         Ok(Reply::json(200, &shown))
     }

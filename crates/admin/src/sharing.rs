@@ -7,7 +7,7 @@ use fleet::Client;
 use serde::Serialize;
 use store::List;
 
-use crate::Keeper;
+use crate::Admin;
 
 /// A larger change is answered before all of it has reached Redis.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -20,10 +20,10 @@ pub(crate) enum Scope {
     Fleet,
 }
 
-impl Keeper {
+impl Admin {
     /// `None` while the node is on its own.
     pub(crate) fn client(&self, link: usize) -> Option<RefMut<'_, Client>> {
-        Some(self.clients.get(link)?.borrow_mut()).filter(|client| !client.health.is_alone())
+        Some(self.clients.get(link)?.borrow_mut()).filter(|client| !client.health.is_down())
     }
 
     pub(crate) fn redis_name(&self, link: Option<usize>) -> Option<String> {

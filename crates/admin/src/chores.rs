@@ -4,9 +4,9 @@ use std::io;
 
 use store::{Ban, Entry, List};
 
-use crate::{Keeper, ListView, Notice, ZoneView};
+use crate::{Admin, ListView, Notice, ZoneView};
 
-impl Keeper {
+impl Admin {
     /// Does what is due. A worker that is `leaving` saves everything, and nothing else.
     pub(crate) fn do_chores(&self, leaving: bool) {
         let folder = self.folder.as_deref();

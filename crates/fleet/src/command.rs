@@ -1,4 +1,4 @@
-//! What a worker's event loop and its [`Asker`](crate::Asker) say to each other.
+//! What a worker's event loop and its [`RedisWorker`](crate::RedisWorker) say to each other.
 
 use limits::{Millis, Quota, Unspent};
 use store::{Fingerprint, Verdict};
@@ -31,14 +31,14 @@ impl Target {
 
 /// Joins an answer to its ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Number {
-    /// See [`Server::link`](crate::Server::link).
-    pub link: u8,
+pub struct CallId {
+    /// See [`Server::index`](crate::Server::index).
+    pub index: u8,
     pub serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ask {
+pub struct Charge {
     pub target: Target,
     pub quota: Quota,
     /// Its place among the asker's calendars.
@@ -48,12 +48,12 @@ pub struct Ask {
     /// Charged even if that leaves a debt.
     pub forced: bool,
     /// Its tier is missing. If the key has use under a longer period, it counts beside that.
-    pub humble: bool,
+    pub tier_is_missing: bool,
 }
 
-pub enum Errand {
+pub enum Command {
     /// With no number, it is a forced charge that nobody waits for.
-    Ask(Option<Number>, Ask),
+    Charge(Option<CallId>, Charge),
     Refund(Target, Unspent),
     /// Slots that were taken without asking, or if negative, given back.
     Hold(Target, i64),
@@ -77,10 +77,10 @@ pub struct Grant {
 
 impl Grant {
     /// For a request that did not use it.
-    pub fn undo(self) -> Errand {
+    pub fn undo(self) -> Command {
         match self.paid_at {
-            Some(paid_at) => Errand::Refund(self.target, Unspent { units: self.units, paid_at }),
-            None => Errand::Hold(self.target, -i64::from(self.units)),
+            Some(paid_at) => Command::Refund(self.target, Unspent { units: self.units, paid_at }),
+            None => Command::Hold(self.target, -i64::from(self.units)),
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use ahash::AHashMap;
 use limits::{Kind, Lease, Millis, Now};
-use store::{Entry, List, Listing, News, Source, Until, Zone};
+use store::{Entry, List, ListEvent, Listing, Source, Until, Zone};
 
 use crate::{Client, Failure, Order, Step, Target};
 
@@ -35,7 +35,7 @@ impl Client {
 pub(crate) fn heed_pardons(changes: &List, pulse: u64, zones: &[Zone], clock: fn() -> Now) -> u64 {
     let mut pardons = AHashMap::<u64, Millis>::new();
     let pulse = changes.follow(pulse, |news| {
-        if let News::Put(Entry::Text(text), _, note) = news
+        if let ListEvent::Put(Entry::Text(text), _, note) = news
             && let Some(Ok(name)) = text.strip_prefix(PREFIX).map(|it| u64::from_str_radix(it, 16))
         {
             pardons.extend(Target::names_of(name).map(|name| (name, note.parse().unwrap_or(0))));

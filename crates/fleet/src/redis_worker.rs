@@ -11,21 +11,21 @@ use store::Zone;
 
 use crate::holdings::Holdings;
 use crate::rates::Rates;
-use crate::{Answer, Ask, Client, Errand, Failure, Number, Target};
+use crate::{Answer, CallId, Charge, Client, Command, Failure, Target};
 
 /// How often the thread looks at its connections and its slots.
 const TICK: Millis = 100;
 
 pub enum Event {
     /// `None` means that Redis could not say.
-    Answers(Vec<(Number, Option<Answer>)>),
+    Answers(Vec<(CallId, Option<Answer>)>),
     Error(String),
     Warning(String),
 }
 
 pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
 
-pub struct Asker {
+pub struct RedisWorker {
     pub client: Client,
     pub zones: Vec<Zone>,
     pub calendars: Vec<Calendar>,
@@ -35,8 +35,8 @@ pub struct Asker {
 
 /// Asks that are alike. A charge that nobody waits for has no number.
 pub(crate) struct Group {
-    pub(crate) ask: Ask,
-    pub(crate) numbers: Vec<Number>,
+    pub(crate) ask: Charge,
+    pub(crate) numbers: Vec<CallId>,
 }
 
 impl Group {
@@ -50,7 +50,7 @@ pub(crate) struct Round<'a> {
     pub(crate) client: &'a mut Client,
     zones: &'a [Zone],
     pub(crate) clock: fn() -> Now,
-    answers: Vec<(Number, Option<Answer>)>,
+    answers: Vec<(CallId, Option<Answer>)>,
     pub(crate) failure: Option<Failure>,
 }
 
@@ -65,16 +65,16 @@ impl<'a> Round<'a> {
     }
 }
 
-impl Asker {
+impl RedisWorker {
     /// Works until the last sender is gone, and then gives back what it holds.
-    pub fn run(mut self, inbox: &Receiver<Vec<Errand>>) {
+    pub fn run(mut self, inbox: &Receiver<Vec<Command>>) {
         let mut rates = Rates::new(self.calendars.drain(..).map(Rc::new).collect());
         let (mut holdings, mut check_at, mut leaving) = (Holdings::new(), 0, false);
         while !leaving {
             // Also while the node is on its own, so that no request waits for a handshake.
             // It is for the steward to report a failure.
             if check_at <= (self.clock)().steady {
-                let _ = self.client.check(self.client.health.is_alone());
+                let _ = self.client.check(self.client.health.is_down());
                 check_at = (self.clock)().steady + TICK;
             }
             let rest = rates.next_due().min(check_at).saturating_sub((self.clock)().steady);
@@ -108,16 +108,16 @@ impl Asker {
 
 /// Files what is given back, and groups the asks.
 fn group(
-    errands: impl Iterator<Item = Errand>,
+    errands: impl Iterator<Item = Command>,
     rates: &mut Rates,
     holdings: &mut Holdings,
 ) -> Vec<Group> {
     let (mut groups, mut places) = (Vec::<Group>::new(), AHashMap::new());
     for errand in errands {
         match errand {
-            Errand::Refund(target, unspent) => rates.refund(target, unspent),
-            Errand::Hold(target, change) => holdings.hold(target, change),
-            Errand::Ask(number, ask) => {
+            Command::Refund(target, unspent) => rates.refund(target, unspent),
+            Command::Hold(target, change) => holdings.hold(target, change),
+            Command::Charge(number, ask) => {
                 // Each forced ask is told of the debt as it left it.
                 let place = if ask.forced {
                     groups.len()

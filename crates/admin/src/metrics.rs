@@ -4,9 +4,9 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use limits::{Millis, Phase, RuleKind};
-use store::{BOUNDS, Board, Figure, Figures};
+use store::{BOUNDS, Metric, Metrics, Stats};
 
-use crate::{Keeper, RuleView, ZoneView};
+use crate::{Admin, RuleView, ZoneView};
 
 /// Counting a zone's keys visits all of it, so the count stands for this long.
 const BETWEEN_COUNTS: Millis = 5000;
@@ -43,7 +43,7 @@ impl Text {
         samples.for_each(|(name, value)| self.line("", format_args!("{label}=\"{name}\""), value));
     }
 
-    fn histogram(&mut self, label: &str, name: &str, figures: &Figures) {
+    fn histogram(&mut self, label: &str, name: &str, figures: &Metrics) {
         let ends = BOUNDS.iter().map(|micros| *micros as f64 / 1e6);
         for (end, count) in ends.zip(figures.timed()) {
             self.line("_bucket", format_args!("{label}=\"{name}\",le=\"{end}\""), count);
@@ -53,20 +53,20 @@ impl Text {
         self.line(
             "_sum",
             format_args!("{label}=\"{name}\""),
-            figures.get(Figure::Micros) as f64 / 1e6,
+            figures.get(Metric::Micros) as f64 / 1e6,
         );
         self.line("_count", format_args!("{label}=\"{name}\""), count);
     }
 }
 
-impl Keeper {
-    pub(crate) fn roll_call(&self) -> Vec<bool> {
-        self.board.as_ref().map(Board::roll_call).unwrap_or_default()
+impl Admin {
+    pub(crate) fn live_rows(&self) -> Vec<bool> {
+        self.board.as_ref().map(Stats::live_rows).unwrap_or_default()
     }
 
     /// A zone's live keys and their bytes. The workers share the last count.
     pub(crate) fn census(&self, view: &ZoneView) -> (u64, u64) {
-        let Some([due, keys, bytes, ..]) = view.panel.as_ref().map(store::Panel::head) else {
+        let Some([due, keys, bytes, ..]) = view.stats.as_ref().map(store::StatsBlock::head) else {
             return (0, 0);
         };
         let now = (self.clock)();
@@ -81,7 +81,7 @@ impl Keeper {
     }
 
     pub(crate) fn metrics(&self) -> String {
-        let (mut text, living) = (Text::default(), self.roll_call());
+        let (mut text, living) = (Text::default(), self.live_rows());
         self.write_rules(&mut text, &living);
         self.write_backends(&mut text);
         self.write_lists(&mut text, &living);
@@ -92,10 +92,10 @@ impl Keeper {
 
     fn write_rules(&self, text: &mut Text, living: &[bool]) {
         let rules: Vec<_> =
-            self.rules.iter().map(|rule| (rule, rule.panel.figures(living))).collect();
+            self.rules.iter().map(|rule| (rule, rule.stats.metrics(living))).collect();
         text.family("requests_total", "counter", "Requests that a rule has judged, by outcome.");
         for (rule, figures) in &rules {
-            for (outcome, figure) in Figure::OUTCOMES {
+            for (outcome, figure) in Metric::OUTCOMES {
                 let name = &rule.written.name;
                 text.line(
                     "",
@@ -111,9 +111,9 @@ impl Keeper {
         );
         for (rule, figures) in &rules {
             for (reason, figure, _) in [
-                ("default_tier", Figure::DefaultTier, rule.written.tiered),
-                ("empty_key", Figure::EmptyKey, rule.falls_back),
-                ("redis", Figure::WithoutRedis, rule.link.is_some()),
+                ("default_tier", Metric::DefaultTier, rule.written.tiered),
+                ("empty_key", Metric::EmptyKey, rule.falls_back),
+                ("redis", Metric::WithoutRedis, rule.link.is_some()),
             ]
             .into_iter()
             .filter(|(.., possible)| *possible)
@@ -143,12 +143,12 @@ impl Keeper {
                 having.map(|(rule, it)| (&*rule.written.name, it.get(figure))),
             );
         };
-        simple(("bans_total", "Bans that a rule has made."), Figure::Bans, |it| it.ban.is_some());
-        simple(("waiting", "Requests in a rule's queues."), Figure::Waiting, |it| it.has_queue);
-        simple(("in_flight", "Requests that hold a slot of a rule."), Figure::InFlight, |it| {
+        simple(("bans_total", "Bans that a rule has made."), Metric::Bans, |it| it.ban.is_some());
+        simple(("waiting", "Requests in a rule's queues."), Metric::Waiting, |it| it.has_queue);
+        simple(("in_flight", "Requests that hold a slot of a rule."), Metric::InFlight, |it| {
             it.written.kind == RuleKind::Concurrency
         });
-        simple(("breaker_trips_total", "Times that a breaker has opened."), Figure::Trips, |it| {
+        simple(("breaker_trips_total", "Times that a breaker has opened."), Metric::Trips, |it| {
             it.written.kind == RuleKind::Breaker
         });
     }
@@ -214,7 +214,7 @@ impl Keeper {
     fn write_redis(&self, text: &mut Text, living: &[bool]) {
         let clients: Vec<_> = self.clients.iter().map(|client| client.borrow()).collect();
         let named = || clients.iter().map(|client| (client.server.name.as_str(), &client.health));
-        let up = named().map(|(name, health)| (name, (!health.is_alone()).into()));
+        let up = named().map(|(name, health)| (name, (!health.is_down()).into()));
         text.simple(
             ("redis_up", "1 while this node reaches a Redis, and 0 while it is on its own."),
             "redis",
@@ -222,7 +222,7 @@ impl Keeper {
         );
         let nodes = named().map(|(name, health)| (name, health.nodes().into()));
         text.simple(("redis_nodes", "The nodes last seen alive."), "redis", nodes);
-        let errors = named().map(|(name, it)| (name, it.panel.figures(living).get(Figure::Errors)));
+        let errors = named().map(|(name, it)| (name, it.stats.metrics(living).get(Metric::Errors)));
         text.simple(
             ("redis_errors_total", "Round trips to a Redis that failed or were late."),
             "redis",
@@ -230,7 +230,7 @@ impl Keeper {
         );
         text.family("redis_call_seconds", "histogram", "How long round trips to a Redis took.");
         named().for_each(|(name, health)| {
-            text.histogram("redis", name, &health.panel.figures(living))
+            text.histogram("redis", name, &health.stats.metrics(living))
         });
     }
 }

@@ -1,28 +1,28 @@
 //! The call `status`.
 
 use serde_json::json;
-use store::Figure;
+use store::Metric;
 
 use super::{Call, Reply};
-use crate::{Keeper, ZoneView};
+use crate::{Admin, ZoneView};
 
-impl Keeper {
+impl Admin {
     pub(super) fn status(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let living = self.roll_call();
+        let living = self.live_rows();
         let zone = |view: &ZoneView| {
             let (keys, used) = self.census(view);
             json!({ "name": view.name, "size": view.size, "used": used, "keys": keys, "forgotten": view.zone.forgotten() })
         };
         let redis = self.clients.iter().map(|client| client.borrow()).map(|client| {
-            let figures = client.health.panel.figures(&living);
+            let figures = client.health.stats.metrics(&living);
             json!({
                 "name": client.server.name,
-                "up": !client.health.is_alone(),
+                "up": !client.health.is_down(),
                 "nodes": client.health.nodes(),
                 "calls": figures.timed().last(),
-                "errors": figures.get(Figure::Errors),
-                "call_seconds": figures.get(Figure::Micros) as f64 / 1e6,
+                "errors": figures.get(Metric::Errors),
+                "call_seconds": figures.get(Metric::Micros) as f64 / 1e6,
             })
         });
         let damaged = self.folder.as_ref().and_then(|folder| folder.damaged_files().ok());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use throttle_keeper::api::{Admitted, CallKind, InFlight};
+use throttle_admin::api::{Admitted, CallKind, InFlight};
 
 /// A worker's scrapes, on a clock that the test moves. A request's handle is its call's id.
 struct Worker {

@@ -7,7 +7,7 @@ use store::{Entry, Fingerprint, Key, Label};
 use super::Reply;
 use super::input::invalid;
 use super::settings::Fields;
-use crate::{Keeper, RuleView};
+use crate::{Admin, RuleView};
 
 pub(super) const SELECTORS: [&str; 3] = ["key", "client", "id"];
 
@@ -62,7 +62,7 @@ impl Chosen {
     }
 }
 
-impl Keeper {
+impl Admin {
     pub(super) fn choose(&self, rule: &RuleView, fields: &Fields) -> Result<Chosen, Reply> {
         match (SELECTORS.map(|name| fields.get(name)), rule.constant_key()) {
             ([Some(text), None, None], _) if rule.by_client => Chosen::client("key", text, rule),
@@ -93,7 +93,7 @@ impl Keeper {
             .map_err(|_| invalid("id", id, "expected one from refused_most or key_overrides"))?;
         let now = (self.clock)();
         if let Some(offender) = rule
-            .panel
+            .stats
             .offenders(usize::MAX, now)
             .into_iter()
             .find(|it| rule.naming.id(it.name) == id)

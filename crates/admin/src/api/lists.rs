@@ -7,7 +7,7 @@ use store::{ChangeError, CursorError, Entry, List, Listing, Source};
 use super::input::{self, Item, expires, invalid};
 use super::settings::Fields;
 use super::{Access, Call, Reply};
-use crate::{Keeper, ListView, Notice};
+use crate::{Admin, ListView, Notice};
 
 const USUAL_PAGE: usize = 1000;
 const LARGEST_PAGE: usize = 10_000;
@@ -38,7 +38,7 @@ fn readings(text: &str, list: &List) -> Result<Vec<Entry>, Reply> {
     Ok([input::entry(text, list)?].into_iter().chain(address).collect())
 }
 
-impl Keeper {
+impl Admin {
     /// A narrow token is not told which other lists there are.
     pub(super) fn list(&self, name: &str, access: &Access) -> Result<Found<'_>, Reply> {
         if !access.reaches(name) {
@@ -50,7 +50,7 @@ impl Keeper {
 
     pub(super) fn describe_lists(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let living = self.roll_call();
+        let living = self.live_rows();
         let describe = |view @ ListView { list, link, .. }: &ListView| {
             json!({
                 "name": list.settings.name,
@@ -190,7 +190,7 @@ impl Keeper {
         let removed = removed.map_err(|error| self.failure(error))?;
         for strikes in self.strikes.iter().filter(|strikes| strikes.list == index) {
             entries.iter().for_each(|entry| {
-                strikes.zone.forget(strikes.keys.fingerprint(entry.key()).of_strikes())
+                strikes.zone.forget(strikes.keys.fingerprint(entry.key()).of_refusals())
             });
         }
         let still_listed =

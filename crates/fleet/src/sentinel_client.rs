@@ -8,7 +8,7 @@ use redis::{ConnectionInfo, Value};
 use crate::connection::open;
 use crate::{Failure, Server, Topology};
 
-pub(crate) struct Lookout {
+pub(crate) struct SentinelClient {
     server: Arc<Server>,
     seed: ConnectionInfo,
     link: Option<redis::Connection>,
@@ -21,7 +21,7 @@ pub(crate) struct Named {
     pub(crate) epoch: u64,
 }
 
-impl Lookout {
+impl SentinelClient {
     pub(crate) fn new(server: &Arc<Server>, seed: &ConnectionInfo) -> Self {
         Self { server: server.clone(), seed: seed.clone(), link: None }
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use fleet::Client;
 use limits::Now;
-use store::{Ban, Board, Figure, Folder, KeySpaces, List, Panel, Zone};
+use store::{Ban, Folder, KeySpaces, List, Metric, Stats, StatsBlock, Zone};
 
 pub use changes::{Changes, Live, Values};
 pub use rule::{Clash, RuleView, Setting, Written};
@@ -61,28 +61,28 @@ pub struct ZoneView {
     /// As declared.
     pub size: u64,
     pub has_lasting_counts: bool,
-    pub panel: Option<Panel>,
+    pub stats: Option<StatsBlock>,
 }
 
 pub struct ListView {
     pub list: List,
-    /// Its place among the keeper's Redis clients.
+    /// Its place among the admin's Redis clients.
     pub link: Option<usize>,
-    pub panel: Option<Panel>,
+    pub stats: Option<StatsBlock>,
 }
 
 impl ListView {
     fn matches(&self, living: &[bool]) -> u64 {
-        self.panel.as_ref().map_or(0, |panel| panel.figures(living).get(Figure::Matches))
+        self.stats.as_ref().map_or(0, |stats| stats.metrics(living).get(Metric::Matches))
     }
 }
 
-pub struct Keeper {
+pub struct Admin {
     pub folder: Option<Arc<Folder>>,
     pub zones: Vec<ZoneView>,
     pub lists: Vec<ListView>,
     /// With a board, the rules in the order of their names.
-    pub board: Option<Board>,
+    pub board: Option<Stats>,
     pub rules: Vec<RuleView>,
     pub clients: Vec<RefCell<Client>>,
     /// Each Redis's, and then with an API, the node's own.
@@ -95,7 +95,7 @@ pub struct Keeper {
     pub leaving: Arc<AtomicBool>,
 }
 
-impl Keeper {
+impl Admin {
     /// Works until the last sender of jobs is gone, and then saves what is left.
     pub fn run(self, jobs: &Receiver<Job>) {
         loop {
