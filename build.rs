@@ -34,7 +34,7 @@ fn from_nginx(name: &str) -> String {
     env::var(format!("DEP_NGINX_{name}")).unwrap_or_default()
 }
 
-/// Writes the file that `src/nginx/layout.rs` includes.
+/// Writes the file that `src/ffi/layout.rs` includes.
 fn write_layout_assertions() -> Result<(), layout::Error> {
     let path = env::var("DEP_NGINX_BINDINGS")
         .map_err(|_| "nginx-sys was not built with the patch in crates/bindgen")?;

@@ -1,12 +1,15 @@
-//! Traffic control for nginx.
+//! The nginx module: all that links nginx, and nothing else. The logic is in `crates/engine`.
 //!
-//! - `config` reads the directives into rules, and into a plan for each block.
-//! - `request` follows a block's plan for one request.
-//! - `nginx` joins both to nginx. Raw pointers stop there.
+//! Each folder uses only those above it in this list:
+//!
+//! - `ffi` wraps nginx's core: its parser, clock, log and timers.
+//! - `worker` runs the engine in a process: shared memory, background threads and timers.
+//! - `http` turns the callbacks of nginx's HTTP server into the engine's events.
+#![allow(unsafe_code)]
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("ngx-throttle needs 64-bit, little-endian Linux");
 
-mod config;
-mod nginx;
-mod request;
+mod ffi;
+mod http;
+mod worker;

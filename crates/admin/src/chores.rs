@@ -15,7 +15,7 @@ impl Admin {
             self.check("list", &list.settings.name, tended);
         };
         self.lists.iter().for_each(|view| tend(&view.list));
-        self.changes.iter().for_each(|changes| tend(&changes.borrow().list));
+        self.overrides.iter().for_each(|changes| tend(&changes.borrow().list));
         let Some(folder) = folder else { return };
         for view in &self.zones {
             if leaving || view.zone.is_due_for_saving(folder, (self.clock)()) {
@@ -30,8 +30,8 @@ impl Admin {
         }
     }
 
-    pub(crate) fn end_outdated_changes(&self) {
-        for changes in &self.changes {
+    pub(crate) fn end_outdated_overrides(&self) {
+        for changes in &self.overrides {
             match changes.borrow_mut().end_outdated(
                 self.folder.as_deref(),
                 (self.clock)(),

@@ -3,11 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
-mod changes;
 mod chores;
 mod metrics;
 mod rule;
 mod sharing;
+mod threads;
 mod watcher;
 
 use std::cell::RefCell;
@@ -17,12 +17,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use engine::plan::OverrideSet;
 use fleet::Client;
 use limits::Now;
 use store::{Ban, Folder, KeySpaces, List, Metric, Stats, StatsBlock, Zone};
 
-pub use changes::{Changes, Live, Values};
-pub use rule::{Clash, RuleView, Setting, Written};
+use rule::RuleView;
+pub use threads::Threads;
 pub use watcher::Watcher;
 
 use api::{Call, Reply};
@@ -36,7 +37,7 @@ pub enum Job {
     /// With the index of its list.
     Ban(usize, Ban),
     /// For one worker of a new configuration.
-    EndOutdatedChanges,
+    EndOutdatedOverrides,
 }
 
 pub enum Notice {
@@ -49,26 +50,25 @@ pub enum Notice {
 pub type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
 
 /// Where one rule counts the refusals that lead to a ban.
-pub struct Strikes {
-    pub list: usize,
-    pub zone: Zone,
-    pub keys: KeySpaces,
+struct BanCounts {
+    list: usize,
+    zone: Zone,
+    keys: KeySpaces,
 }
 
-pub struct ZoneView {
-    pub name: String,
-    pub zone: Zone,
+struct ZoneView {
+    name: String,
+    zone: Zone,
     /// As declared.
-    pub size: u64,
-    pub has_lasting_counts: bool,
-    pub stats: Option<StatsBlock>,
+    size: u64,
+    stats: Option<StatsBlock>,
 }
 
-pub struct ListView {
-    pub list: List,
-    /// Its place among the admin's Redis clients.
-    pub link: Option<usize>,
-    pub stats: Option<StatsBlock>,
+struct ListView {
+    list: List,
+    /// An index into the admin's Redis clients.
+    redis: Option<usize>,
+    stats: Option<StatsBlock>,
 }
 
 impl ListView {
@@ -77,20 +77,21 @@ impl ListView {
     }
 }
 
+/// What the admin thread works on.
 pub struct Admin {
-    pub folder: Option<Arc<Folder>>,
-    pub zones: Vec<ZoneView>,
-    pub lists: Vec<ListView>,
-    /// With a board, the rules in the order of their names.
-    pub board: Option<Stats>,
-    pub rules: Vec<RuleView>,
-    pub clients: Vec<RefCell<Client>>,
+    folder: Option<Arc<Folder>>,
+    zones: Vec<ZoneView>,
+    lists: Vec<ListView>,
+    /// If there are metrics, the rules in the order of their names.
+    stats: Option<Stats>,
+    rules: Vec<RuleView>,
+    clients: Vec<RefCell<Client>>,
     /// Each Redis's, and then with an API, the node's own.
-    pub changes: Vec<RefCell<Changes>>,
-    pub strikes: Vec<Strikes>,
-    pub proxy_detector: Option<store::ProxyDetector>,
-    pub clock: fn() -> Now,
-    pub notify: Notify,
+    overrides: Vec<RefCell<OverrideSet>>,
+    ban_counts: Vec<BanCounts>,
+    proxy_detector: Option<store::ProxyDetector>,
+    clock: fn() -> Now,
+    notify: Notify,
     /// Set once the worker has no clients left to answer.
     pub leaving: Arc<AtomicBool>,
 }
@@ -114,7 +115,7 @@ impl Admin {
         for job in jobs {
             match job {
                 Job::Ban(list, ban) => bans.push((list, ban)),
-                Job::EndOutdatedChanges => self.end_outdated_changes(),
+                Job::EndOutdatedOverrides => self.end_outdated_overrides(),
                 Job::Call(..) if self.leaving.load(Relaxed) => {}
                 Job::Call(id, call) => {
                     self.record_bans(&mut bans);

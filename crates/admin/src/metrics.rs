@@ -43,17 +43,17 @@ impl Text {
         samples.for_each(|(name, value)| self.line("", format_args!("{label}=\"{name}\""), value));
     }
 
-    fn histogram(&mut self, label: &str, name: &str, figures: &Metrics) {
+    fn histogram(&mut self, label: &str, name: &str, metrics: &Metrics) {
         let ends = BOUNDS.iter().map(|micros| *micros as f64 / 1e6);
-        for (end, count) in ends.zip(figures.timed()) {
+        for (end, count) in ends.zip(metrics.timed()) {
             self.line("_bucket", format_args!("{label}=\"{name}\",le=\"{end}\""), count);
         }
-        let count = figures.timed().last().unwrap_or(0);
+        let count = metrics.timed().last().unwrap_or(0);
         self.line("_bucket", format_args!("{label}=\"{name}\",le=\"+Inf\""), count);
         self.line(
             "_sum",
             format_args!("{label}=\"{name}\""),
-            figures.get(Metric::Micros) as f64 / 1e6,
+            metrics.get(Metric::Micros) as f64 / 1e6,
         );
         self.line("_count", format_args!("{label}=\"{name}\""), count);
     }
@@ -61,7 +61,7 @@ impl Text {
 
 impl Admin {
     pub(crate) fn live_rows(&self) -> Vec<bool> {
-        self.board.as_ref().map(Stats::live_rows).unwrap_or_default()
+        self.stats.as_ref().map(Stats::live_rows).unwrap_or_default()
     }
 
     /// A zone's live keys and their bytes. The workers share the last count.
@@ -94,13 +94,13 @@ impl Admin {
         let rules: Vec<_> =
             self.rules.iter().map(|rule| (rule, rule.stats.metrics(living))).collect();
         text.family("requests_total", "counter", "Requests that a rule has judged, by outcome.");
-        for (rule, figures) in &rules {
-            for (outcome, figure) in Metric::OUTCOMES {
-                let name = &rule.written.name;
+        for (rule, metrics) in &rules {
+            for (outcome, metric) in Metric::OUTCOMES {
+                let name = rule.spec.name();
                 text.line(
                     "",
                     format_args!("rule=\"{name}\",outcome=\"{outcome}\""),
-                    figures.get(figure),
+                    metrics.get(metric),
                 );
             }
         }
@@ -109,20 +109,20 @@ impl Admin {
             "counter",
             "Requests judged without their tier, their key or Redis.",
         );
-        for (rule, figures) in &rules {
-            for (reason, figure, _) in [
-                ("default_tier", Metric::DefaultTier, rule.written.tiered),
-                ("empty_key", Metric::EmptyKey, rule.falls_back),
-                ("redis", Metric::WithoutRedis, rule.link.is_some()),
+        for (rule, metrics) in &rules {
+            for (reason, metric, _) in [
+                ("default_tier", Metric::DefaultTier, rule.spec.is_tiered()),
+                ("empty_key", Metric::EmptyKey, rule.spec.common.key.may_fall_back()),
+                ("redis", Metric::WithoutRedis, rule.redis.is_some()),
             ]
             .into_iter()
             .filter(|(.., possible)| *possible)
             {
-                let name = &rule.written.name;
+                let name = rule.spec.name();
                 text.line(
                     "",
                     format_args!("rule=\"{name}\",reason=\"{reason}\""),
-                    figures.get(figure),
+                    metrics.get(metric),
                 );
             }
         }
@@ -131,32 +131,36 @@ impl Admin {
             "histogram",
             "How long admitted requests waited in a rule's queue.",
         );
-        for (rule, figures) in rules.iter().filter(|(rule, _)| rule.has_queue) {
-            text.histogram("rule", &rule.written.name, figures);
+        for (rule, metrics) in rules.iter().filter(|(rule, _)| rule.spec.queue.is_some()) {
+            text.histogram("rule", rule.spec.name(), metrics);
         }
 
-        let mut simple = |family, figure, has: fn(&RuleView) -> bool| {
+        let mut simple = |family, metric, has: fn(&RuleView) -> bool| {
             let having = rules.iter().filter(|(rule, _)| has(rule));
             text.simple(
                 family,
                 "rule",
-                having.map(|(rule, it)| (&*rule.written.name, it.get(figure))),
+                having.map(|(rule, it)| (rule.spec.name(), it.get(metric))),
             );
         };
-        simple(("bans_total", "Bans that a rule has made."), Metric::Bans, |it| it.ban.is_some());
-        simple(("waiting", "Requests in a rule's queues."), Metric::Waiting, |it| it.has_queue);
+        simple(("bans_total", "Bans that a rule has made."), Metric::Bans, |it| {
+            it.spec.ban.is_some()
+        });
+        simple(("waiting", "Requests in a rule's queues."), Metric::Waiting, |it| {
+            it.spec.queue.is_some()
+        });
         simple(("in_flight", "Requests that hold a slot of a rule."), Metric::InFlight, |it| {
-            it.written.kind == RuleKind::Concurrency
+            it.spec.kind == RuleKind::Concurrency
         });
         simple(("breaker_trips_total", "Times that a breaker has opened."), Metric::Trips, |it| {
-            it.written.kind == RuleKind::Breaker
+            it.spec.kind == RuleKind::Breaker
         });
     }
 
     fn write_backends(&self, text: &mut Text) {
         let inspect = |rule| Some((rule, self.inspect_backend(rule)?));
         let rules: Vec<(&RuleView, _)> = self.rules.iter().filter_map(inspect).collect();
-        let named = || rules.iter().map(|(rule, it)| (rule.written.name.as_str(), it));
+        let named = || rules.iter().map(|(rule, it)| (rule.spec.name(), it));
         let open =
             named().filter_map(|(name, it)| Some((name, (it.phase? != Phase::Closed).into())));
         text.simple(("breaker_open", "1 while a breaker is open or probing."), "rule", open);

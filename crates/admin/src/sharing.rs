@@ -22,17 +22,18 @@ pub(crate) enum Scope {
 
 impl Admin {
     /// `None` while the node is on its own.
-    pub(crate) fn client(&self, link: usize) -> Option<RefMut<'_, Client>> {
-        Some(self.clients.get(link)?.borrow_mut()).filter(|client| !client.health.is_down())
+    pub(crate) fn client(&self, redis: usize) -> Option<RefMut<'_, Client>> {
+        Some(self.clients.get(redis)?.borrow_mut()).filter(|client| !client.health.is_down())
     }
 
-    pub(crate) fn redis_name(&self, link: Option<usize>) -> Option<String> {
-        Some(self.clients.get(link?)?.borrow().server.name.clone())
+    pub(crate) fn redis_name(&self, redis: Option<usize>) -> Option<String> {
+        Some(self.clients.get(redis?)?.borrow().server.name.clone())
     }
 
     /// Brings a list into step with the fleet's, if it is shared.
-    pub(crate) fn share(&self, list: &List, link: Option<usize>) -> Scope {
-        let (Some(mut client), began) = (link.and_then(|link| self.client(link)), Instant::now())
+    pub(crate) fn share(&self, list: &List, redis: Option<usize>) -> Scope {
+        let (Some(mut client), began) =
+            (redis.and_then(|redis| self.client(redis)), Instant::now())
         else {
             return Scope::Node;
         };

@@ -132,7 +132,7 @@ impl Holdings {
             }
             let grant = Some(Grant { target, units: cost, paid_at: None });
             let passed = |later| Answer {
-                verdict: Verdict::passed(max.saturating_sub(total) + later * cost),
+                verdict: Verdict::charged(max.saturating_sub(total) + later * cost),
                 grant,
             };
             round.answer(

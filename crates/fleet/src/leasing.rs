@@ -150,7 +150,7 @@ impl Question {
                     if ask.quota.kind == RuleKind::LeakyBucket { left } else { remaining };
                 let retry_in = retry_in.filter(|_| ask.forced);
                 Answer {
-                    verdict: Verdict { more_in, retry_in, ..Verdict::passed(remaining) },
+                    verdict: Verdict { more_in, retry_in, ..Verdict::charged(remaining) },
                     grant: Some(grant),
                 }
             }

@@ -25,12 +25,16 @@ impl Calendar {
         Self::new(TimeZone::UTC)
     }
 
+    pub fn time_zone(&self) -> TimeZone {
+        self.zone.clone()
+    }
+
     /// Looks up a name such as `Asia/Shanghai` in the system's time zone database.
     pub fn named(name: &str) -> Option<Self> {
         TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self::new)
     }
 
-    fn new(zone: TimeZone) -> Self {
+    pub fn new(zone: TimeZone) -> Self {
         let id = crc32fast::hash(zone.iana_name().unwrap_or_default().as_bytes());
         Self { zone, id, known: Cell::new(None) }
     }

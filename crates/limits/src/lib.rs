@@ -27,10 +27,11 @@ pub use breaker::{Breaker, Circuit, Observation, Passage, Phase, Probe, Ratio, S
 pub use calendar::Calendar;
 pub use debt::Debt;
 pub use fixed_window::{FixedWindow, Tally};
+pub use jiff::tz::TimeZone;
 pub use kind::{Kept, Kind};
 pub use leaky_bucket::LeakyBucket;
 pub use lease::{Address, LEASE_LIFE, Lease, Opinion, Report, Unspent};
-pub use limit::{InLimit, Limit};
+pub use limit::Limit;
 pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};
 pub use rate::{Rate, RateError};

@@ -1,6 +1,6 @@
 //! The kinds of rule, as values.
 
-use crate::{Algorithm, FixedWindow, LeakyBucket, SlidingWindow, TokenBucket, WarmBucket};
+use crate::{FixedWindow, LeakyBucket, SlidingWindow, TokenBucket, WarmBucket};
 
 /// A rule's settings for one request.
 #[derive(Clone, Debug)]
@@ -12,24 +12,6 @@ pub enum Limit {
     SlidingWindow(SlidingWindow),
     WarmBucket(WarmBucket),
 }
-
-/// An algorithm that a [`Limit`] may hold.
-pub trait InLimit: Algorithm {
-    fn within(limit: &Limit) -> Option<&Self>;
-}
-
-macro_rules! in_limit {
-    ($($name:ident),*) => {$(
-        impl InLimit for $name {
-            #[inline(always)]
-            fn within(limit: &Limit) -> Option<&Self> {
-                if let Limit::$name(algorithm) = limit { Some(algorithm) } else { None }
-            }
-        }
-    )*};
-}
-
-in_limit!(TokenBucket, LeakyBucket, FixedWindow, SlidingWindow, WarmBucket);
 
 /// Evaluates an expression with the [`Algorithm`](crate::Algorithm) inside a [`Limit`].
 #[macro_export]

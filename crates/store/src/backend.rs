@@ -1,14 +1,15 @@
 //! Claims that depend on how a backend has been answering: breakers and adaptive limits.
 
-use std::num::NonZeroU64;
-
 use limits::{
     Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Observation, Passage, Probe, Sample,
     Shift,
 };
 
+use crate::bucket::Entry;
 use crate::chain::Chain;
-use crate::{Claim, Fingerprint, Verdict, Zone};
+use crate::claim::Context;
+use crate::pending::PendingWrite;
+use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
 
 /// A request that a breaker has let through.
 #[derive(Clone, Copy)]
@@ -39,31 +40,41 @@ impl Chain<'_> {
     }
 }
 
-impl Claim<'_> {
-    /// See [`Claim::apply`].
-    pub(crate) fn apply_breaker(
-        self,
+impl<'a> Claim<'a> {
+    /// [`Claim::prepare`] for a breaker. Only its probe is written down.
+    #[inline(never)]
+    pub(crate) fn prepare_breaker(
+        &self,
         breaker: &Breaker,
-        chain: Chain<'_>,
-        may_charge: bool,
-        now: Now,
-    ) -> Verdict {
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let Context { chain, now, .. } = context;
         let mut circuit = chain.circuit(self.key, now);
-        match breaker.admit(&mut circuit, chain.zone.ticket().get(), now) {
-            Passage::Refuse { wait } => {
-                Verdict { retry_in: NonZeroU64::new(wait), ..Verdict::default() }
+        match (breaker.admit(&mut circuit, self.zone.ticket().get(), now), context.outcome(true)) {
+            (Passage::Refuse { wait }, _) => {
+                (Verdict::declined(Outcome::OverLimit, Some(wait)), PendingWrite::None)
             }
-            Passage::Probe if may_charge => {
-                chain.put(self.key.with_refused(true), circuit, now);
-                Verdict { probe: true, ..Verdict::passed(0) }
+            (Passage::Probe, Outcome::Charged) => {
+                let entry = Entry::of(self.key.with_refused(true), circuit);
+                let verdict = Verdict { outcome: Outcome::Probe, ..Verdict::default() };
+                (verdict, PendingWrite::Replace(entry))
             }
-            Passage::Pass | Passage::Probe => Verdict::passed(0),
+            (_, outcome) => (Verdict { outcome, ..Verdict::default() }, PendingWrite::None),
         }
     }
 
-    /// The limit in force, which leaves room for any one request that `max` does.
-    pub(crate) fn adapted(self, adaptive: Adaptive, chain: Chain<'_>, now: Now) -> u32 {
-        adaptive.limit(&chain.gauge(self.key, now), now).max(self.terms.cost).min(adaptive.max)
+    /// [`Claim::prepare`] for adaptive slots. The limit in force always has room for any one
+    /// request that `max` has room for.
+    #[inline(never)]
+    pub(crate) fn prepare_adaptive(
+        &self,
+        adaptive: Adaptive,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let learnt = adaptive.limit(&context.chain.gauge(self.key, context.now), context.now);
+        let adapted = learnt.max(self.cost).min(adaptive.max);
+        let (verdict, write) = self.prepare_slots(adapted, context);
+        (Verdict { adapted, ..verdict }, write)
     }
 }
 
@@ -71,9 +82,11 @@ impl Zone {
     /// Follows the verdict at once.
     pub fn admission(&self, key: Fingerprint, verdict: Verdict, now: Now) -> Admission {
         let now = self.local(now);
-        let probe =
-            verdict.probe.then(|| self.with_key(key, |chain, _| chain.circuit(key, now).probe()));
-        let probe = probe.flatten().flatten().filter(|probe| probe.owner == self.ticket().get());
+        let probe = match verdict.outcome {
+            Outcome::Probe => self.with_key(key, |chain, _| chain.circuit(key, now).probe()),
+            _ => None,
+        };
+        let probe = probe.flatten().filter(|probe| probe.owner == self.ticket().get());
         Admission { at: probe.map_or(now.steady, |probe| probe.admitted), probe }
     }
 
@@ -120,7 +133,7 @@ impl Zone {
             (has_risen.then(|| chain.call_first(key, now)).flatten(), placement)
         });
         if let Some(worker) = next {
-            self.ring(worker, key);
+            self.wake(worker, key);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use limits::{Now, Packed};
+use limits::{Now, Packed, Stored};
 
 use crate::Fingerprint;
 use crate::lock::Lock;
@@ -39,6 +39,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    #[inline(always)]
+    pub(crate) fn of(fingerprint: Fingerprint, value: impl Stored) -> Self {
+        Self { fingerprint, words: value.pack() }
+    }
+
     pub(crate) fn has_expired(&self, now: Now) -> bool {
         self.fingerprint.kind().is_none_or(|kind| kind.has_expired(self.words, now))
     }

@@ -9,7 +9,6 @@
 
 mod address;
 mod backend;
-mod bell;
 mod board;
 mod bucket;
 mod chain;
@@ -26,6 +25,7 @@ mod measure;
 mod occupancy;
 mod offenders;
 mod owners;
+mod pending;
 mod placement;
 mod proxies;
 mod queue;
@@ -40,13 +40,15 @@ mod subnet;
 mod table;
 mod tag;
 mod turn;
+mod verdict;
+mod wakeups;
 mod zone;
 
 pub use address::client_address;
 pub use backend::Admission;
 pub use board::{Lead, Stats, StatsBlock};
-pub use claim::{Claim, Terms, Verdict};
-pub use decide::{decide, decide_alone, decide_rate_alone, pass_alone};
+pub use claim::Claim;
+pub use decide::decide;
 pub use figures::{BOUNDS, Metric, Metrics};
 pub use fingerprint::{Fingerprint, KeySpace};
 pub use forwarding::{ProxyDetector, UntrustedProxy};
@@ -59,7 +61,7 @@ pub use list::{
 pub use list::{Concern, FileWarning, ListFile, Loaded, Opened};
 pub use measure::{Feedback, Inspection, Measure};
 pub use offenders::Offender;
-pub use placement::Placement;
+use placement::Placement;
 pub use proxies::TrustedProxies;
 pub use queue::{PRIORITIES, QueueRank, QueueSignals, Waiting};
 pub use region::{Inheritance, Pages, Region, memory_file};
@@ -67,4 +69,5 @@ pub use rounds::{ExitWatch, Rounds};
 pub use shared::{Fallback, Shared};
 pub use state::{Folder, FolderError, Report};
 pub use subnet::Subnet;
+pub use verdict::{Outcome, Verdict};
 pub use zone::{Zone, ZoneError};

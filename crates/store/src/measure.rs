@@ -11,13 +11,13 @@ use crate::{Fingerprint, Zone, rates};
 
 #[derive(Clone)]
 #[repr(u8)] // As `Limit` is.
-pub enum Measure {
+pub enum Measure<'a> {
     Rate(Limit),
     /// At most this many requests in flight. A claim that is charged must be released.
     Slots(u32),
     /// Slots, up to a limit that the backend's answers set.
     Adaptive(Adaptive),
-    Breaker(Rc<Breaker>),
+    Breaker(&'a Breaker),
 }
 
 /// How a rule heeds its backend, beyond a quota.
@@ -53,22 +53,17 @@ impl Feedback {
     }
 }
 
-impl Measure {
-    #[inline]
-    pub fn new(quota: Quota, care: &Feedback, calendar: &Rc<Calendar>) -> Self {
-        match *care {
+impl<'a> Measure<'a> {
+    #[inline(always)]
+    pub fn new(quota: Quota, feedback: &'a Feedback, calendar: &Rc<Calendar>) -> Self {
+        match feedback {
             Feedback::None => quota.limit(calendar).map_or(Self::Slots(quota.capacity), Self::Rate),
             Feedback::Warmup(time) => {
-                Self::Rate(Limit::WarmBucket(WarmBucket::new(quota.rate, quota.capacity, time)))
+                Self::Rate(Limit::WarmBucket(WarmBucket::new(quota.rate, quota.capacity, *time)))
             }
-            Feedback::Adaptive(min) => Self::Adaptive(Adaptive { min, max: quota.capacity }),
-            Feedback::Breaker(breaker) => Self::Breaker(breaker.into()),
+            Feedback::Adaptive(min) => Self::Adaptive(Adaptive { min: *min, max: quota.capacity }),
+            Feedback::Breaker(breaker) => Self::Breaker(breaker),
         }
-    }
-
-    #[inline(always)]
-    pub fn holds_slots(&self) -> bool {
-        matches!(self, Self::Slots(_) | Self::Adaptive(_))
     }
 }
 
@@ -84,7 +79,7 @@ impl Inspection {
 }
 
 impl Zone {
-    pub fn inspect(&self, key: Fingerprint, measure: &Measure, now: Now) -> Inspection {
+    pub fn inspect(&self, key: Fingerprint, measure: &Measure<'_>, now: Now) -> Inspection {
         let now = self.local(now);
         let inspection = self.with_key(key, |chain, cell| {
             let slots = |limit| Inspection::of_slots(limit, chain.slots(key, || now).0);

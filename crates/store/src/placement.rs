@@ -9,7 +9,7 @@ use crate::{Fingerprint, Zone};
 
 /// What it took to store a key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Placement {
+pub(crate) enum Placement {
     /// It had a cell, or needed none.
     #[default]
     Known,
@@ -29,9 +29,10 @@ impl Zone {
         change: impl FnOnce(&mut T, Now) -> R,
     ) -> R {
         let now = self.local(now);
-        self.changing(key, |chain, _| {
+        self.changing(key, |chain, cell| {
             let mut value = chain.get(key);
-            (change(&mut value, now), chain.put(key, value, now))
+            let is_heavy = cell.is_some_and(|cell| self.tag(cell).is_heavy());
+            (change(&mut value, now), chain.put(key.with_heavy(is_heavy), value, now))
         })
     }
 
@@ -74,13 +75,10 @@ impl<'a> Chain<'a> {
     /// Replaces or adds a key's value. One that is as good as none takes no new cell.
     #[inline(always)]
     pub(crate) fn put<T: Stored>(self, key: Fingerprint, value: T, now: Now) -> Placement {
-        let entry = Entry { fingerprint: key, words: value.pack() };
-        match self.find(key) {
-            Some(cell) => cell.write(entry, T::WIDE),
-            None if value.has_expired(now) => {}
-            None => return self.insert(entry, now),
+        if value.has_expired(now) && self.find(key).is_none() {
+            return Placement::Known;
         }
-        Placement::Known
+        self.store(Entry::of(key, value), now)
     }
 
     /// Finds a vacant cell for an entry. Expired keys make way first, then the chain grows, and

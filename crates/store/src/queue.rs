@@ -128,7 +128,7 @@ impl<'a> Chain<'a> {
         for cell in self.buckets().flat_map(|bucket| bucket.matching(key.of_waiters())) {
             let row = Row::read(cell);
             Row { called: true, ..row }.write(cell);
-            self.zone.ring(row.owner, key);
+            self.zone.wake(row.owner, key);
         }
     }
 
@@ -189,7 +189,7 @@ impl Zone {
             Some((placed, [victim.map(|(_, row)| row.owner), first]))
         });
         let Some((placed, called)) = joined.flatten() else { return false };
-        called.into_iter().flatten().for_each(|worker| self.ring(worker, key));
+        called.into_iter().flatten().for_each(|worker| self.wake(worker, key));
         self.grow();
         placed
     }
@@ -201,7 +201,7 @@ impl Zone {
             chain.give_back_spares();
             chain.call_first(key, self.local(now))
         });
-        next.flatten().inspect(|worker| self.ring(*worker, key));
+        next.flatten().inspect(|worker| self.wake(*worker, key));
     }
 
     /// Takes what has been left for this worker. Looking also finds workers that have died.

@@ -1,126 +1,148 @@
 //! A claim on a rate: one of the algorithms, on the key's cell.
 
-use std::num::NonZeroU64;
-
-use limits::{Algorithm, Kind, Lease, Millis, Now, Stored, TokenBucket, Usage, with_algorithm};
+use limits::{
+    Algorithm, Kind, Lease, Millis, Now, RuleKind, Stored, TokenBucket, Usage, with_algorithm,
+};
 
 use crate::bucket::{Cell, Entry};
-use crate::chain::Chain;
+use crate::claim::Context;
+use crate::pending::PendingWrite;
 use crate::placement::Placement;
 use crate::tag::is_heavy;
-use crate::{Claim, Fingerprint, Measure, Verdict, Zone};
+use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone};
 
+/// The usage in a key's cell at `now`, moved to the rule's present settings.
 #[inline(always)]
 pub(crate) fn settle<A: Algorithm>(rule: &A, cell: Option<Cell<'_>>, now: Now) -> A::Usage {
     rule.settle(cell.map(|cell| cell.read(A::Usage::WIDE)), now)
 }
 
+/// Whether a key has used half its limit, which eviction respects.
 pub(crate) fn has_used_half<A: Algorithm>(rule: &A, usage: &A::Usage) -> bool {
     usage.used().saturating_mul(2) >= rule.capacity().into()
 }
 
-/// Whether the usage was spent under a longer period, and would outlast this `period`.
-pub(crate) fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
-    let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
-    usage.drain(now);
-    !rule.is_current(&usage, now) && usage.span().min(usage.wait(0, now)) > period
-}
-
-impl Claim<'_> {
-    /// See [`Claim::pass`].
+impl<'a> Claim<'a> {
+    /// [`Claim::prepare`] for a local bucket or window.
     #[inline(always)]
-    pub(crate) fn pass_rate<A: Algorithm>(
-        self,
+    pub(crate) fn prepare_rate<A: Algorithm>(
+        &self,
         rule: &A,
-        chain: Chain<'_>,
-        clock: impl Fn() -> Now,
-    ) -> Option<u32> {
-        let cell = chain.find_exactly(self.key)?;
-        let now = chain.zone.local(clock());
-        let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
-        rule.is_current(&usage, now).then_some(())?;
-        usage.drain(now);
-        let remaining = rule.remaining_after(&usage, self.terms.cost)?;
-        usage.charge(self.terms.cost, now);
-        cell.update(usage.pack(), A::Usage::WIDE);
-        if is_heavy(remaining, rule.capacity()) {
-            chain.mark_heavy(cell, self.key.1);
-        }
-        Some(remaining)
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let Context { chain, now, .. } = context;
+        let cell = chain.find(self.key);
+        let mut usage = settle(rule, cell, now);
+        // A key counts as refused until all that it used has come back.
+        let was_refused = cell.is_some_and(|it| it.fingerprint().was_refused()) && usage.used() > 0;
+        let left = rule.remaining_after(&usage, self.cost);
+        let outcome = context.outcome(left.is_some());
+
+        let (Outcome::Charged, Some(remaining)) = (outcome, left) else {
+            // The cell is written even so: use under a new period counts from now.
+            if cell.is_some() {
+                let key = self.key.with_refused(was_refused || left.is_none());
+                chain.store(Entry::of(key.with_heavy(has_used_half(rule, &usage)), usage), now);
+            }
+            let ahead = context.ahead.saturating_mul(self.usual_cost);
+            return (uncharged(rule, usage, outcome, (self.cost, ahead), now), PendingWrite::None);
+        };
+
+        let starts_a_window = self.quota.kind == RuleKind::FixedWindow && usage.used() == 0;
+        usage.charge(self.cost, now);
+        let more_in = if self.detailed { more_in(rule, &usage, remaining, now) } else { 0 };
+        let heavy = is_heavy(remaining, rule.capacity());
+        let entry = Entry::of(self.key.with_refused(was_refused).with_heavy(heavy), usage);
+        let write = match cell {
+            Some(cell) if cell.fingerprint() == entry.fingerprint && !heavy && !starts_a_window => {
+                PendingWrite::Update { cell, words: entry.words, wide: A::Usage::WIDE }
+            }
+            Some(_) => PendingWrite::Replace(entry),
+            None if self.cost == 0 => PendingWrite::None,
+            None => PendingWrite::Insert(entry),
+        };
+        (Verdict { more_in, ..Verdict::charged(remaining) }, write)
     }
 
-    /// See [`Claim::apply`]. `ahead` requests of the same cost are to be served first.
-    #[inline(always)]
-    pub(crate) fn apply_rate<A: Algorithm>(
-        self,
-        rule: &A,
-        chain: Chain,
-        may_charge: bool,
-        ahead: u32,
-        now: Now,
-    ) -> Verdict {
-        let (cell, cost) = (chain.find(self.key), self.terms.cost);
-        let mut usage = settle(rule, cell, now);
-        let fits = rule.remaining_after(&usage, cost).is_some();
-        let charge = if fits && may_charge { cost } else { 0 };
-        let remaining = rule.remaining_after(&usage, charge).unwrap_or(0);
+    /// How long until a claim on a rate would fit, if ever. It charges nothing.
+    pub fn wait(&self, now: Now) -> Option<Millis> {
+        let Measure::Rate(limit) = self.measure() else { return None };
+        let now = self.zone.local(now);
+        self.zone.with_key(self.key, |_, cell| {
+            with_algorithm!(&limit, |rule| rule.wait_for(&settle(rule, cell, now), self.cost, now))
+        })?
+    }
 
-        // A key is an offender until all that it used has come back.
-        let offender =
-            !fits || cell.is_some_and(|it| it.fingerprint().was_refused()) && usage.used() > 0;
-        usage.charge(charge, now);
-        let entry = Entry { fingerprint: self.key.with_refused(offender), words: usage.pack() };
-        let placement = match cell {
-            // Written even when nothing is charged: use under a new period counts from now.
-            Some(cell) => {
-                chain.zone.note_rewrite(cell.fingerprint(), self.key);
-                cell.write(entry, A::Usage::WIDE);
-                Placement::Known
-            }
-            None if charge > 0 => chain.insert(entry, now),
-            None => Placement::Known,
-        };
-        chain.set_heavy(self.key, has_used_half(rule, &usage));
-
-        let mut verdict = Verdict {
-            fits: fits && placement != Placement::NoRoom,
-            placement,
-            remaining,
-            ..Verdict::default()
-        };
-        if self.terms.detailed {
-            verdict.more_in = rule.wait_for(&usage, remaining + 1, now).unwrap_or(0);
-        }
-        if !fits || ahead > 0 {
-            usage.charge(ahead.saturating_mul(self.terms.usual_cost), now);
-            verdict.retry_in =
-                rule.wait_for(&usage, cost, now).and_then(|wait| NonZeroU64::new(wait.max(1)));
-        }
-        verdict
+    /// Whether the key has use under a longer period, which would outlast the claim's own.
+    pub fn has_longer_count(&self, now: Now) -> bool {
+        let Measure::Rate(limit) = self.measure() else { return false };
+        let (now, period) = (self.zone.local(now), self.quota.rate.period.millis());
+        let found = self.zone.with_key(self.key, |chain, cell| {
+            let is_longer_here = cell.is_some_and(|cell| {
+                with_algorithm!(&limit, |rule| outlasts(rule, cell, period, now))
+            });
+            let lease = || chain.get::<Lease>(self.key.companion(Kind::Lease));
+            is_longer_here || self.shared.is_some() && lease().known(now).empty_in > period
+        });
+        found == Some(true)
     }
 
     /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt, and
     /// a refund calls the first who waits.
-    pub fn amend(self, change: i64, paid: Now, now: Now) {
-        let (Measure::Rate(limit), zone) = (&self.terms.measure, &self.terms.zone) else { return };
+    pub fn amend(&self, change: i64, paid: Now, now: Now) {
+        let (Measure::Rate(limit), zone) = (self.measure(), self.zone) else { return };
         let (paid, now) = (zone.local(paid), zone.local(now));
         let next = zone.changing(self.key, |chain, cell| {
             let was_refused = cell.is_some_and(|it| it.fingerprint().was_refused());
-            let placement = with_algorithm!(limit, |rule| {
+            let placement = with_algorithm!(&limit, |rule| {
                 let mut usage = settle(rule, cell, now);
                 amend(rule, &mut usage, change, paid, now);
                 let key = self.key.with_refused(was_refused && usage.used() > 0);
-                let placement = chain.put(key, usage, now);
-                chain.set_heavy(key, has_used_half(rule, &usage));
-                placement
+                chain.put(key.with_heavy(has_used_half(rule, &usage)), usage, now)
             });
-            let may_help = change < 0 && self.terms.seniority.is_some();
-            (may_help.then(|| chain.call_first(self.key, now)).flatten(), placement)
+            let may_help = change < 0 && self.rank.is_some();
+            (if may_help { chain.call_first(self.key, now) } else { None }, placement)
         });
         if let Some(worker) = next {
-            zone.ring(worker, self.key);
+            zone.wake(worker, self.key);
         }
     }
+}
+
+/// How long until more than `remaining` is left.
+#[inline(always)]
+pub(crate) fn more_in<A: Algorithm>(
+    rule: &A,
+    usage: &A::Usage,
+    remaining: u32,
+    now: Now,
+) -> Millis {
+    rule.wait_for(usage, remaining + 1, now).unwrap_or(0)
+}
+
+/// The verdict on a claim of `cost` that is not charged. The requests that wait before it need
+/// `ahead` units between them.
+#[inline(never)]
+fn uncharged<A: Algorithm>(
+    rule: &A,
+    mut usage: A::Usage,
+    outcome: Outcome,
+    (cost, ahead): (u32, u32),
+    now: Now,
+) -> Verdict {
+    let left = rule.remaining_after(&usage, 0).unwrap_or(0);
+    let more_in = more_in(rule, &usage, left, now);
+    usage.charge(ahead, now);
+    let wait = if outcome == Outcome::Uncharged { None } else { rule.wait_for(&usage, cost, now) };
+    let remaining = if outcome == Outcome::Behind { 0 } else { left };
+    Verdict { remaining, more_in, ..Verdict::declined(outcome, wait) }
+}
+
+/// Whether the usage was spent under a longer period, and would outlast this `period`.
+fn outlasts<A: Algorithm>(rule: &A, cell: Cell<'_>, period: Millis, now: Now) -> bool {
+    let mut usage = A::Usage::unpack(cell.read(A::Usage::WIDE));
+    usage.drain(now);
+    !rule.is_current(&usage, now) && usage.span().min(usage.wait(0, now)) > period
 }
 
 pub(crate) fn amend<A: Algorithm>(
@@ -148,17 +170,12 @@ impl Zone {
             }
             deficit.charge(amount, now);
             let wait = deficit.wait(bucket.capacity().into(), now);
-            let entry = Entry { fingerprint: key.with_refused(wait > 0), words: deficit.pack() };
-            match cell {
-                Some(cell) => cell.write(entry, false),
+            let key = key.with_refused(wait > 0).with_heavy(has_used_half(bucket, &deficit));
+            match chain.store(Entry::of(key, deficit), now) {
                 // With no room to count in, each response still keeps to the rate.
-                None if chain.insert(entry, now) == Placement::NoRoom => {
-                    return deficit.wait(0, now);
-                }
-                None => {}
+                Placement::NoRoom => deficit.wait(0, now),
+                _ => wait,
             }
-            chain.set_heavy(key, has_used_half(bucket, &deficit));
-            wait
         });
         self.grow();
         wait.unwrap_or(0)

@@ -45,7 +45,7 @@ unsafe impl Shared for board::Header {}
 
 /// Pages of someone else's mapping, for a region to take the place of.
 pub struct Pages {
-    start: NonNull<u8>,
+    start: Option<NonNull<u8>>,
     len: usize,
 }
 
@@ -54,7 +54,12 @@ impl Pages {
     /// `start` is page-aligned. The `len` bytes there are used by nothing else, and stay
     /// mapped for as long as a region made from them is used.
     pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
-        Self { start, len }
+        Self { start: Some(start), len }
+    }
+
+    /// For a host that has no mapping of its own, and lets the system choose the place.
+    pub fn anywhere(len: usize) -> Self {
+        Self { start: None, len }
     }
 
     pub fn size(&self) -> usize {
@@ -148,16 +153,15 @@ impl Region {
     }
 
     pub fn replacing(file: File, pages: Pages) -> io::Result<Self> {
-        let len = pages.len;
-        Self::map(file, Some(pages), len)
+        Self::map(file, pages.start, pages.len)
     }
 
-    fn map(file: File, at: Option<Pages>, len: usize) -> io::Result<Self> {
+    fn map(file: File, at: Option<NonNull<u8>>, len: usize) -> io::Result<Self> {
         if file.metadata()?.len() < len as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let (address, flags) = match &at {
-            Some(pages) => (pages.start.as_ptr(), MapFlags::SHARED | MapFlags::FIXED),
+            Some(start) => (start.as_ptr(), MapFlags::SHARED | MapFlags::FIXED),
             None => (ptr::null_mut(), MapFlags::SHARED),
         };
         let access = ProtFlags::READ | ProtFlags::WRITE;

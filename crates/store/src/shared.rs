@@ -1,25 +1,25 @@
 //! A claim on a shared rule: on the node's lease, on an answer from Redis, or on its own.
 
-use std::num::NonZeroU64;
-
 use limits::{
-    Address, Algorithm, Debt, Kind, Lease, Limit, MAX_COUNT, Millis, Now, Opinion, Stored, Usage,
+    Address, Algorithm, Debt, Kind, Lease, Limit, MAX_COUNT, Now, Opinion, Stored, Usage,
     with_algorithm,
 };
 
 use crate::bucket::Entry;
 use crate::chain::Chain;
+use crate::claim::Context;
+use crate::pending::PendingWrite;
 use crate::slots::ESTIMATED_WAIT;
 use crate::tag::is_heavy;
-use crate::{Claim, Fingerprint, Verdict, Zone, rates};
+use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone, rates};
 
 /// What a shared claim is judged by.
 #[derive(Clone, Copy, Debug)]
 pub enum Shared {
-    /// What the node holds of the key, under terms with that mark.
-    Lease(u16),
-    /// Redis has judged it, and charged it if it fits.
-    Answer(Verdict),
+    /// The node's lease on the key.
+    Lease,
+    /// What Redis has said of it, or failed to say, which is in the claim's verdict.
+    Answered,
     /// Redis is out of reach.
     Fallback(Fallback),
 }
@@ -33,154 +33,164 @@ pub struct Fallback {
     pub enforced: bool,
 }
 
-fn retry(wait: Option<Millis>) -> Option<NonZeroU64> {
-    NonZeroU64::new(wait?.max(1))
-}
-
-impl Claim<'_> {
-    /// See [`Claim::apply`].
+impl<'a> Claim<'a> {
+    /// [`Claim::prepare`] for a rule that a fleet shares.
     #[inline(never)]
-    pub(crate) fn apply_shared_rate<A: Algorithm>(
+    pub(crate) fn prepare_shared(
         self,
-        rule: &A,
         shared: Shared,
-        chain: Chain<'_>,
-        may_charge: bool,
-        ahead: u32,
-        now: Now,
-    ) -> Verdict {
-        let (key, cost) = (self.key.companion(Kind::Lease), self.terms.cost);
-        let terms = match shared {
-            Shared::Fallback(alone) => {
-                return self.apply_alone(rule, alone, chain, may_charge, ahead, now);
-            }
-            Shared::Answer(verdict) if ahead == 0 => {
-                chain.set_heavy(key, is_heavy(verdict.remaining, rule.capacity()));
-                return verdict;
-            }
-            Shared::Answer(_) => 0,
-            Shared::Lease(terms) => terms,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let Measure::Rate(limit) = self.measure() else {
+            return self.prepare_shared_slots(shared, context);
         };
-        let mut lease: Lease = chain.get(key);
-        let opinion = lease.judge(cost, terms, now);
-        if opinion != Opinion::Unknown && may_charge {
-            if opinion == Opinion::Fits {
-                lease.spend(cost)
-            } else {
-                lease.note_demand(cost)
-            }
-            chain.put(key, lease, now);
-        }
-
-        let mut usage = rule.resume(lease.known(now), now);
-        let remaining = rule.remaining_after(&usage, 0).unwrap_or(0) + lease.units();
-        let remaining = remaining.min(rule.capacity());
-        chain.set_heavy(key, is_heavy(remaining, rule.capacity()));
-        let more_in = lease.more_in(now).max((remaining < rule.capacity()).into());
-        let verdict = Verdict { remaining, more_in, ..Verdict::default() };
-        usage.charge(ahead.saturating_mul(self.terms.usual_cost), now);
-        match (opinion, rule.wait_for(&usage, cost, now)) {
-            (_, wait) if ahead > 0 || wait.is_none() => {
-                Verdict { retry_in: retry(wait), ..verdict }
-            }
-            (Opinion::Fits, _) => Verdict { fits: true, ..verdict },
-            (Opinion::Refused(wait), _) => Verdict { retry_in: retry(Some(wait)), ..verdict },
-            // What is known may stand in for an answer, if another rule refuses anyway.
-            (Opinion::Unknown, wait) => {
-                let sure = wait.filter(|wait| *wait > 0 && lease.more_in(now) > 0);
-                Verdict { pending: true, retry_in: retry(sure), ..verdict }
-            }
-        }
+        with_algorithm!(&limit, |rule| match shared {
+            Shared::Fallback(fallback) => self.prepare_fallback(rule, fallback, context),
+            Shared::Answered if context.ahead == 0 =>
+                (self.redis_verdict(context), PendingWrite::None),
+            Shared::Answered | Shared::Lease => self.prepare_lease(rule, context),
+        })
     }
 
-    /// The key's local usage starts as the count that was last heard, and is charged as if
-    /// every node admitted what this one does.
-    fn apply_alone<A: Algorithm>(
-        self,
+    /// What Redis said. If it charged a request that is not admitted, the charge goes back.
+    fn redis_verdict(&self, context: Context<'a>) -> Verdict {
+        let heavy = is_heavy(self.verdict.remaining, self.quota.capacity);
+        context.chain.set_heavy(self.key.companion(Kind::Lease), heavy);
+        if !self.verdict.fits() || context.outcome(true) == Outcome::Charged {
+            return self.verdict;
+        }
+        let remaining = self.verdict.remaining.saturating_add(self.cost).min(self.quota.capacity);
+        Verdict { outcome: Outcome::Uncharged, remaining, ..self.verdict }
+    }
+
+    /// Judges a rate by the node's lease: units to spend, a refusal to repeat, or neither.
+    fn prepare_lease<A: Algorithm>(
+        &self,
         rule: &A,
-        alone: Fallback,
-        chain: Chain<'_>,
-        may_charge: bool,
-        ahead: u32,
-        now: Now,
-    ) -> Verdict {
-        let (cost, nodes) = (self.terms.cost, alone.nodes.max(1));
-        let mut books = Books::open(rule, self.key, alone, chain, now);
-        // A share is at least one request.
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let Context { chain, ahead, now, .. } = context;
+        let (key, cost) = (self.key.companion(Kind::Lease), self.cost);
+        let cell = chain.find(key);
+        let mut lease = cell.map_or_else(Lease::default, |it| Lease::unpack(it.read(Lease::WIDE)));
+        let opinion = lease.judge(cost, self.quota.mark(), now);
+
+        let mut usage = rule.resume(lease.known(now), now);
+        let left = rule.remaining_after(&usage, 0).unwrap_or(0);
+        usage.charge(ahead.saturating_mul(self.usual_cost), now);
+        let wait = rule.wait_for(&usage, cost, now);
+        let mut write = PendingWrite::None;
+        let verdict = match opinion {
+            _ if ahead > 0 || wait.is_none() => Verdict::declined(context.outcome(false), wait),
+            Opinion::Fits => Verdict { outcome: context.outcome(true), ..Verdict::default() },
+            Opinion::Refused(wait) => Verdict::declined(Outcome::OverLimit, Some(wait)),
+            // The last count that was heard may stand in for an answer, if another rule refuses anyway.
+            Opinion::Unknown => {
+                let certain = wait.filter(|wait| *wait > 0 && lease.more_in(now) > 0);
+                Verdict::declined(Outcome::AskRedis, certain)
+            }
+        };
+        if verdict.is_charged() {
+            lease.spend(cost);
+        }
+        let held = (left + lease.units()).min(rule.capacity());
+        let key = key.with_heavy(is_heavy(held, rule.capacity()));
+        if verdict.is_charged() && cell.is_some() {
+            write = PendingWrite::Replace(Entry::of(key, lease));
+        } else if matches!(opinion, Opinion::Refused(_)) && verdict.outcome == Outcome::OverLimit {
+            // Demand sizes the next lease. It is no charge, and is written at once.
+            lease.note_demand(cost);
+            chain.put(key, lease, now);
+        }
+        let more_in = lease.more_in(now).max((held < rule.capacity()).into());
+        (Verdict { remaining: if ahead > 0 { 0 } else { held }, more_in, ..verdict }, write)
+    }
+
+    /// Judges a rate while Redis is out of reach. The key's local usage starts as the count that
+    /// was last heard, and is charged as if every node admitted what this one does.
+    fn prepare_fallback<A: Algorithm>(
+        &self,
+        rule: &A,
+        fallback: Fallback,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let Context { chain, ahead, now, .. } = context;
+        let (cost, nodes) = (self.cost, fallback.nodes.max(1));
+        let mut account = Account::read(rule, self.key, fallback, chain, now);
+        // A node's share is at least one request.
         let needed = |debt: Debt| match debt.owed + debt.paying {
             0 => cost,
             _ => cost.saturating_mul(nodes),
         };
-        let fits = rule.remaining_after(&books.usage, needed(books.debt)).is_some();
-        if fits && may_charge && cost > 0 {
-            books.amend(rule, cost.into(), now, now);
+        let has_room = rule.remaining_after(&account.usage, needed(account.debt)).is_some();
+        let outcome = context.outcome(has_room || !fallback.enforced);
+        let mut write = PendingWrite::None;
+        if outcome == Outcome::Charged && has_room && cost > 0 {
+            account.amend(rule, cost.into(), now, now);
+            write = PendingWrite::Fallback(account.entries(rule));
         }
 
-        let mut usage = books.usage;
+        let mut usage = account.usage;
         let left = rule.remaining_after(&usage, 0).unwrap_or(0);
-        let more_in = rule.wait_for(&usage, left + 1, now).unwrap_or(0);
-        usage.charge(ahead.saturating_mul(self.terms.usual_cost).saturating_mul(nodes), now);
-        let wait = rule
-            .wait_for(&usage, cost, now)
-            .map(|_| rule.wait_for(&usage, needed(books.debt), now).unwrap_or(usage.wait(0, now)));
-        let (fits, remaining) = (fits || !alone.enforced, left / nodes);
-        let retry_in = retry(wait.filter(|_| !fits || ahead > 0));
-        Verdict { fits, remaining, retry_in, more_in, ..Verdict::default() }
+        let more_in = rates::more_in(rule, &usage, left, now);
+        usage.charge(ahead.saturating_mul(self.usual_cost).saturating_mul(nodes), now);
+        let may_fit_later = matches!(outcome, Outcome::OverLimit | Outcome::Behind)
+            && rule.wait_for(&usage, cost, now).is_some();
+        let wait = may_fit_later.then(|| {
+            rule.wait_for(&usage, needed(account.debt), now).unwrap_or(usage.wait(0, now))
+        });
+        let remaining = if ahead > 0 { 0 } else { left / nodes };
+        (Verdict { remaining, more_in, ..Verdict::declined(outcome, wait) }, write)
     }
 
-    /// See [`Claim::apply`]. The node counts its own slots too, for its queues and its share.
-    pub(crate) fn apply_shared_slots(
-        self,
-        max: u32,
+    /// Judges shared slots. The node counts its own slots too, for its queues and its share.
+    fn prepare_shared_slots(
+        &self,
         shared: Shared,
-        chain: Chain<'_>,
-        may_charge: bool,
-        behind: bool,
-        now: Now,
-    ) -> Verdict {
-        let cost = self.terms.cost;
-        let take = |most| self.apply_slots(most, chain, may_charge, behind, now);
-        let retry_in = retry(Some(ESTIMATED_WAIT).filter(|_| cost <= max));
-        let refused = Verdict { retry_in, ..Verdict::default() };
-        match shared {
-            _ if behind || cost > max => refused,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let (max, cost) = (self.quota.capacity, self.cost);
+        let take_any = |remaining| {
+            let (verdict, write) = self.prepare_slots(MAX_COUNT, context);
+            (Verdict { remaining, ..verdict }, write)
+        };
+        let outcome = match shared {
+            _ if context.ahead > 0 || cost > max => context.outcome(false),
             Shared::Fallback(Fallback { enforced: true, nodes, .. }) => {
-                take((max / nodes.max(1)).max(cost))
+                return self.prepare_slots((max / nodes.max(1)).max(cost), context);
             }
-            Shared::Fallback(_) => Verdict { remaining: 0, ..take(MAX_COUNT) },
-            Shared::Answer(answer) if answer.fits => {
-                Verdict { remaining: answer.remaining, ..take(MAX_COUNT) }
-            }
-            Shared::Answer(answer) if answer.pending => answer,
-            Shared::Answer(answer) => Verdict { unreachable: answer.unreachable, ..refused },
-            Shared::Lease(terms) => {
-                let lease: Lease = chain.get(self.key.companion(Kind::Lease));
-                // A waiter has been called, or has let the time pass.
-                let waited = self.terms.seniority.is_some_and(|it| it.since.is_some());
-                match lease.judge(cost, terms, now) {
-                    Opinion::Refused(_) if !waited => refused,
-                    _ => Verdict { pending: true, ..Verdict::default() },
+            Shared::Fallback(_) => return take_any(0),
+            Shared::Answered if self.verdict.fits() => return take_any(self.verdict.remaining),
+            Shared::Answered => self.verdict.outcome,
+            Shared::Lease => {
+                let lease: Lease = context.chain.get(self.key.companion(Kind::Lease));
+                // A waiter asks again: it has been called, or has let the time pass.
+                let has_waited = self.rank.is_some_and(|rank| rank.since.is_some());
+                match lease.judge(cost, self.quota.mark(), context.now) {
+                    Opinion::Refused(_) if !has_waited => Outcome::OverLimit,
+                    _ => Outcome::AskRedis,
                 }
             }
-        }
+        };
+        let may_fit_later = outcome != Outcome::AskRedis && cost <= max;
+        (Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT)), PendingWrite::None)
     }
 }
 
-/// A key's accounts on a node that is on its own.
-struct Books<'a, U> {
-    chain: Chain<'a>,
+/// A shared key's count, and its debt to Redis, on a node that cannot reach Redis.
+struct Account<U> {
     key: Fingerprint,
     nodes: u32,
     usage: U,
     debt: Debt,
 }
 
-impl<'a, U: Usage> Books<'a, U> {
-    fn open<A: Algorithm<Usage = U>>(
+impl<U: Usage> Account<U> {
+    fn read<A: Algorithm<Usage = U>>(
         rule: &A,
         key: Fingerprint,
         Fallback { address, nodes, .. }: Fallback,
-        chain: Chain<'a>,
+        chain: Chain<'_>,
         now: Now,
     ) -> Self {
         let debt: Debt = chain.get_live(key.companion(Kind::Debt), now);
@@ -191,7 +201,7 @@ impl<'a, U: Usage> Books<'a, U> {
         // What has come back meanwhile is owed no more.
         let nodes = nodes.max(1);
         let owed = usage.used().div_ceil(nodes.into()).min(debt.owed.into()) as u32;
-        Self { chain, key, nodes, usage, debt: Debt { address, owed, ..debt } }
+        Self { key, nodes, usage, debt: Debt { address, owed, ..debt } }
     }
 
     fn amend<A: Algorithm<Usage = U>>(&mut self, rule: &A, change: i64, paid: Now, now: Now) {
@@ -199,11 +209,11 @@ impl<'a, U: Usage> Books<'a, U> {
         let owed = (i64::from(self.debt.owed) + change).clamp(0, MAX_COUNT.into()) as u32;
         let ends = now.steady.saturating_add(self.usage.wait(0, now));
         self.debt = Debt { owed, ends, counting: true, ..self.debt };
-        self.chain.put(self.key, self.usage, now);
-        self.chain.put(self.key.companion(Kind::Debt), self.debt, now);
-        for key in [self.key, self.key.companion(Kind::Debt)] {
-            self.chain.set_heavy(key, rates::has_used_half(rule, &self.usage));
-        }
+    }
+
+    fn entries<A: Algorithm<Usage = U>>(&self, rule: &A) -> [Entry; 2] {
+        let key = self.key.with_heavy(rates::has_used_half(rule, &self.usage));
+        [Entry::of(key, self.usage), Entry::of(key.companion(Kind::Debt), self.debt)]
     }
 }
 
@@ -214,17 +224,18 @@ impl Zone {
         &self,
         key: Fingerprint,
         limit: &Limit,
-        alone: Fallback,
+        fallback: Fallback,
         (change, paid): (i64, Now),
         now: Now,
     ) -> u32 {
         let (paid, now) = (self.local(paid), self.local(now));
         let made = self.with_key(key, |chain, _| {
             with_algorithm!(limit, |rule| {
-                let mut books = Books::open(rule, key, alone, chain, now);
-                let made = change.max(-i64::from(books.debt.owed));
+                let mut account = Account::read(rule, key, fallback, chain, now);
+                let made = change.max(-i64::from(account.debt.owed));
                 if made != 0 {
-                    books.amend(rule, made, paid, now);
+                    account.amend(rule, made, paid, now);
+                    PendingWrite::Fallback(account.entries(rule)).commit(chain, None, now);
                 }
                 made
             })

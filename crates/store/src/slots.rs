@@ -3,15 +3,13 @@
 //! Each worker counts its own in a cell of its own, in the key's chain. So one word changes at
 //! a time, and a dead worker's slots come back by dropping its cells.
 
-use std::num::NonZeroU64;
-
 use limits::{Millis, Now};
 
 use crate::bucket::{Cell, Entry};
 use crate::chain::Chain;
-use crate::placement::Placement;
-use crate::spares::Pool;
-use crate::{Claim, Fingerprint, Verdict, Zone};
+use crate::claim::Context;
+use crate::pending::PendingWrite;
+use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
 
 /// Nobody knows when a request will end.
 pub(crate) const ESTIMATED_WAIT: Millis = 1000;
@@ -36,74 +34,35 @@ impl<'a> Chain<'a> {
         });
         (total, mine)
     }
-
-    /// Whether there is a cell for a worker's slots. Only in a full zone does it change the chain.
-    fn could_place_slots(self, key: Fingerprint, now: Now) -> bool {
-        self.home.vacancy(false).is_some()
-            || self.zone.has_spare(Pool::Ordinary)
-            || self.make_room(&self.first_slots(key, 0), now).0.is_some()
-    }
-
-    #[inline(always)]
-    fn first_slots(self, key: Fingerprint, count: u32) -> Entry {
-        Entry {
-            fingerprint: key,
-            words: [self.zone.ticket().get().into(), count.into(), 0, 0, 0, 0, 0],
-        }
-    }
 }
 
-impl Claim<'_> {
+impl<'a> Claim<'a> {
+    /// [`Claim::prepare`] for slots, of which the key may hold `max`.
     #[inline(always)]
-    fn slots_left(self, max: u32, total: u64) -> Option<u32> {
-        u64::from(max.checked_sub(self.terms.cost)?).checked_sub(total).map(|left| left as u32)
-    }
-
-    /// See [`Claim::pass`].
-    #[inline(never)]
-    pub(crate) fn pass_slots(
-        self,
+    pub(crate) fn prepare_slots(
+        &self,
         max: u32,
-        chain: Chain<'_>,
-        clock: impl Fn() -> Now,
-    ) -> Option<u32> {
-        let ((total, mine), cost) = (chain.slots(self.key, clock), self.terms.cost);
-        let remaining = self.slots_left(max, total)?;
-        match mine {
-            Some(cell) => cell.set_word(1, held(cell) + u64::from(cost)),
-            None if cost > 0 => {
-                chain.home.vacancy(false)?.write(chain.first_slots(self.key, cost), false)
-            }
-            None => {}
-        }
-        Some(remaining)
-    }
-
-    /// See [`Claim::apply`]. A slot that fits is sure of a cell.
-    pub(crate) fn apply_slots(
-        self,
-        max: u32,
-        chain: Chain<'_>,
-        may_charge: bool,
-        behind: bool,
-        now: Now,
-    ) -> Verdict {
-        let ((total, mine), cost) = (chain.slots(self.key, || now), self.terms.cost);
-        let left = self.slots_left(max, total);
-        let charge = if may_charge && left.is_some() { cost } else { 0 };
-        let placement = match mine {
-            Some(cell) => {
-                cell.set_word(1, held(cell) + u64::from(charge));
-                Placement::Known
-            }
-            None if charge > 0 => chain.insert(chain.first_slots(self.key, charge), now),
-            None if left.is_some() && !chain.could_place_slots(self.key, now) => Placement::NoRoom,
-            None => Placement::Known,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let (total, mine) = context.chain.slots(self.key, || context.now);
+        let free = u64::from(max).checked_sub(total).map(|free| free as u32);
+        let left = free.and_then(|free| free.checked_sub(self.cost));
+        let outcome = context.outcome(left.is_some());
+        let (Outcome::Charged, Some(remaining)) = (outcome, left) else {
+            let may_fit_later = outcome != Outcome::Uncharged && self.cost <= max;
+            let remaining = if outcome == Outcome::Behind { 0 } else { free.unwrap_or(0) };
+            let verdict = Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT));
+            return (Verdict { remaining, ..verdict }, PendingWrite::None);
         };
-        let remaining = u64::from(max - charge).saturating_sub(total) as u32;
-        let fits = left.is_some() && placement != Placement::NoRoom;
-        let retry_in = NonZeroU64::new(ESTIMATED_WAIT).filter(|_| (behind || !fits) && cost <= max);
-        Verdict { fits, placement, remaining, retry_in, ..Verdict::default() }
+
+        let count = mine.map_or(0, held) + u64::from(self.cost);
+        let words = [self.zone.ticket().get().into(), count, 0, 0, 0, 0, 0];
+        let write = match mine {
+            _ if count == 0 => PendingWrite::None,
+            Some(cell) => PendingWrite::Update { cell, words, wide: false },
+            None => PendingWrite::Insert(Entry { fingerprint: self.key, words }),
+        };
+        (Verdict::charged(remaining), write)
     }
 }
 
@@ -124,6 +83,8 @@ impl Zone {
         chain.give_back_spares();
         let next = has_queue.then(|| chain.call_first(key, self.local(clock()))).flatten();
         chain.home.lock.release();
-        next.inspect(|worker| self.ring(*worker, key));
+        if let Some(worker) = next {
+            self.wake(worker, key);
+        }
     }
 }

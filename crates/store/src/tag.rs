@@ -35,8 +35,17 @@ impl Tag {
         self.0 & HEAVY != 0
     }
 
+    #[inline(always)]
     fn with_heavy(self, heavy: bool) -> Self {
         Self(self.0 & !HEAVY | if heavy { HEAVY } else { 0 })
+    }
+}
+
+impl Fingerprint {
+    /// The same key, to be tagged as heavy or not when it is next stored.
+    #[inline(always)]
+    pub(crate) fn with_heavy(self, heavy: bool) -> Self {
+        Self(self.0, self.1.with_heavy(heavy))
     }
 }
 
@@ -96,13 +105,6 @@ impl Chain<'_> {
         if let Some(cell) = self.find(key) {
             self.zone.set_tag(cell, key.1.with_heavy(heavy));
         }
-    }
-
-    /// As [`Chain::set_heavy`], for a request that passes and has the cell at hand.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn mark_heavy(self, cell: Cell<'_>, tag: Tag) {
-        self.zone.set_tag(cell, tag.with_heavy(true));
     }
 
     /// Writes an entry and its tag to a cell. The tag goes first, so no entry is seen with another's.

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use limits::{Kind, Millis, Now};
 
-use crate::bell::Bell;
 use crate::bucket::Bucket;
 use crate::fingerprint::{SLOTS, Secret};
 use crate::lock::{Lock, Ticket};
@@ -18,6 +17,7 @@ use crate::region::{View, close_on_exec};
 use crate::spares::Spares;
 use crate::state::Saving;
 use crate::table::Homes;
+use crate::wakeups::Wakeups;
 use crate::{KeySpace, Region};
 
 /// Changes with anything that another binary would misread: the header, the buckets,
@@ -69,7 +69,7 @@ pub struct Zone {
     ticket: Cell<Ticket>,
     origin: Millis,
     pub(crate) sightings: Sightings,
-    pub(crate) bell: OnceCell<Bell>,
+    pub(crate) wakeups: OnceCell<Wakeups>,
 }
 
 impl Zone {
@@ -135,7 +135,7 @@ impl Zone {
             ticket: Cell::new(Ticket::MAX),
             origin: header.origin.load(Relaxed),
             sightings: Sightings::default(),
-            bell: OnceCell::new(),
+            wakeups: OnceCell::new(),
             view,
         };
         zone.enrol()?;

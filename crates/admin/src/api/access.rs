@@ -1,6 +1,7 @@
 //! Who may call, and what.
 
 use constant_time_eq::constant_time_eq;
+use engine::spec::ApiSpec;
 
 use super::{Reply, only_reads};
 
@@ -8,61 +9,44 @@ use super::{Reply, only_reads};
 /// send it only after a CORS preflight, which the API never grants.
 const SAME_ORIGIN_HEADER: &str = "x-throttle-same-origin";
 
-/// The settings of one `throttle_api` or `throttle_metrics` location.
-#[derive(Default)]
-pub struct Access {
-    pub is_metrics: bool,
-    /// `None` leaves guarding to nginx.
-    pub token: Option<String>,
-    pub read_only: bool,
-    /// The lists that it reaches. Empty is all.
-    pub only: Vec<String>,
+/// Judges a request to an API location by its method, its path below the location, and its headers.
+pub fn admit<'h>(
+    api: &ApiSpec,
+    method: &str,
+    path: &str,
+    header: impl Fn(&str) -> Option<&'h [u8]>,
+) -> Result<(), Reply> {
+    let is_get = matches!(method, "GET" | "HEAD");
+    match &api.token {
+        Some(token) => {
+            let offered = header("authorization").and_then(bearer).unwrap_or_default();
+            if !constant_time_eq(offered, token.as_bytes()) {
+                let problem =
+                    Reply::problem(401, "expected \"Authorization: Bearer\" and the API's token");
+                return Err(problem.with("WWW-Authenticate", "Bearer"));
+            }
+        }
+        // A browser sends its address and its cookies for any page that asks it to.
+        None if !is_get && is_cross_origin(&header) => {
+            return Err(Reply::problem(403, "a page of another site may change nothing"));
+        }
+        None => {}
+    }
+    if api.is_metrics && !is_get {
+        return Err(Reply::wrong_method("GET"));
+    } else if api.read_only && !only_reads(method, path) {
+        return Err(Reply::problem(403, "this location of the API is read-only"));
+    }
+    Ok(())
 }
 
-impl Access {
-    /// Judges a request by its method, its path below the location, and its headers.
-    pub fn admit<'h>(
-        &self,
-        method: &str,
-        path: &str,
-        header: impl Fn(&str) -> Option<&'h [u8]>,
-    ) -> Result<(), Reply> {
-        let is_get = matches!(method, "GET" | "HEAD");
-        match &self.token {
-            Some(token) => {
-                let offered = header("authorization").and_then(bearer).unwrap_or_default();
-                if !constant_time_eq(offered, token.as_bytes()) {
-                    let problem = Reply::problem(
-                        401,
-                        "expected \"Authorization: Bearer\" and the API's token",
-                    );
-                    return Err(problem.with("WWW-Authenticate", "Bearer"));
-                }
-            }
-            // A browser sends its address and its cookies for any page that asks it to.
-            None if !is_get && is_cross_origin(&header) => {
-                return Err(Reply::problem(403, "a page of another site may change nothing"));
-            }
-            None => {}
-        }
-        if self.is_metrics && !is_get {
-            return Err(Reply::wrong_method("GET"));
-        } else if self.read_only && !only_reads(method, path) {
-            return Err(Reply::problem(403, "this location of the API is read-only"));
-        }
-        Ok(())
-    }
+/// The reply to a call for something that `only=` leaves out.
+pub(super) fn too_narrow(api: &ApiSpec) -> Reply {
+    Reply::problem(403, format!("this location of the API reaches only: {}", api.only.join(", ")))
+}
 
-    pub(super) fn too_narrow(&self) -> Reply {
-        Reply::problem(
-            403,
-            format!("this location of the API reaches only: {}", self.only.join(", ")),
-        )
-    }
-
-    pub(super) fn reaches(&self, list: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|name| name == list)
-    }
+pub(super) fn reaches(api: &ApiSpec, list: &str) -> bool {
+    api.only.is_empty() || api.only.iter().any(|name| name == list)
 }
 
 /// Whether a browser sent the request on behalf of a page of another origin.

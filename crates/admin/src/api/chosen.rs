@@ -64,17 +64,24 @@ impl Chosen {
 
 impl Admin {
     pub(super) fn choose(&self, rule: &RuleView, fields: &Fields) -> Result<Chosen, Reply> {
-        match (SELECTORS.map(|name| fields.get(name)), rule.constant_key()) {
-            ([Some(text), None, None], _) if rule.by_client => Chosen::client("key", text, rule),
+        match (SELECTORS.map(|name| fields.get(name)), rule.spec.constant_key()) {
+            ([Some(text), None, None], _) if rule.is_by_client() => {
+                Chosen::client("key", text, rule)
+            }
             ([Some(text), None, None], Some(only)) if text.as_bytes() != only => Err(invalid(
                 "key",
                 text,
-                format!("expected none, or the rule's only key, \"{}\"", rule.written.key),
+                format!(
+                    "expected none, or the rule's only key, \"{}\"",
+                    rule.spec.common.key.source
+                ),
             )),
             ([None, Some(text), None], Some(_)) => {
                 Err(invalid("client", text, "expected none: the rule has one key for all"))
             }
-            ([None, Some(text), None], _) if !rule.by_client && !rule.falls_back => {
+            ([None, Some(text), None], _)
+                if !rule.is_by_client() && !rule.spec.common.key.may_fall_back() =>
+            {
                 Err(invalid("client", text, "expected \"key\": the rule never counts by client"))
             }
             ([Some(text), None, None], _) => Chosen::text(text, rule),
@@ -104,12 +111,9 @@ impl Admin {
                 key: Some(offender.key),
             });
         }
-        let live = self.live(rule)?;
-        let known = live
-            .keys
-            .iter()
-            .find(|(name, it)| rule.naming.id(**name) == id && it.until.is_ahead(now));
-        let known = known.and_then(|(name, it)| Some((*name, it.key.clone()?)));
+        let overrides = self.overrides_of(rule)?;
+        let known = overrides.keys(now).find(|(name, _)| rule.naming.id(*name) == id);
+        let known = known.and_then(|(name, it)| Some((name, it.key.clone()?)));
         let (name, label) =
             known.ok_or_else(|| Reply::problem(404, "the rule knows no key with that id"))?;
         let readings =

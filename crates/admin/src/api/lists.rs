@@ -1,12 +1,13 @@
 //! The calls under `lists/`.
 
+use engine::spec::ApiSpec;
 use serde::Serialize;
 use serde_json::json;
 use store::{ChangeError, CursorError, Entry, List, Listing, Source};
 
 use super::input::{self, Item, expires, invalid};
 use super::settings::Fields;
-use super::{Access, Call, Reply};
+use super::{Call, Reply, access};
 use crate::{Admin, ListView, Notice};
 
 const USUAL_PAGE: usize = 1000;
@@ -40,9 +41,9 @@ fn readings(text: &str, list: &List) -> Result<Vec<Entry>, Reply> {
 
 impl Admin {
     /// A narrow token is not told which other lists there are.
-    pub(super) fn list(&self, name: &str, access: &Access) -> Result<Found<'_>, Reply> {
-        if !access.reaches(name) {
-            return Err(access.too_narrow());
+    pub(super) fn list(&self, name: &str, api: &ApiSpec) -> Result<Found<'_>, Reply> {
+        if !access::reaches(api, name) {
+            return Err(access::too_narrow(api));
         }
         let found = self.lists.iter().enumerate().find(|(_, view)| view.list.settings.name == name);
         found.ok_or_else(|| Reply::problem(404, format!("unknown list \"{name}\"")))
@@ -51,7 +52,7 @@ impl Admin {
     pub(super) fn describe_lists(&self, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
         let living = self.live_rows();
-        let describe = |view @ ListView { list, link, .. }: &ListView| {
+        let describe = |view @ ListView { list, redis, .. }: &ListView| {
             json!({
                 "name": list.settings.name,
                 "type": list.settings.role.name(),
@@ -60,13 +61,14 @@ impl Admin {
                 "max_entries": list.settings.max_entries,
                 "file_entries": list.file_entries(),
                 "matches": view.matches(&living),
-                "redis": self.redis_name(*link),
+                "redis": self.redis_name(*redis),
             })
         };
-        let reached = self.lists.iter().filter(|it| call.access.reaches(&it.list.settings.name));
+        let reached =
+            self.lists.iter().filter(|it| access::reaches(&call.api, &it.list.settings.name));
         Ok(Reply::json(
             200,
-            &json!({ "read_only": call.access.read_only, "lists": reached.map(describe).collect::<Vec<_>>() }),
+            &json!({ "read_only": call.api.read_only, "lists": reached.map(describe).collect::<Vec<_>>() }),
         ))
     }
 
@@ -141,7 +143,7 @@ impl Admin {
 
     pub(super) fn add_entries(
         &self,
-        (_, ListView { list, link, .. }): Found<'_>,
+        (_, ListView { list, redis, .. }): Found<'_>,
         call: &Call,
     ) -> Result<Reply, Reply> {
         call.query(&[])?;
@@ -149,19 +151,19 @@ impl Admin {
         let listings = call.items()?.into_iter().map(|item: Item| item.listing(list, now));
         let listings: Vec<_> = listings.collect::<Result<_, _>>()?;
         let given = listings.len() as u64;
-        self.share(list, *link);
+        self.share(list, *redis);
         let added = list.add(listings, self.folder.as_deref(), now, &mut self.report());
         let added = added.map_err(|error| self.failure(error))?;
         self.log_change(list, format_args!("{added} added and {} updated", given - added));
         Ok(Reply::json(
             200,
-            &json!({ "added": added, "updated": given - added, "scope": self.share(list, *link) }),
+            &json!({ "added": added, "updated": given - added, "scope": self.share(list, *redis) }),
         ))
     }
 
     pub(super) fn remove_entries(
         &self,
-        (index, ListView { list, link, .. }): Found<'_>,
+        (index, ListView { list, redis, .. }): Found<'_>,
         call: &Call,
     ) -> Result<Reply, Reply> {
         let texts = match (call.query(&["entry"])?.remove("entry"), call.body.trim_ascii()) {
@@ -175,7 +177,7 @@ impl Admin {
             }
         };
         // Another node may have only just made the entry.
-        self.share(list, *link);
+        self.share(list, *redis);
         let mut entries = Vec::new();
         for text in &texts {
             // It may be left from when the list had a `key=`.
@@ -188,9 +190,9 @@ impl Admin {
         let now = (self.clock)();
         let removed = list.remove(&entries, self.folder.as_deref(), now, &mut self.report());
         let removed = removed.map_err(|error| self.failure(error))?;
-        for strikes in self.strikes.iter().filter(|strikes| strikes.list == index) {
+        for ban_counts in self.ban_counts.iter().filter(|ban_counts| ban_counts.list == index) {
             entries.iter().for_each(|entry| {
-                strikes.zone.forget(strikes.keys.fingerprint(entry.key()).of_refusals())
+                ban_counts.zone.forget(ban_counts.keys.fingerprint(entry.key()).of_refusals())
             });
         }
         let still_listed =
@@ -205,7 +207,7 @@ impl Admin {
                 self.log_change(list, format_args!("{removed} removed"));
                 Ok(Reply::json(
                     200,
-                    &json!({ "removed": removed, "still_listed": still_listed, "scope": self.share(list, *link) }),
+                    &json!({ "removed": removed, "still_listed": still_listed, "scope": self.share(list, *redis) }),
                 ))
             }
         }

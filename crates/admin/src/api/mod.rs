@@ -14,7 +14,9 @@ mod status;
 
 use std::sync::Arc;
 
-pub use access::Access;
+use engine::spec::ApiSpec;
+
+pub use access::admit;
 pub use dashboard::page;
 pub use in_flight::{Admitted, CallKind, InFlight};
 pub use reply::Reply;
@@ -28,9 +30,9 @@ const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Room for over 100,000 entries in one call.
 pub const LARGEST_BODY: usize = 16 << 20;
 
-/// A request that [`Access::admit`] has let in.
+/// A request that [`admit`] has let in.
 pub struct Call {
-    pub access: Arc<Access>,
+    pub api: Arc<ApiSpec>,
     pub method: String,
     /// Below the API's location.
     pub path: String,
@@ -65,7 +67,7 @@ impl Admin {
         let method = if call.method == "HEAD" { "GET" } else { &call.method };
         let reading = || (method == "GET").then_some(()).ok_or(Reply::wrong_method("GET"));
         match path.as_slice() {
-            _ if call.access.is_metrics => {
+            _ if call.api.is_metrics => {
                 Ok(Reply::text(METRICS, self.metrics().into_bytes().into()))
             }
             ["openapi.json"] => {
@@ -74,7 +76,7 @@ impl Admin {
             }
             ["lists"] => reading().and_then(|()| self.describe_lists(call)),
             ["lists", name] => {
-                let list = self.list(name, &call.access)?;
+                let list = self.list(name, &call.api)?;
                 match method {
                     "GET" => self.read_list(list, call),
                     "POST" => self.add_entries(list, call),
@@ -83,15 +85,15 @@ impl Admin {
                 }
             }
             ["lists", name, action @ ("lookup" | "search")] => {
-                let list = self.list(name, &call.access)?;
+                let list = self.list(name, &call.api)?;
                 match (method, *action) {
                     ("POST", "lookup") => self.look_up_entry(list, &call.fields(&[], &["entry"])?),
                     ("POST", _) => self.page_entries(list, &call.fields(&[], &PAGING)?),
                     _ => Err(Reply::wrong_method("POST")),
                 }
             }
-            ["status" | "rules", ..] if !call.access.only.is_empty() => {
-                Err(call.access.too_narrow())
+            ["status" | "rules", ..] if !call.api.only.is_empty() => {
+                Err(access::too_narrow(&call.api))
             }
             ["status"] => reading().and_then(|()| self.status(call)),
             ["rules"] => reading().and_then(|()| self.describe_rules(call)),

@@ -1,18 +1,17 @@
 //! The calls about whole rules.
 
-use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 
+use engine::plan::{ActiveOverride, KeyOverrides, Override, OverrideTarget, Setting, Settings};
 use limits::Phase;
 use serde_json::{Map, Value, json};
 use store::{ChangeError, Label, List, Metric, Until};
 
 use super::input::expires;
-use super::settings::until;
+use super::settings::{self, until};
 use super::{Call, Reply};
-use crate::changes::{Change, Subject};
 use crate::sharing::Scope;
-use crate::{Admin, Changes, Live, Notice, RuleView, Setting, Values};
+use crate::{Admin, Notice, RuleView};
 
 const OFFENDERS_SHOWN: usize = 20;
 
@@ -33,61 +32,50 @@ fn row(rule: &RuleView, name: u64, label: &Label, mut fields: Value) -> Value {
         ("masked", (!label.is_whole()).into()),
         ("by", if label.is_client { "client" } else { "key" }.into()),
     ];
-    fields
-        .as_object_mut()
-        .into_iter()
-        .for_each(|it| it.extend(key.clone().map(|(name, value)| (name.into(), value))));
+    if let Some(object) = fields.as_object_mut() {
+        object.extend(key.map(|(name, value)| (name.into(), value)));
+    }
     fields
 }
 
 impl Admin {
     pub(super) fn rule(&self, name: &str) -> Result<&RuleView, Reply> {
-        let place = self.rules.binary_search_by(|rule| rule.written.name.as_str().cmp(name)).ok();
+        let place = self.rules.binary_search_by(|rule| rule.spec.name().cmp(name)).ok();
         let shown: String = name.chars().take(100).collect();
         place
             .and_then(|place| self.rules.get(place))
             .ok_or_else(|| Reply::problem(404, format!("unknown rule \"{shown}\"")))
     }
 
-    pub(super) fn changes_of(&self, rule: &RuleView) -> Result<&RefCell<Changes>, Reply> {
-        let changes = self.changes.get(rule.link.unwrap_or(self.clients.len()));
-        changes.ok_or_else(|| Reply::problem(500, "the rule takes no changes"))
-    }
-
-    pub(crate) fn live(&self, rule: &RuleView) -> Result<Ref<'_, Live>, Reply> {
-        let changes = self.changes_of(rule)?;
-        changes.borrow_mut().refresh((self.clock)());
-        let live = Ref::filter_map(changes.borrow(), |it| it.of(it.place_of(&rule.written.name)?));
-        live.map_err(|_| Reply::problem(500, "the rule takes no changes"))
-    }
-
-    /// Edits the list that holds a rule's changes, and gives the count of entries that it reports.
-    pub(super) fn steer(
+    /// Edits the list that holds a rule's overrides, and gives the count of entries that it reports.
+    pub(super) fn edit_overrides(
         &self,
         rule: &RuleView,
         edit: impl FnOnce(&List) -> Result<u64, ChangeError>,
     ) -> Result<(u64, Scope), Reply> {
-        let list = &self.changes_of(rule)?.borrow().list;
-        self.share(list, rule.link);
+        let list = &self.override_set(rule)?.borrow().list;
+        self.share(list, rule.redis);
         let count = edit(list).map_err(|error| self.failure(error))?;
-        Ok((count, self.share(list, rule.link)))
+        Ok((count, self.share(list, rule.redis)))
     }
 
-    pub(super) fn log_steering(&self, rule: &RuleView, what: std::fmt::Arguments<'_>) {
+    pub(super) fn log_rule_change(&self, rule: &RuleView, what: std::fmt::Arguments<'_>) {
         (self.notify)(Notice::Event(format!(
             "rule \"{}\" {what} through the API",
-            rule.written.name
+            rule.spec.name()
         )));
     }
 
     fn describe_rule(&self, rule: &RuleView, living: &[bool]) -> Result<Map<String, Value>, Reply> {
         let backend = self.inspect_backend(rule);
-        let (written, live, now) = (&rule.written, self.live(rule)?, (self.clock)());
-        let overrides = written.settings().filter_map(|(setting, name)| {
-            let change = live.change(Subject::Rule(setting), now)?;
+        let (spec, in_force, now) = (&*rule.spec, self.overrides_of(rule)?, (self.clock)());
+        let current = rule
+            .settings(KeyOverrides { for_rule: in_force.for_rule(now), ..KeyOverrides::default() });
+        let overrides = Setting::of_kind(spec.kind).filter_map(|(setting, name)| {
+            let change = in_force.get(OverrideTarget::Rule(setting), now)?;
             Some((name.to_owned(), json!({ "expires": expires(change.until) })))
         });
-        let figures = rule.stats.metrics(living);
+        let metrics = rule.stats.metrics(living);
         let totals = [
             ("bans", Metric::Bans),
             ("default_tier", Metric::DefaultTier),
@@ -97,21 +85,21 @@ impl Admin {
         let totals = Metric::OUTCOMES
             .into_iter()
             .chain(totals)
-            .map(|(name, figure)| (name, figures.get(figure)));
+            .map(|(name, metric)| (name, metrics.get(metric)));
         let fields: [(&str, Value); _] = [
-            ("name", written.name.as_str().into()),
-            ("kind", written.kind.name().into()),
-            ("key", written.key.as_str().into()),
+            ("name", spec.name().into()),
+            ("kind", spec.kind.name().into()),
+            ("key", spec.common.key.source.as_str().into()),
             ("zone", self.zones.get(rule.zone).map(|view| view.name.as_str()).into()),
-            ("redis", self.redis_name(rule.link).into()),
-            ("ban", rule.ban.as_deref().into()),
-            ("tiered", written.tiered.into()),
-            ("settings", live.values(now).or(Values::of(written)).show(written, true).into()),
-            ("configured", Values::of(written).show(written, true).into()),
+            ("redis", self.redis_name(rule.redis).into()),
+            ("ban", spec.ban.as_ref().map(|ban| ban.list.text.as_str()).into()),
+            ("tiered", spec.is_tiered().into()),
+            ("settings", settings::show_all(current, spec.kind).into()),
+            ("configured", settings::show_all(Settings::of(spec), spec.kind).into()),
             ("overrides", overrides.collect()),
             ("totals", totals.collect()),
-            ("in_flight", figures.get(Metric::InFlight).into()),
-            ("waiting", figures.get(Metric::Waiting).into()),
+            ("in_flight", metrics.get(Metric::InFlight).into()),
+            ("waiting", metrics.get(Metric::Waiting).into()),
             ("state", backend.and_then(|it| it.phase).map(state).into()),
             ("limit", backend.filter(|it| it.phase.is_none()).map(|it| it.limit).into()),
         ];
@@ -136,12 +124,12 @@ impl Admin {
         let offenders = rule.stats.offenders(OFFENDERS_SHOWN, now).into_iter();
         let offenders =
             offenders.map(|it| row(rule, it.name, &it.label, json!({ "refused": it.refused })));
-        let live = self.live(rule)?;
-        let mut keys: Vec<_> = live.keys.iter().filter(|(_, it)| it.until.is_ahead(now)).collect();
-        keys.sort_by_key(|(name, change)| (&change.key, **name));
-        let own_limit = |(name, Change { values, until, key }): (&u64, &Change)| {
-            let fields = json!({ "settings": values.show(&rule.written, false), "expires": expires(*until) });
-            Some(row(rule, *name, key.as_ref()?, fields))
+        let overrides = self.overrides_of(rule)?;
+        let mut keys: Vec<_> = overrides.keys(now).collect();
+        keys.sort_by_key(|(name, change)| (&change.key, *name));
+        let own_limit = |(name, ActiveOverride { values, until, key }): (u64, &ActiveOverride)| {
+            let fields = json!({ "settings": settings::show(*values, rule.spec.kind), "expires": expires(*until) });
+            Some(row(rule, name, key.as_ref()?, fields))
         };
         shown.insert("refused_most".into(), offenders.collect());
         shown.insert("key_overrides".into(), keys.into_iter().filter_map(own_limit).collect());
@@ -149,36 +137,48 @@ impl Admin {
     }
 
     pub(super) fn change_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
-        let (written, now) = (&rule.written, (self.clock)());
-        let names: Vec<_> = written.settings().map(|(_, name)| name).collect();
+        let (spec, now) = (&*rule.spec, (self.clock)());
+        let names: Vec<_> = Setting::of_kind(spec.kind).map(|(_, name)| name).collect();
         let fields = call.fields(&[], &[names.as_slice(), &["ttl"]].concat())?;
-        let (values, until) = (Values::read(&fields, written, false)?, until(&fields, now)?);
-        values.check(written, &names, &*self.live(rule)?, until != Until::FOREVER, now)?;
+        let (values, until) = (settings::read(&fields, spec.kind, false)?, until(&fields, now)?);
+        settings::check(
+            values,
+            spec,
+            &names,
+            &*self.overrides_of(rule)?,
+            until != Until::FOREVER,
+            now,
+        )?;
 
         let listings = [
-            (Setting::Limit, Values { rate: values.rate, ..Values::default() }),
-            (Setting::Burst, Values { burst: values.burst, ..Values::default() }),
-            (Setting::DryRun, Values { dry_run: values.dry_run, ..Values::default() }),
+            (Setting::Limit, Override { rate: values.rate, ..Override::default() }),
+            (Setting::Burst, Override { burst: values.burst, ..Override::default() }),
+            (Setting::DryRun, Override { dry_run: values.dry_run, ..Override::default() }),
         ];
-        let listings = listings.into_iter().filter(|(_, values)| *values != Values::default());
+        let listings = listings.into_iter().filter(|(_, values)| *values != Override::default());
         let listings = listings
-            .map(|(it, values)| Subject::Rule(it).listing(written, values, None, until, now));
+            .map(|(it, values)| OverrideTarget::Rule(it).listing(spec, values, None, until, now));
         let folder = self.folder.as_deref();
-        let (_, scope) =
-            self.steer(rule, |list| list.add(listings.collect(), folder, now, &mut self.report()))?;
-        self.log_steering(rule, format_args!("was given {}", values.describe(written, &fields)));
+        let (_, scope) = self.edit_overrides(rule, |list| {
+            list.add(listings.collect(), folder, now, &mut self.report())
+        })?;
+        self.log_rule_change(
+            rule,
+            format_args!("was given {}", settings::describe(values, spec.kind, &fields)),
+        );
         self.changed(rule, scope)
     }
 
     pub(super) fn restore_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
-        let entries: Vec<_> =
-            rule.written.settings().map(|(it, _)| Subject::Rule(it).entry(&rule.written)).collect();
+        let entries: Vec<_> = Setting::of_kind(rule.spec.kind)
+            .map(|(it, _)| OverrideTarget::Rule(it).entry(&rule.spec))
+            .collect();
         let (folder, now) = (self.folder.as_deref(), (self.clock)());
-        let (removed, scope) =
-            self.steer(rule, |list| list.remove(&entries, folder, now, &mut self.report()))?;
+        let (removed, scope) = self
+            .edit_overrides(rule, |list| list.remove(&entries, folder, now, &mut self.report()))?;
         if removed > 0 {
-            self.log_steering(rule, format_args!("went back to the file's settings"));
+            self.log_rule_change(rule, format_args!("went back to the file's settings"));
         }
         self.changed(rule, scope)
     }

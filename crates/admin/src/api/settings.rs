@@ -2,118 +2,107 @@
 
 use std::collections::HashMap;
 
+use engine::plan::{KeyOverrides, Override, RuleOverrides, Setting, Settings};
+use engine::spec::{Clash, RuleSpec};
 use limits::{Now, Period, RuleKind};
 use serde_json::{Map, Value};
 use store::Until;
 
 use super::Reply;
 use super::input::{invalid, ttl};
-use crate::{Clash, Live, Setting, Values, Written};
 
 /// The words of a call, from its query and its body.
 pub(super) type Fields = HashMap<String, String>;
 
-impl Values {
-    /// `off` is a limit only `for_key`.
-    pub(super) fn read(fields: &Fields, rule: &Written, for_key: bool) -> Result<Self, Reply> {
-        let mut values = Self::default();
-        for (setting, name) in rule.settings() {
-            let Some(text) = fields.get(name) else { continue };
-            let bad = |advice| invalid(name, text, advice);
-            match setting {
-                Setting::Limit if for_key && text.trim().eq_ignore_ascii_case("off") => {
-                    values.unlimited = true
-                }
-                Setting::Limit => {
-                    values.rate = Some(rule.kind.parse_limit(text.as_bytes()).map_err(bad)?)
-                }
-                Setting::Burst => {
-                    values.burst = Some(rule.kind.parse_set_burst(text).map_err(bad)?)
-                }
-                Setting::DryRun => {
-                    values.dry_run =
-                        Some(text.parse().map_err(|_| bad("expected true or false".into()))?);
-                }
+/// Reads the settings that a call gives. `off` is a limit only `for_key`.
+pub(super) fn read(fields: &Fields, kind: RuleKind, for_key: bool) -> Result<Override, Reply> {
+    let mut values = Override::default();
+    for (setting, name) in Setting::of_kind(kind) {
+        let Some(text) = fields.get(name) else { continue };
+        let bad = |advice| invalid(name, text, advice);
+        match setting {
+            Setting::Limit if for_key && text.trim().eq_ignore_ascii_case("off") => {
+                values.unlimited = true
+            }
+            Setting::Limit => values.rate = Some(kind.parse_limit(text.as_bytes()).map_err(bad)?),
+            Setting::Burst => values.burst = Some(kind.parse_set_burst(text).map_err(bad)?),
+            Setting::DryRun => {
+                values.dry_run =
+                    Some(text.parse().map_err(|_| bad("expected true or false".into()))?);
             }
         }
-        Ok(values)
     }
+    Ok(values)
+}
 
-    /// These, with `other` for what they leave open.
-    pub(super) fn or(self, other: Self) -> Self {
-        let (rate, burst) = (self.rate.or(other.rate), self.burst.or(other.burst));
-        Self { rate, burst, dry_run: self.dry_run.or(other.dry_run), ..self }
+/// Checks a `new` override as `nginx -t` would: beside the others as they are, and once those with
+/// a ttl have ended. One that `expires` ends too, and what it replaced does not come back.
+pub(super) fn check(
+    new: Override,
+    spec: &RuleSpec,
+    names: &[&str],
+    others: &RuleOverrides,
+    expires: bool,
+    now: Now,
+) -> Result<(), Reply> {
+    if new == Override::default() {
+        return Err(Reply::problem(
+            400,
+            format!("expected a JSON object with any of: {}", names.join(" ")),
+        ));
     }
-
-    pub(super) fn of(rule: &Written) -> Self {
-        Self {
-            rate: Some(rule.rate),
-            unlimited: false,
-            burst: rule.burst,
-            dry_run: Some(rule.dry_run),
-        }
+    let lasting = others.for_rule(Now { wall: Until::FOREVER.0 - 1, ..now });
+    let left = Override {
+        rate: lasting.rate.filter(|_| new.rate.is_none()),
+        burst: lasting.burst.filter(|_| new.burst.is_none()),
+        ..lasting
+    };
+    let mut stages = vec![(new, others.for_rule(now)), (new, lasting)];
+    if expires {
+        stages.push((Override::default(), left));
     }
-
-    /// As `nginx -t` would: beside the `live` changes as they are, and once those with a ttl have ended.
-    /// A change that is `passing` ends too, and what it replaced does not come back.
-    pub(super) fn check(
-        self,
-        rule: &Written,
-        names: &[&str],
-        live: &Live,
-        passing: bool,
-        now: Now,
-    ) -> Result<(), Reply> {
-        if self == Self::default() {
-            return Err(Reply::problem(
-                400,
-                format!("expected a JSON object with any of: {}", names.join(" ")),
-            ));
-        }
-        let lasting = live.values(Now { wall: Until::FOREVER.0 - 1, ..now });
-        let left = Self {
-            rate: lasting.rate.filter(|_| self.rate.is_none()),
-            burst: lasting.burst.filter(|_| self.burst.is_none()),
-            ..lasting
-        };
-        let stages = [self.or(live.values(now)), self.or(lasting)];
-        let clash = stages.into_iter().chain(passing.then_some(left)).find_map(|values| {
-            let values = values.or(Self::of(rule));
-            rule.clash(values.rate?, values.burst).filter(|_| !self.unlimited)
-        });
-        clash.map_or(Ok(()), |Clash { parameter, value, limit }| {
+    for (for_key, for_rule) in stages {
+        let settings = KeyOverrides { for_key, for_rule }.apply(spec, || None, || None);
+        if let Some(Clash { parameter, value, limit }) =
+            settings.and_then(|it| spec.clash(it.rate, it.burst))
+        {
             let advice = format!("expected at least the rule's {parameter}, {value}");
-            Err(Reply::problem(400, format!("invalid limit {limit}, {advice}")))
-        })
+            return Err(Reply::problem(400, format!("invalid limit {limit}, {advice}")));
+        }
     }
+    Ok(())
+}
 
-    /// With `all`, also those that are not set.
-    pub(super) fn show(self, rule: &Written, all: bool) -> Map<String, Value> {
-        let value = |setting| match setting {
-            Setting::Limit if self.unlimited => "off".into(),
-            Setting::Limit if rule.kind == RuleKind::Concurrency => {
-                self.rate.map(|it| it.count).into()
-            }
-            Setting::Limit => self.rate.map(|rate| rule.kind.write_limit(rate)).into(),
-            Setting::Burst => self.burst.into(),
-            Setting::DryRun => Value::from(self.dry_run),
-        };
-        let values = rule.settings().map(|(setting, name)| (name.to_owned(), value(setting)));
-        values.filter(|(_, value)| all || !value.is_null()).collect()
-    }
+/// Every setting of a rule, with `null` for one that is not set.
+pub(super) fn show_all(settings: Settings, kind: RuleKind) -> Map<String, Value> {
+    let Settings { rate, burst, dry_run, .. } = settings;
+    to_json(Override { rate: Some(rate), unlimited: false, burst, dry_run: Some(dry_run) }, kind)
+        .collect()
+}
 
-    /// For the log.
-    pub(super) fn describe(self, rule: &Written, fields: &Fields) -> String {
-        let word = |(name, value): (String, Value)| {
-            format!("{name}={}", value.to_string().trim_matches('"'))
-        };
-        let words: Vec<_> = self.show(rule, false).into_iter().map(word).collect();
-        let lasting = fields
-            .get("ttl")
-            .and_then(|ttl| Period::parse_duration(ttl).ok())
-            .map(|it| format!(" for {}", it.as_duration()));
-        words.join(" ") + &lasting.unwrap_or_default()
-    }
+/// The settings that an override has.
+pub(super) fn show(values: Override, kind: RuleKind) -> Map<String, Value> {
+    to_json(values, kind).filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn to_json(values: Override, kind: RuleKind) -> impl Iterator<Item = (String, Value)> {
+    let value = move |setting| match setting {
+        Setting::Limit if values.unlimited => "off".into(),
+        Setting::Limit if kind == RuleKind::Concurrency => values.rate.map(|it| it.count).into(),
+        Setting::Limit => values.rate.map(|rate| kind.write_limit(rate)).into(),
+        Setting::Burst => values.burst.into(),
+        Setting::DryRun => Value::from(values.dry_run),
+    };
+    Setting::of_kind(kind).map(move |(setting, name)| (name.to_owned(), value(setting)))
+}
+
+/// An override, as the log has it.
+pub(super) fn describe(values: Override, kind: RuleKind, fields: &Fields) -> String {
+    let word =
+        |(name, value): (String, Value)| format!("{name}={}", value.to_string().trim_matches('"'));
+    let words: Vec<_> = show(values, kind).into_iter().map(word).collect();
+    let ttl = fields.get("ttl").and_then(|ttl| Period::parse_duration(ttl).ok());
+    words.join(" ") + &ttl.map(|it| format!(" for {}", it.as_duration())).unwrap_or_default()
 }
 
 pub(super) fn until(fields: &Fields, now: Now) -> Result<Until, Reply> {

@@ -15,21 +15,21 @@ impl Admin {
             json!({ "name": view.name, "size": view.size, "used": used, "keys": keys, "forgotten": view.zone.forgotten() })
         };
         let redis = self.clients.iter().map(|client| client.borrow()).map(|client| {
-            let figures = client.health.stats.metrics(&living);
+            let metrics = client.health.stats.metrics(&living);
             json!({
                 "name": client.server.name,
                 "up": !client.health.is_down(),
                 "nodes": client.health.nodes(),
-                "calls": figures.timed().last(),
-                "errors": figures.get(Metric::Errors),
-                "call_seconds": figures.get(Metric::Micros) as f64 / 1e6,
+                "calls": metrics.timed().last(),
+                "errors": metrics.get(Metric::Errors),
+                "call_seconds": metrics.get(Metric::Micros) as f64 / 1e6,
             })
         });
         let damaged = self.folder.as_ref().and_then(|folder| folder.damaged_files().ok());
         let proxy = self.proxy_detector.as_ref().and_then(|detector| detector.report());
         let status = json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "read_only": call.access.read_only,
+            "read_only": call.api.read_only,
             "time": (self.clock)().wall,
             "untrusted_proxy": proxy.map(|it| json!({ "address": it.address(), "message": it.to_string() })),
             "zones": self.zones.iter().map(zone).collect::<Vec<_>>(),

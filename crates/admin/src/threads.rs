@@ -1,0 +1,163 @@
+//! The work of each of a worker's background threads. Each gets handles of its own on shared memory.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use engine::plan::{AccessList, NamedZone, Redis, Rule, Runtime};
+use fleet::{Client, FleetSync, RedisWorker};
+use limits::{Calendar, Now};
+use store::{Lead, List, Zone, ZoneError};
+
+use crate::{Admin, BanCounts, ListView, Notify, RuleView, Watcher, ZoneView};
+
+pub struct Threads {
+    pub admin: Admin,
+    pub watcher: Option<Watcher>,
+    /// One for each Redis, in order.
+    pub redis_workers: Vec<RedisWorker>,
+    pub fleet_syncs: Vec<FleetSync>,
+}
+
+impl Threads {
+    pub fn are_needed(runtime: &Runtime) -> bool {
+        runtime.stats.is_some() || runtime.folder.is_some() || !runtime.lists.is_empty()
+    }
+
+    /// The first worker also does what a node does once. nginx replaces it if it dies.
+    pub fn new(
+        runtime: &Runtime,
+        is_first_worker: bool,
+        clock: fn() -> Now,
+        notify_admin: &Notify,
+        notify_fleet: &fleet::Notify,
+    ) -> Result<Self, ZoneError> {
+        let lists = list_handles(runtime, |list| list.spec.file.is_some())?;
+        let watcher =
+            (!lists.is_empty()).then(|| Watcher { lists, clock, notify: notify_admin.clone() });
+        let leads = is_first_worker && !runtime.redis.is_empty();
+        let lead =
+            runtime.stats.as_ref().filter(|_| leads).map(|stats| Arc::new(Lead::take(stats)));
+
+        let (mut redis_workers, mut fleet_syncs) = (Vec::new(), Vec::new());
+        for (index, redis) in runtime.redis.iter().enumerate() {
+            let calendars = runtime
+                .rules
+                .iter()
+                .map(|rule| Calendar::new(rule.spec.time_zone.clone()))
+                .collect();
+            let (zones, notify) = (zone_handles(runtime, |_| true)?, notify_fleet.clone());
+            redis_workers.push(RedisWorker {
+                client: client(redis),
+                zones,
+                calendars,
+                clock,
+                notify,
+            });
+
+            let Some(lead) = lead.clone() else { continue };
+            let rules = || runtime.rules.iter().filter(|rule| redis_index(rule) == Some(index));
+            let zones =
+                zone_handles(runtime, |zone| rules().any(|rule| rule.zone.index == zone.index))?;
+            let mut lists = list_handles(runtime, |list| list.redis == Some(index))?;
+            lists.push(redis.overrides.set.borrow().list.handle()?);
+            let notify = notify_fleet.clone();
+            fleet_syncs.push(FleetSync {
+                lead,
+                client: client(redis),
+                zones,
+                lists,
+                clock,
+                notify,
+            });
+        }
+        Ok(Self {
+            admin: Admin::new(runtime, clock, notify_admin.clone())?,
+            watcher,
+            redis_workers,
+            fleet_syncs,
+        })
+    }
+}
+
+impl Admin {
+    pub fn new(runtime: &Runtime, clock: fn() -> Now, notify: Notify) -> Result<Self, ZoneError> {
+        let zones =
+            runtime.zones.iter().zip(zone_handles(runtime, |_| true)?).map(|(named, zone)| {
+                ZoneView {
+                    name: named.name.clone(),
+                    zone,
+                    size: named.size as u64,
+                    stats: named.stats.clone(),
+                }
+            });
+        let lists = runtime.lists.iter().zip(list_handles(runtime, |_| true)?);
+        let lists = lists.map(|(named, list)| ListView {
+            list,
+            redis: named.redis,
+            stats: named.stats.clone(),
+        });
+        let mut ban_counts = Vec::new();
+        for rule in &runtime.rules {
+            if let Some(ban) = &rule.ban {
+                let zone = rule.zone.table.handle()?;
+                ban_counts.push(BanCounts {
+                    list: ban.list.index,
+                    zone,
+                    keys: rule.enforced_spaces,
+                });
+            }
+        }
+        let mut rules: Vec<_> = runtime.rules.iter().filter_map(|rule| view(rule)).collect();
+        rules.sort_by(|a, b| a.spec.name().cmp(b.spec.name()));
+        let overrides =
+            runtime.overrides().map(|copy| copy.set.borrow().handle(clock()).map(RefCell::new));
+        Ok(Self {
+            folder: runtime.folder.clone(),
+            zones: zones.collect(),
+            lists: lists.collect(),
+            stats: runtime.stats.clone(),
+            rules,
+            clients: runtime.redis.iter().map(|redis| client(redis).into()).collect(),
+            overrides: overrides.collect::<Result<_, _>>()?,
+            ban_counts,
+            proxy_detector: runtime.proxy_detector.clone(),
+            clock,
+            notify,
+            leaving: Arc::default(),
+        })
+    }
+}
+
+/// `None` if nothing reads metrics, in which case there is no API either.
+fn view(rule: &Rule) -> Option<RuleView> {
+    Some(RuleView {
+        spec: rule.spec.clone(),
+        naming: rule.naming.clone(),
+        spaces: rule.enforced_spaces,
+        zone: rule.zone.index.into(),
+        redis: redis_index(rule),
+        stats: rule.stats.clone()?,
+    })
+}
+
+fn redis_index(rule: &Rule) -> Option<usize> {
+    rule.redis.as_ref().map(|redis| redis.spec.server.index.into())
+}
+
+fn client(redis: &Redis) -> Client {
+    Client::new(redis.spec.server.clone(), redis.health.clone())
+}
+
+fn zone_handles(
+    runtime: &Runtime,
+    wanted: impl Fn(&NamedZone) -> bool,
+) -> Result<Vec<Zone>, ZoneError> {
+    runtime.zones.iter().filter(|zone| wanted(zone)).map(|zone| zone.table.handle()).collect()
+}
+
+fn list_handles(
+    runtime: &Runtime,
+    wanted: impl Fn(&AccessList) -> bool,
+) -> Result<Vec<List>, ZoneError> {
+    runtime.lists.iter().filter(|list| wanted(list)).map(|list| list.entries.handle()).collect()
+}

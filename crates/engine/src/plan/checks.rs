@@ -1,0 +1,105 @@
+//! The plan of one block: which lists and rules a request meets there, and when.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use limits::RuleKind;
+use smallvec::SmallVec;
+
+use super::{AccessList, Rule, Runtime};
+use crate::spec::{BlockSpec, Logging, Stage};
+
+/// A rule, as one block applies it.
+#[derive(Clone)]
+pub struct Step {
+    pub rule: Rc<Rule>,
+    /// Whether it appears in the `RateLimit` headers, when it is enforced.
+    pub is_shown: bool,
+}
+
+/// Which instance of the decision serves some checks. Those named for a kind of rule are for
+/// a single [plain](Rule::is_plain) rule of that kind, with any lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Shape {
+    #[default]
+    Empty,
+    TokenBucket,
+    FixedWindow,
+    SlidingWindow,
+    Concurrency,
+    Any,
+}
+
+/// The lists and rules that are decided at one time.
+#[derive(Default)]
+pub struct Checks {
+    pub shape: Shape,
+    /// Whether the block has `throttle_dry_run on`.
+    pub is_dry: bool,
+    pub logging: Logging,
+    /// How many more decisions pass before one is sampled for an untrusted proxy.
+    pub(crate) until_sample: Cell<u8>,
+    /// Whitelists first.
+    pub lists: Box<[Rc<AccessList>]>,
+    /// In the order applied, outer blocks first. A single step is kept inline, since each pointer
+    /// that a request follows is likely to be a cache miss.
+    pub steps: SmallVec<[Step; 1]>,
+}
+
+impl Checks {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.shape == Shape::Empty
+    }
+}
+
+/// All that a request needs of its block.
+#[derive(Default)]
+pub struct Plan {
+    pub early: Checks,
+    pub after_auth: Checks,
+    /// Both stages at once, for a request that the block answers by itself.
+    pub all: Checks,
+    pub lists_only: Checks,
+}
+
+impl Runtime {
+    /// The plan of a block of the configuration that this was built from.
+    pub fn plan(&self, block: &BlockSpec) -> Plan {
+        let steps = block.rules().filter_map(|index| self.rules.get(index));
+        let steps: Vec<_> = steps
+            .map(|rule| Step { rule: rule.clone(), is_shown: block.shows(&rule.spec) })
+            .collect();
+        let checks = |list_stages: &[Stage], rule_stages: &[Stage]| {
+            let lists = block.lists().iter().filter(|(_, stage)| list_stages.contains(stage));
+            let lists: Box<_> =
+                lists.filter_map(|(index, _)| self.lists.get(*index).cloned()).collect();
+            let steps =
+                steps.iter().filter(|step| rule_stages.contains(&step.rule.spec.common.stage));
+            let steps: SmallVec<_> = steps.cloned().collect();
+            let shape = shape_of(&steps, !lists.is_empty());
+            let (is_dry, logging) = (block.is_dry(), block.logging());
+            Checks { shape, is_dry, logging, until_sample: Cell::new(0), lists, steps }
+        };
+        Plan {
+            early: checks(&[Stage::Early], &[Stage::Early]),
+            after_auth: checks(&[Stage::AfterAuth], &[Stage::AfterAuth]),
+            all: checks(&Stage::ALL, &Stage::ALL),
+            lists_only: checks(&Stage::ALL, &[]),
+        }
+    }
+}
+
+fn shape_of(steps: &[Step], has_lists: bool) -> Shape {
+    match steps {
+        [] if !has_lists => Shape::Empty,
+        [Step { rule, .. }] if rule.is_plain() => match rule.spec.kind {
+            RuleKind::TokenBucket => Shape::TokenBucket,
+            RuleKind::FixedWindow => Shape::FixedWindow,
+            RuleKind::SlidingWindow => Shape::SlidingWindow,
+            RuleKind::Concurrency => Shape::Concurrency,
+            _ => Shape::Any,
+        },
+        _ => Shape::Any,
+    }
+}

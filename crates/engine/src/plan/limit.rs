@@ -1,0 +1,109 @@
+//! The limit that applies to one request: which source wins, and what it comes to.
+
+use limits::{Quota, Rate};
+
+use super::overrides::Override;
+use crate::spec::RuleSpec;
+
+/// What a request brings in `rate=$variable`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tier {
+    Rate(Rate),
+    /// `off`.
+    Unlimited,
+    /// Empty, or not a rate.
+    Missing,
+}
+
+/// The overrides that bear on one key.
+#[derive(Clone, Copy, Default)]
+pub struct KeyOverrides {
+    pub for_key: Override,
+    pub for_rule: Override,
+}
+
+/// A rule's settings for one key, once the precedence of their sources is applied.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub rate: Rate,
+    /// `None` is what the rule's kind makes of the rate.
+    pub burst: Option<u32>,
+    pub dry_run: bool,
+    pub tier_was_missing: bool,
+}
+
+impl KeyOverrides {
+    /// The settings in force for the key, or `None` if it has no limit.
+    ///
+    /// From the strongest: the key's own override, what the request brings as its `tier` and
+    /// `burst`, an override of the whole rule, and the configuration file. Requests and the API
+    /// both go by this.
+    #[inline(always)]
+    pub fn apply(
+        &self,
+        spec: &RuleSpec,
+        tier: impl FnOnce() -> Option<Tier>,
+        burst: impl FnOnce() -> Option<u32>,
+    ) -> Option<Settings> {
+        let Self { for_key, for_rule } = self;
+        if for_key.unlimited {
+            return None;
+        }
+        let usual = for_rule.rate.unwrap_or(spec.rate.default);
+        let (rate, tier_was_missing) = match for_key.rate.map(Tier::Rate).or_else(tier) {
+            Some(Tier::Unlimited) => return None,
+            Some(Tier::Rate(rate)) => (rate, false),
+            Some(Tier::Missing) => (usual, true),
+            None => (usual, false),
+        };
+        let burst = for_key.burst.or_else(burst).or(for_rule.burst).or(spec.burst.default);
+        let dry_run = for_rule.dry_run.unwrap_or(spec.common.dry_run);
+        Some(Settings { rate, burst, dry_run, tier_was_missing })
+    }
+}
+
+impl Settings {
+    /// As the configuration file has them.
+    pub fn of(spec: &RuleSpec) -> Self {
+        let (rate, burst) = (spec.rate.default, spec.burst.default);
+        Self { rate, burst, dry_run: spec.common.dry_run, tier_was_missing: false }
+    }
+}
+
+/// What a rule allows one request, and what the request costs.
+#[derive(Clone, Copy)]
+pub struct ResolvedLimit {
+    pub quota: Quota,
+    pub cost: u32,
+    pub dry: bool,
+    pub has_set_burst: bool,
+    pub tier_was_missing: bool,
+}
+
+impl ResolvedLimit {
+    /// `cost` is the one that the request brings, if any.
+    #[inline(always)]
+    pub fn new(spec: &RuleSpec, settings: Settings, cost: Option<u32>, block_is_dry: bool) -> Self {
+        let Settings { rate, burst, tier_was_missing, .. } = settings;
+        let dry = settings.dry_run || block_is_dry;
+        let limit = Self {
+            quota: spec.quota(rate, burst, dry),
+            cost: cost.unwrap_or(spec.cost.default),
+            dry,
+            has_set_burst: burst.is_some(),
+            tier_was_missing,
+        };
+        if rate.count == 0 || burst == Some(0) { limit.closed() } else { limit }
+    }
+
+    /// The same limit, made to admit nothing. Other rules then see a refusal like any other.
+    pub fn closed(self) -> Self {
+        let rate = Rate { count: 0, ..self.quota.rate };
+        Self { quota: Quota { rate, capacity: 0, ..self.quota }, cost: 1, ..self }
+    }
+
+    #[inline(always)]
+    pub fn is_closed(&self) -> bool {
+        self.quota.rate.count == 0
+    }
+}

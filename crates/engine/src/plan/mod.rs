@@ -1,0 +1,131 @@
+//! A configuration joined to its shared memory, and the plan of each block.
+//!
+//! A [`Runtime`] is built once, in the master process, and is complete when it is built. Workers
+//! inherit it. Each block then gets a [`Plan`], which is all that a request needs.
+
+mod checks;
+mod limit;
+mod list;
+mod log_limiter;
+mod memory;
+mod overrides;
+mod rule;
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fleet::Health;
+use limits::Millis;
+use store::{Folder, Inheritance, List, ProxyDetector, Stats, StatsBlock, Zone};
+
+pub use checks::{Checks, Plan, Shape, Step};
+pub use limit::{KeyOverrides, ResolvedLimit, Settings, Tier};
+pub use list::AccessList;
+pub use log_limiter::LogLimiter;
+pub use memory::Environment;
+pub use overrides::{
+    ActiveOverride, Override, OverrideCopy, OverrideSet, OverrideTarget, RuleOverrides, Setting,
+};
+pub use rule::Rule;
+
+use crate::spec::RedisSpec;
+
+/// A `throttle_zone`, with its memory.
+pub struct NamedZone {
+    pub name: String,
+    /// Its place among the configuration's zones.
+    pub index: u16,
+    /// As declared.
+    pub size: usize,
+    pub table: Rc<Zone>,
+    pub stats: Option<StatsBlock>,
+    /// The count of forgotten keys that the log has been told of.
+    pub(crate) forgotten_reported: Cell<u64>,
+    pub(crate) log_limiter: LogLimiter,
+}
+
+/// A `throttle_redis`, and how this node stands with it.
+pub struct Redis {
+    pub spec: Arc<RedisSpec>,
+    pub health: Health,
+    /// The overrides of the rules that it holds.
+    pub overrides: Rc<OverrideCopy>,
+}
+
+impl Redis {
+    pub(crate) fn timeout(&self) -> Millis {
+        self.spec.server.timeout.as_millis() as Millis
+    }
+
+    /// How many nodes share what is left of a limit while it is out of reach.
+    pub(crate) fn nodes(&self) -> u32 {
+        self.health.nodes().max(self.spec.server.nodes)
+    }
+}
+
+/// All that a configuration declares, with its memory. Each kind of thing is in the order declared.
+pub struct Runtime {
+    pub rules: Vec<Rc<Rule>>,
+    pub lists: Vec<Rc<AccessList>>,
+    pub zones: Vec<Rc<NamedZone>>,
+    pub redis: Vec<Rc<Redis>>,
+    /// The overrides of local rules, if there is an API.
+    pub local_overrides: Option<Rc<OverrideCopy>>,
+    /// Set if anything reads metrics.
+    pub stats: Option<Stats>,
+    /// The state folder, if there is something to save.
+    pub folder: Option<Arc<Folder>>,
+    pub proxy_detector: Option<ProxyDetector>,
+    /// The names of its blocks in `stats`.
+    stats_names: Vec<String>,
+    /// Zones of another size that it has copied, until the configuration is accepted.
+    replaced_zones: RefCell<Vec<Rc<Zone>>>,
+    /// The zones and lists that only older workers use.
+    unused: RefCell<Inheritance>,
+}
+
+impl Runtime {
+    /// Makes the changes that would harm the running configuration, if this one were to fail after all.
+    pub fn accept(&self) {
+        for zone in self.replaced_zones.take() {
+            zone.retire();
+        }
+        for rule in &self.rules {
+            if let Some(stats) = &rule.stats {
+                stats.reseat(&rule.enforced_spaces, rule.spec.common.key.is_shown);
+            }
+        }
+    }
+
+    /// Prepares a freshly forked process, which may be one that `serves` no requests.
+    pub fn join(&self, serves: bool) -> io::Result<()> {
+        if let Some(folder) = &self.folder {
+            folder.join()?;
+        }
+        if let Some(stats) = self.stats.as_ref().filter(|_| serves) {
+            stats.join()?;
+        }
+        // Only the master needs this memory, and a worker would keep it from being freed.
+        drop(self.unused.take());
+        self.for_each_list(List::join)?;
+        self.zones.iter().try_for_each(|zone| zone.table.join())
+    }
+
+    /// Each Redis's overrides, and then the node's own.
+    pub fn overrides(&self) -> impl Iterator<Item = &Rc<OverrideCopy>> {
+        self.redis.iter().map(|redis| &redis.overrides).chain(&self.local_overrides)
+    }
+
+    /// Visits the declared lists, and those that hold overrides.
+    fn for_each_list(&self, mut visit: impl FnMut(&List) -> io::Result<()>) -> io::Result<()> {
+        self.overrides().try_for_each(|copy| visit(&copy.set.borrow().list))?;
+        self.lists.iter().try_for_each(|list| visit(&list.entries))
+    }
+
+    pub(crate) fn zones_with_queues(&self) -> impl Iterator<Item = &Rc<NamedZone>> {
+        let queued = || self.rules.iter().filter(|rule| rule.spec.queue.is_some());
+        self.zones.iter().filter(move |zone| queued().any(|rule| rule.zone.index == zone.index))
+    }
+}

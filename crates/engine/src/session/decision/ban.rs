@@ -1,0 +1,68 @@
+//! A rule's refusals, counted towards a ban.
+
+use store::{BanError, Claim, Entry, Key, Metric};
+
+use crate::plan::{AccessList, Checks};
+use crate::session::state::{Check, Event};
+use crate::session::{Host, OutOfMemory, Session};
+
+impl<'r, H: Host<'r>> Session<H> {
+    /// Counts a refusal, and bans the key if that was one too many.
+    pub(super) fn count_towards_ban(
+        self,
+        check: &Check<'r>,
+        checks: &Checks,
+    ) -> Result<(), OutOfMemory> {
+        let Check { rule, key, .. } = *check;
+        let Some(ban) = rule.ban.as_ref().filter(|ban| self.may_ban(check, &ban.list)) else {
+            return Ok(());
+        };
+        let (list, now) = (&*ban.list, self.host.now());
+        let refusals = rule.enforced_spaces.fingerprint(key).of_refusals();
+        if Claim::new(&rule.table, refusals, ban.threshold, &rule.calendar, 1).decide(now).remaining
+            > 0
+        {
+            return Ok(());
+        }
+
+        let entry = match key {
+            Key::Client(Some(address)) => {
+                Entry::range(address, rule.key.subnet.length_for(address))
+            }
+            Key::Text(text) => Some(Entry::text(text)),
+            Key::Client(None) | Key::Barred => None,
+        };
+        let Some(entry) = entry else { return Ok(()) };
+        let banned = list.entries.ban(entry, format!("rule {}", rule.name()), now);
+        if matches!(banned, Err(BanError::Full)) {
+            self.log_full_list(rule, list);
+            return Ok(());
+        }
+        // These refusals are paid for, and must not renew the ban when it ends.
+        rule.table.forget(refusals);
+        let Ok(ban) = banned else { return Ok(()) };
+
+        self.log_ban(check, list, ban.length, checks);
+        if let Some(stats) = &rule.stats {
+            stats.count(Metric::Bans);
+        }
+        // `$throttle_in_LIST` is to show the request its own ban.
+        list.last_read.set(None);
+        self.host.worker().record_ban(list.index, ban);
+        self.record(Event::Banned(list))
+    }
+
+    /// Whether a refusal is the doing of a client that a ban could single out.
+    fn may_ban(self, check: &Check<'r>, list: &AccessList) -> bool {
+        let is_by_address = match check.key {
+            _ if check.is_our_failure() => return false,
+            Key::Client(None) | Key::Barred => return false,
+            Key::Client(Some(_)) => true,
+            Key::Text(_) => check.rule.spec.common.key.has_address,
+        };
+        // A ban on a proxy's own address would fail its health checks. Its refusals must not add
+        // up to a ban on its subnet either.
+        !(is_by_address
+            && self.host.client().is_some_and(|client| list.entries.is_trusted_proxy(client)))
+    }
+}

@@ -1,0 +1,98 @@
+//! What an admitted request leaves for later: charges in Redis, `final_cost=`, what a rule learns
+//! from the upstream, and pacing. `aftermath.rs` finishes each of them.
+
+use std::cell::Cell;
+
+use fleet::{Command, Grant};
+use store::{Shared, Verdict};
+
+use super::AnyRules;
+use crate::plan::Redis;
+use crate::session::state::{Check, Event, Pacing, Settlement, UpstreamObserver};
+use crate::session::{Host, OutOfMemory, Session};
+
+impl<'r, H: Host<'r>> Session<H> {
+    /// For a check that has been charged.
+    pub(super) fn follow_up(self, check: &'r Check<'r>) -> Result<(), OutOfMemory> {
+        let granted = check.redis().map(|redis| self.keep_shared_charge(check, redis));
+        let granted = granted.transpose()?.flatten();
+        if check.rule.spec.final_cost.is_some() {
+            let (paid, claim) = (self.host.now(), &check.claim);
+            // Units from a lease were paid for when the node last heard of a grant.
+            let leased = |_| {
+                let paid_at = claim.zone.with_lease(claim.key, paid, |lease, _| lease.report().at);
+                Grant { target: check.target(), units: claim.cost, paid_at: Some(paid_at) }
+            };
+            let grant = granted.or_else(|| check.redis().map(leased));
+            self.record(Event::Unsettled(Settlement { check, paid, grant }))?;
+        }
+        if check.rule.feedback.learns() {
+            self.observe_upstream(check)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps what Redis granted, if it was asked, or notes what it has yet to hear of.
+    fn keep_shared_charge(
+        self,
+        check: &Check<'r>,
+        redis: &'r Redis,
+    ) -> Result<Option<Grant>, OutOfMemory> {
+        let (worker, target, cost) = (self.host.worker(), check.target(), check.claim.cost);
+        let mut grant = None;
+        match check.claim.shared {
+            Some(Shared::Answered) => {
+                grant = self.host.history().redis_calls().and_then(|calls| calls.spend(check.rule));
+            }
+            Some(Shared::Fallback(_)) if check.counts_slots() => {
+                worker.send(redis, Command::Hold(target, cost.into()));
+            }
+            Some(Shared::Fallback(_)) => redis.health.owe(),
+            Some(Shared::Lease) | None => {}
+        }
+        if check.counts_slots() {
+            let slots = grant.unwrap_or(Grant { target, units: cost, paid_at: None });
+            if let Err(error) = self.record(Event::HeldInRedis(redis, slots)) {
+                worker.send(redis, slots.undo());
+                return Err(error);
+            }
+        }
+        Ok(grant)
+    }
+
+    fn observe_upstream(self, check: &'r Check<'r>) -> Result<(), OutOfMemory> {
+        let claim = &check.claim;
+        // A probe must be given up even if the request ends with no answer.
+        if check.outcome() == store::Outcome::Probe {
+            self.host.call_at_end()?;
+        }
+        let admission = claim.zone.admission(claim.key, claim.verdict, self.host.now());
+        self.record(Event::Observed(UpstreamObserver {
+            check,
+            mark: self.host.upstream_mark(),
+            uploaded: Cell::new(None),
+            admission: Cell::new(Some(admission)),
+        }))
+    }
+
+    /// Paces the response by one more bandwidth rule. A dry one neither paces nor counts.
+    pub(super) fn start_pacing(self, mut check: Check<'r>) -> Result<(), OutOfMemory> {
+        if check.claim.dry {
+            return Ok(());
+        }
+        let pacing = match self.pacing() {
+            Some(pacing) => pacing,
+            None => {
+                self.host.call_at_end()?;
+                let pacing = self.host.keep(Pacing::new(self.host.worker()))?;
+                self.record(Event::Paced(pacing))?;
+                pacing
+            }
+        };
+        check.claim.verdict = Verdict::charged(0);
+        if pacing.add(check, self.host.start_pacing()?) {
+            self.count::<AnyRules>(&check);
+        }
+        Ok(())
+    }
+}

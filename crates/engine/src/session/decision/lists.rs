@@ -1,0 +1,139 @@
+//! A request against blacklists and whitelists.
+
+use std::rc::Rc;
+use std::slice;
+
+use store::{Key, Metric, Until};
+
+use super::Visit;
+use crate::plan::{AccessList, Rule};
+use crate::session::state::{Event, RetryAfter};
+use crate::session::{Action, Host, OutOfMemory, Session};
+
+/// What a request's lists, and its past, leave for the rules to do.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Screening {
+    Unlisted,
+    Whitelisted,
+    /// No rule is to be decided.
+    Settled(Action),
+}
+
+impl<'r, H: Host<'r>> Session<H> {
+    #[inline(always)]
+    pub(super) fn screen(self, visit: Visit<'r>) -> Result<Screening, OutOfMemory> {
+        if !visit.is_first {
+            self.screen_again(visit)
+        } else if visit.checks.lists.is_empty() {
+            Ok(Screening::Unlisted)
+        } else {
+            self.look_up(&visit.checks.lists, visit)
+        }
+    }
+
+    /// For a request that has waited, has been redirected, or has passed an earlier checkpoint.
+    #[inline(never)]
+    fn screen_again(self, visit: Visit<'r>) -> Result<Screening, OutOfMemory> {
+        let history = self.host.history();
+        // The error page of a refusal is served, and spends nothing. Only a block that takes the
+        // request over applies its own lists and rules.
+        let is_error_page = visit.checkpoint.is_return() || self.host.is_showing_error();
+        if is_error_page && history.refusal().is_some() {
+            Ok(Screening::Settled(Action::Pass))
+        } else if history.whitelist().is_some() {
+            Ok(Screening::Whitelisted)
+        } else {
+            self.look_up(&visit.checks.lists, visit)
+        }
+    }
+
+    /// Checks the list that a rule bans on, where the file makes the rule a dry run and an override
+    /// enforces it. The plan does not have that list.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn is_banned_by_dry_rule(
+        self,
+        rule: &'r Rule,
+        visit: Visit<'r>,
+    ) -> Result<bool, OutOfMemory> {
+        let Some(ban) = &rule.ban else { return Ok(false) };
+        Ok(self.look_up(slice::from_ref(&ban.list), visit)? == Screening::Settled(Action::Refuse))
+    }
+
+    /// Looks the request up in each list. Whitelists come first in `lists`.
+    #[inline(never)]
+    fn look_up(
+        self,
+        lists: &'r [Rc<AccessList>],
+        visit: Visit<'r>,
+    ) -> Result<Screening, OutOfMemory> {
+        self.host.history().note_screening();
+        let mut longest = None::<(&AccessList, RetryAfter)>;
+        for list in lists {
+            if self.applies(list.condition)
+                && let Some(key) = self.key(&list.key, || self.may_reject(&list.spec.common, visit))
+                && let Some(left) = self.time_listed(list, key)
+                && self.note_match(list, key, left, visit)?
+            {
+                if list.is_whitelist() {
+                    return Ok(Screening::Whitelisted);
+                }
+                if longest.is_none_or(|(_, other)| other < left) {
+                    longest = Some((list, left));
+                }
+            }
+        }
+        let Some((list, left)) = longest else { return Ok(Screening::Unlisted) };
+        self.stop_waiting();
+        Ok(Screening::Settled(self.refuse(
+            &list.spec.common,
+            list.spec.common.status,
+            left,
+            None,
+        )?))
+    }
+
+    /// Records, counts and logs that the request is on a list. False if that settles nothing,
+    /// since the list is a dry run or has met the request before.
+    #[inline(never)]
+    fn note_match(
+        self,
+        list: &'r AccessList,
+        key: Key<'r>,
+        left: RetryAfter,
+        visit: Visit<'r>,
+    ) -> Result<bool, OutOfMemory> {
+        if self.host.history().has_met_list(list) {
+            return Ok(false);
+        }
+        self.record(Event::Listed(list))?;
+        if let Some(stats) = &list.stats {
+            stats.count(Metric::Matches);
+        }
+        if !list.is_whitelist() {
+            self.log_list_refusal(list, key, left, visit.checks);
+        }
+        Ok(!list.spec.common.dry_run)
+    }
+
+    /// How much longer the request's key is on the list, if it is.
+    #[inline(always)]
+    pub(in crate::session) fn time_listed(
+        self,
+        list: &AccessList,
+        key: Key<'_>,
+    ) -> Option<RetryAfter> {
+        let until = match key {
+            Key::Text(text) => list.entries.find_text(text)?,
+            Key::Client(_) if list.key.value.is_some() && list.is_whitelist() => return None,
+            // Entries match the whole address, not its subnet.
+            Key::Client(_) => list.entries.find_client(self.host.client()?)?,
+            Key::Barred if list.is_whitelist() => return None,
+            Key::Barred => Until::FOREVER,
+        };
+        if until == Until::FOREVER {
+            return Some(RetryAfter::Never);
+        }
+        until.0.checked_sub(self.host.now().wall).filter(|left| *left > 0).map(RetryAfter::In)
+    }
+}

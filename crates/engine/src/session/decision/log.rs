@@ -1,0 +1,116 @@
+//! What the error log is told of refusals, bans, and full zones and lists.
+
+use limits::Millis;
+use store::{Key, Label, Outcome};
+
+use crate::plan::{AccessList, Checks, LogLimiter, NamedZone, Rule};
+use crate::session::state::{Check, RetryAfter};
+use crate::session::{Host, Session};
+use crate::spec::LogLevel;
+
+/// Each worker logs at most one refusal by a rule or list in this time.
+const BETWEEN_REFUSALS: Millis = 1000;
+
+/// Each worker reports a full zone or list at most once in this time.
+const BETWEEN_WARNINGS: Millis = 10_000;
+
+fn refusal_line(what: &str, name: &str, dry: bool, key: &Label, retry_after: RetryAfter) -> String {
+    let verb = if dry { "would refuse" } else { "refused" };
+    let retry = retry_after.seconds().map(|wait| format!(", retry after {wait}s"));
+    format!("{what} \"{name}\" {verb} key {key}{}", retry.unwrap_or_default())
+}
+
+impl<'r, H: Host<'r>> Session<H> {
+    #[inline(always)]
+    pub(super) fn log_check(self, check: &Check<'r>, checks: &Checks) {
+        let Check { rule, key, claim, .. } = check;
+        if claim.verdict.evicted || check.outcome() == Outcome::NoRoom {
+            self.log_full_zone(&rule.zone, claim.verdict.evicted);
+        }
+        // The log has been told once that Redis is out of reach.
+        if !claim.verdict.fits() && check.outcome() != Outcome::RedisDown {
+            self.log_limited(checks, &rule.log_limiter, || {
+                refusal_line(
+                    "rule",
+                    rule.name(),
+                    claim.dry,
+                    &rule.naming.label(*key),
+                    check.retry_after(),
+                )
+            });
+        }
+    }
+
+    pub(super) fn log_list_refusal(
+        self,
+        list: &AccessList,
+        key: Key<'_>,
+        left: RetryAfter,
+        checks: &Checks,
+    ) {
+        self.log_limited(checks, &list.log_limiter, || {
+            refusal_line(
+                "list",
+                list.name(),
+                list.spec.common.dry_run,
+                &list.naming.label(key),
+                left,
+            )
+        });
+    }
+
+    pub(super) fn log_ban(
+        self,
+        check: &Check<'r>,
+        list: &AccessList,
+        length: Millis,
+        checks: &Checks,
+    ) {
+        self.log_limited(checks, &list.ban_log_limiter, || {
+            let (rule, key) = (check.rule.name(), check.rule.naming.label(check.key));
+            let (list, seconds) = (list.name(), length.div_ceil(1000));
+            format!("rule \"{rule}\" banned key {key} on list \"{list}\" for {seconds}s")
+        });
+    }
+
+    pub(super) fn log_full_list(self, rule: &Rule, list: &AccessList) {
+        if list.full_log_limiter.admit(self.host.now(), BETWEEN_WARNINGS).is_some() {
+            let line =
+                format!("list \"{}\" is full, so rule \"{}\" cannot ban", list.name(), rule.name());
+            self.host.worker().log(LogLevel::Error, &line);
+        }
+    }
+
+    /// Reports a zone that has `evicted` a key, or else has had no room at all.
+    #[cold]
+    fn log_full_zone(self, zone: &NamedZone, evicted: bool) {
+        let (name, forgotten) = (&zone.name, zone.table.forgotten());
+        let is_news = !evicted || forgotten > zone.forgotten_reported.get();
+        if !is_news || zone.log_limiter.admit(self.host.now(), BETWEEN_WARNINGS).is_none() {
+            return;
+        }
+        let line = if evicted {
+            zone.forgotten_reported.set(forgotten);
+            format!("zone \"{name}\" is full, {forgotten} keys forgotten")
+        } else {
+            format!("zone \"{name}\" is full of requests in flight")
+        };
+        self.host.worker().log(LogLevel::Error, &line);
+    }
+
+    /// Logs a line about the request, as the block's `throttle_log` says.
+    fn log_limited(self, checks: &Checks, limiter: &LogLimiter, line: impl FnOnce() -> String) {
+        let Some(level) = checks.logging.level else { return };
+        let left_out = match checks.logging.every {
+            true => Some(0),
+            false => limiter.admit(self.host.now(), BETWEEN_REFUSALS),
+        };
+        match left_out {
+            Some(0) => self.host.log(level, format_args!("{}", line())),
+            Some(count) => {
+                self.host.log(level, format_args!("{}, {count} more not logged", line()))
+            }
+            None => {}
+        }
+    }
+}

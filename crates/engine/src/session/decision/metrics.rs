@@ -1,0 +1,61 @@
+//! What a decision adds to its rules' metrics.
+
+use store::{Key, Metric, Outcome, Shared, StatsBlock};
+
+use super::Known;
+use crate::session::state::Check;
+use crate::session::{Host, Session};
+
+impl<'r, H: Host<'r>> Session<H> {
+    /// Counts a decided check. One that fits, in a request that another rule refused, counts for nothing.
+    #[inline(always)]
+    pub(super) fn count<K: Known>(self, check: &Check<'r>) {
+        let Some(stats) = &check.rule.stats else { return };
+        match check.outcome() {
+            Outcome::Uncharged => return,
+            Outcome::Charged | Outcome::Probe if check.claim.rank.is_some() => {
+                self.count_after_queue(stats, *check);
+            }
+            Outcome::Charged | Outcome::Probe => stats.count(Metric::Passed),
+            _ => self.count_refusal(stats, *check),
+        }
+        if check.holds_slots() {
+            stats.count(Metric::InFlight);
+        }
+        if check.key_was_empty() {
+            stats.count(Metric::EmptyKey);
+        }
+        if K::ONLY.is_none() && check.tier_was_missing {
+            stats.count(Metric::DefaultTier);
+        }
+        if matches!(check.claim.shared, Some(Shared::Fallback(_))) {
+            stats.count(Metric::WithoutRedis);
+        }
+    }
+
+    /// Counts a request that a rule with a queue has admitted.
+    #[inline(never)]
+    fn count_after_queue(self, stats: &StatsBlock, check: Check<'r>) {
+        match self.host.history().waiter().filter(|waiter| waiter.was_held_up_by(check.rule)) {
+            Some(waiter) => {
+                stats.time(waiter.delay() * 1000);
+                stats.count(Metric::Delayed);
+            }
+            None => stats.count(Metric::Passed),
+        }
+    }
+
+    #[inline(never)]
+    fn count_refusal(self, stats: &StatsBlock, check: Check<'r>) {
+        let Check { rule, key, claim, .. } = check;
+        stats.count(if claim.dry { Metric::WouldReject } else { Metric::Rejected });
+        if check.outcome() == Outcome::RedisDown {
+            stats.count(Metric::WithoutRedis);
+        } else if !matches!(key, Key::Barred) {
+            // The key is ranked under the fingerprint of its enforced count, which the API resets.
+            let fingerprint = rule.enforced_spaces.fingerprint(key);
+            let describe = || (rule.naming.name(key), rule.naming.label(key));
+            stats.note_refusal(fingerprint, self.host.now(), describe);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The decision on a request: its lists first, and then its rules, all or none.
+//!
+//! [`Session::decide_as`] is the only way in which a request is decided. It *resolves* each rule
+//! into a [`Check`], has the store *prepare* and *commit* their claims, and acts on the verdicts.
+
+mod ban;
+mod follow_up;
+mod key;
+mod lists;
+mod log;
+mod metrics;
+mod proxy;
+mod queue;
+mod redis;
+mod refusal;
+mod resolve;
+
+use std::ptr;
+
+use arrayvec::ArrayVec;
+use limits::RuleKind;
+
+use super::state::{Check, Event};
+use super::{Action, Checkpoint, Host, OutOfMemory, Session};
+use crate::plan::{Checks, Rule, Shape};
+use crate::spec::MOST_RULES;
+use lists::Screening;
+
+/// What the compiler may assume of the rules in one instance of [`Session::decide_as`].
+trait Known {
+    /// Set if there is just one rule, which is of this kind and is [plain](Rule::is_plain).
+    const ONLY: Option<RuleKind>;
+}
+
+struct AnyRules;
+struct OneTokenBucket;
+struct OneFixedWindow;
+struct OneSlidingWindow;
+struct OneConcurrency;
+
+impl Known for AnyRules {
+    const ONLY: Option<RuleKind> = None;
+}
+impl Known for OneTokenBucket {
+    const ONLY: Option<RuleKind> = Some(RuleKind::TokenBucket);
+}
+impl Known for OneFixedWindow {
+    const ONLY: Option<RuleKind> = Some(RuleKind::FixedWindow);
+}
+impl Known for OneSlidingWindow {
+    const ONLY: Option<RuleKind> = Some(RuleKind::SlidingWindow);
+}
+impl Known for OneConcurrency {
+    const ONLY: Option<RuleKind> = Some(RuleKind::Concurrency);
+}
+
+/// One arrival of a request at a checkpoint.
+#[derive(Clone, Copy)]
+struct Visit<'r> {
+    checks: &'r Checks,
+    checkpoint: Checkpoint,
+    /// Whether the request has met no list or rule before.
+    is_first: bool,
+}
+
+impl Checkpoint {
+    /// Whether the block answers the request by itself, with no authentication and no upstream.
+    fn is_return(self) -> bool {
+        matches!(self, Self::Return | Self::Preflight)
+    }
+}
+
+impl<'r, H: Host<'r>> Session<H> {
+    /// Picks the instance of the decision that fits the checks.
+    #[inline(always)]
+    pub(super) fn decide(self, checks: &'r Checks, at: Checkpoint) -> Result<Action, OutOfMemory> {
+        match checks.shape {
+            Shape::Empty => Ok(Action::Pass),
+            Shape::TokenBucket => self.decide_as::<OneTokenBucket, 1>(checks, at),
+            Shape::FixedWindow => self.decide_as::<OneFixedWindow, 1>(checks, at),
+            Shape::SlidingWindow => self.decide_as::<OneSlidingWindow, 1>(checks, at),
+            Shape::Concurrency => self.decide_as::<OneConcurrency, 1>(checks, at),
+            Shape::Any => self.decide_as::<AnyRules, MOST_RULES>(checks, at),
+        }
+    }
+
+    /// Decides a request against checks that have at most `N` rules.
+    #[inline(never)]
+    fn decide_as<K: Known, const N: usize>(
+        self,
+        checks: &'r Checks,
+        checkpoint: Checkpoint,
+    ) -> Result<Action, OutOfMemory> {
+        self.sample_for_untrusted_proxy(checks);
+        let visit = Visit { checks, checkpoint, is_first: self.host.history().is_empty() };
+        let is_whitelisted = match self.screen(visit)? {
+            Screening::Unlisted => false,
+            Screening::Whitelisted => true,
+            Screening::Settled(action) => return Ok(action),
+        };
+
+        // Resolve each rule. Those that pace the response are decided as it is sent.
+        let (mut resolved, mut paced) = (ArrayVec::<Check<'r>, N>::new(), Vec::new());
+        for step in checks.steps.iter().take(N) {
+            let rule = &*step.rule;
+            // A whitelist holds against all but a breaker.
+            if is_whitelisted && rule.spec.kind != RuleKind::Breaker
+                || !visit.is_first && self.is_done_with(rule)
+            {
+                continue;
+            }
+            let Some(check) = self.resolve::<K>(step, visit) else { continue };
+            if !visit.is_first && self.has_been_judged(check) {
+                continue;
+            }
+            if rule.usual.dry && !check.claim.dry && self.is_banned_by_dry_rule(rule, visit)? {
+                return Ok(Action::Refuse);
+            }
+            if K::ONLY.is_none() && check.only_paces() {
+                paced.push(check);
+            } else {
+                check.claim.prefetch();
+                let _ = resolved.try_push(check);
+            }
+        }
+
+        // Prepare each claim under its lock, and commit all or none.
+        let admitted = store::decide::<N>(
+            &mut resolved,
+            #[inline(always)]
+            || self.host.now(),
+        );
+        if K::ONLY.is_none()
+            && !admitted
+            && let Some(longest) = self.try_waiting(&mut resolved)?
+        {
+            return Ok(Action::Wait(longest));
+        }
+
+        let mut is_routine = visit.is_first && paced.is_empty();
+        for (index, check) in resolved.iter().take(N).enumerate() {
+            if let Err(error) = self.record_check(check) {
+                resolved.iter().take(N).skip(index).for_each(|check| self.release_slots(check));
+                return Err(error);
+            }
+            self.count::<K>(check);
+            is_routine &= check.is_routine() && (K::ONLY.is_some() || !check.rule.is_followed_up);
+        }
+        if is_routine { Ok(Action::Pass) } else { self.conclude(visit, resolved.len(), paced) }
+    }
+
+    /// Acts on a decision that is more than a plain pass. Its checks are the newest `count`.
+    #[inline(never)]
+    fn conclude(
+        self,
+        visit: Visit<'r>,
+        count: usize,
+        paced: Vec<Check<'r>>,
+    ) -> Result<Action, OutOfMemory> {
+        let (mut is_shown, mut refusing) = (false, None::<&Check>);
+        for check in self.host.history().checks().take(count) {
+            is_shown |= check.is_shown;
+            if check.claim.verdict.is_charged() && check.rule.is_followed_up {
+                self.follow_up(check)?;
+            }
+            self.log_check(check, visit.checks);
+            if check.refuses() {
+                self.count_towards_ban(check, visit.checks)?;
+                // The longest wait is the only honest one. Of equals, the first rule applied.
+                if refusing.is_none_or(|other| other.retry_after() <= check.retry_after()) {
+                    refusing = Some(check);
+                }
+            }
+        }
+        if !visit.is_first {
+            self.stop_waiting();
+        }
+        if is_shown {
+            self.show_limits(count)?;
+        }
+        if let Some(check) = refusing {
+            return self.refuse_by_rule(check, count);
+        }
+        paced.into_iter().try_for_each(|check| self.start_pacing(check))?;
+        Ok(Action::Pass)
+    }
+
+    /// Adds a decided check to the history, from which its slots are released in the end.
+    #[inline(always)]
+    fn record_check(self, check: &Check<'r>) -> Result<(), OutOfMemory> {
+        if check.holds_slots() {
+            self.host.call_at_end()?;
+        }
+        self.record(Event::Judged(*check))
+    }
+
+    /// The earlier checks of a rule that count as having judged the request. One that had room,
+    /// but charged nothing because another rule refused, does not.
+    fn earlier_checks(self, rule: &'r Rule) -> impl Iterator<Item = &'r Check<'r>> {
+        let checks = self.host.history().checks().filter(move |it| ptr::eq(it.rule, rule));
+        checks.filter(|it| it.claim.dry || it.outcome() != store::Outcome::Uncharged)
+    }
+
+    /// Whether a rule has judged the request for good, so that it need not be resolved again.
+    #[inline(never)]
+    fn is_done_with(self, rule: &'r Rule) -> bool {
+        self.earlier_checks(rule).any(|it| !it.claim.dry && !it.is_unauthenticated)
+    }
+
+    #[inline(never)]
+    fn has_been_judged(self, check: Check<'r>) -> bool {
+        self.earlier_checks(check.rule).any(|earlier| earlier.stands_for(&check))
+    }
+}

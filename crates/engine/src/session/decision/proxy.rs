@@ -1,0 +1,39 @@
+//! Notices when requests that are counted by address come through a proxy that realip does not trust.
+
+use store::Key;
+
+use crate::plan::Checks;
+use crate::session::{Host, Session};
+use crate::spec::{KeySpec, LogLevel};
+
+/// One decision in this many is looked at, which makes the cost negligible.
+const DECISIONS_PER_SAMPLE: u8 = 13;
+
+impl<'r, H: Host<'r>> Session<H> {
+    #[inline(always)]
+    pub(super) fn sample_for_untrusted_proxy(self, checks: &'r Checks) {
+        match checks.until_sample.get().checked_sub(1) {
+            Some(left) => checks.until_sample.set(left),
+            None => self.look_for_untrusted_proxy(checks),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_for_untrusted_proxy(self, checks: &'r Checks) {
+        checks.until_sample.set(DECISIONS_PER_SAMPLE - 1);
+        let worker = self.host.worker();
+        let Some(detector) = &worker.proxy_detector else { return };
+        let of_rules = checks.steps.iter().map(|step| &step.rule.spec.common.key);
+        let mut keys = of_rules.chain(checks.lists.iter().map(|list| &list.spec.common.key));
+        let header =
+            || self.host.forwarded_for().filter(|_| keys.any(|key| self.is_by_address(key)));
+        if let Some(proxy) = detector.sample(self.host.client(), header, self.host.now()) {
+            worker.log(LogLevel::Error, &proxy.to_string());
+        }
+    }
+
+    fn is_by_address(self, key: &KeySpec) -> bool {
+        key.has_address || matches!(self.key(&key.reader, || true), Some(Key::Client(_)))
+    }
+}

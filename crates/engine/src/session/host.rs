@@ -1,0 +1,73 @@
+//! What a session needs of the server that it runs in.
+
+use std::fmt::Arguments;
+use std::net::IpAddr;
+
+use limits::{Millis, Now};
+
+use super::state::{History, UpstreamMark};
+use crate::spec::{LogLevel, OutOfMemory, ValueId};
+use crate::worker::{Waker, Worker};
+
+/// How an upstream answered a request, over all its tries.
+#[derive(Clone, Copy)]
+pub struct UpstreamAnswer {
+    /// `None` if the client left before there was one. A failure to get one counts as a 5xx.
+    pub status: Option<u16>,
+    /// Until the response's header came, or the server or the client gave up.
+    pub millis: Millis,
+    /// Whether the request's body went to the upstream as it came, at the client's pace.
+    pub streamed_body: bool,
+}
+
+/// A handle on one request, which lives for `'r`.
+pub trait Host<'r>: Copy {
+    /// The text that one of the configuration's values has for this request.
+    fn value(self, id: ValueId) -> &'r [u8];
+
+    /// The client's address. A Unix socket has none.
+    fn client(self) -> Option<IpAddr>;
+
+    /// The request's `X-Forwarded-For` header.
+    fn forwarded_for(self) -> Option<&'r [u8]>;
+
+    fn now(self) -> Now;
+
+    /// The state that this request shares with the others of its process.
+    fn worker(self) -> &'r Worker;
+
+    /// Where the session keeps what has happened so far. It starts empty, and outlives redirects.
+    fn history(self) -> &'r History<'r>;
+
+    /// Moves a value into memory that lasts as long as the request. The value is never dropped.
+    fn keep<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory>;
+
+    /// Arranges for [`Session::end`](super::Session::end) to be called, however the request ends.
+    fn call_at_end(self) -> Result<(), OutOfMemory>;
+
+    /// A waker that ends an [`Action::Wait`](super::Action::Wait) early.
+    fn waker(self) -> Result<Waker, OutOfMemory>;
+
+    /// Starts to send the response only as [`Pacing`](super::Pacing) allows, unless it has
+    /// started already. The waker ends a pause early.
+    fn start_pacing(self) -> Result<Waker, OutOfMemory>;
+
+    /// Whether the server has authenticated the request, in the block that it is in now.
+    fn is_authenticated(self) -> bool;
+
+    /// Whether the server is serving an error page that will keep an error status.
+    fn is_showing_error(self) -> bool;
+
+    /// How far the request has come in its dealings with upstreams.
+    fn upstream_mark(self) -> UpstreamMark;
+
+    /// The answer of the first upstream since the mark, if there was one.
+    fn upstream_answer(self, since: UpstreamMark) -> Option<UpstreamAnswer>;
+
+    /// Sets the response's `RateLimit-Policy` and `RateLimit` fields. With `replace`, they have
+    /// been set before.
+    fn show_limits(self, policy: &[u8], standing: &[u8], replace: bool) -> Result<(), OutOfMemory>;
+
+    /// Logs a line about this request.
+    fn log(self, level: LogLevel, message: Arguments<'_>);
+}

@@ -1,0 +1,131 @@
+//! One request, from its first list or rule to its end.
+//!
+//! The [`Host`] tells the [`Session`] of each event in the request's life. The first is
+//! [`Session::reach`], which decides the request and returns an [`Action`]. The others, in
+//! `aftermath.rs`, settle what the decision left open.
+
+mod aftermath;
+mod decision;
+mod headers;
+mod host;
+mod state;
+mod variables;
+
+use limits::Millis;
+
+pub use crate::spec::OutOfMemory;
+pub use host::{Host, UpstreamAnswer};
+pub use state::{History, Pacing, PendingBytes, Refusal, RetryAfter, UpstreamMark};
+pub use variables::Variable;
+
+use crate::plan::Plan;
+use state::{Event, Postponed};
+
+/// A point in a request's life at which lists and rules are decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checkpoint {
+    /// Before authentication.
+    Early,
+    /// After authentication, or just before the content if the request has met none.
+    AfterAuth,
+    /// The block is about to answer by itself, so all its lists and rules are decided at once.
+    Return,
+    /// The block is about to answer a CORS preflight by itself, which meets lists but no rules.
+    Preflight,
+}
+
+/// What the host is to do with a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Pass,
+    /// Suspend it until its waker is called, or for at most this long. Then report the same
+    /// checkpoint again.
+    Wait(Millis),
+    /// End it. [`Session::refusal`] says how.
+    Refuse,
+}
+
+/// A request, as the engine sees it. It is only a handle: its state is in the host's memory.
+#[derive(Clone, Copy)]
+pub struct Session<H> {
+    host: H,
+}
+
+impl<'r, H: Host<'r>> Session<H> {
+    #[inline(always)]
+    pub fn new(host: H) -> Self {
+        Self { host }
+    }
+
+    /// Decides the lists and rules that `plan` has for a checkpoint.
+    #[inline(always)]
+    pub fn reach(self, checkpoint: Checkpoint, plan: &'r Plan) -> Result<Action, OutOfMemory> {
+        let checks = match checkpoint {
+            Checkpoint::Early => return self.decide(&plan.early, checkpoint),
+            Checkpoint::Preflight => return self.decide(&plan.lists_only, checkpoint),
+            Checkpoint::AfterAuth => &plan.after_auth,
+            Checkpoint::Return => &plan.all,
+        };
+        match self.decide_postponed(checkpoint)? {
+            Action::Pass => self.decide(checks, checkpoint),
+            action => Ok(action),
+        }
+    }
+
+    /// Notes that the request may leave its block before it has been authenticated. The block's
+    /// `after_auth` rules then go with it, and are decided in the next.
+    pub fn postpone(self, plan: &'r Plan) -> Result<(), OutOfMemory> {
+        let is_known = |it: &Postponed<'r>| std::ptr::eq(it.checks, &plan.after_auth);
+        if plan.after_auth.is_empty() || self.host.history().postponed().any(is_known) {
+            return Ok(());
+        }
+        let in_error_page = self.host.upstream_mark().in_error_page;
+        let postponed =
+            Postponed { checks: &plan.after_auth, in_error_page, is_decided: false.into() };
+        self.record(Event::Postponed(postponed))
+    }
+
+    /// Whether the request has `after_auth` rules from a block that it has left.
+    #[inline(always)]
+    pub fn has_postponed(self) -> bool {
+        self.host.history().postponed().next().is_some()
+    }
+
+    fn decide_postponed(self, checkpoint: Checkpoint) -> Result<Action, OutOfMemory> {
+        while let Some(postponed) = self.host.history().postponed().last() {
+            // A request that was turned away, and is now in an error page, never meets them.
+            let was_turned_away =
+                self.host.upstream_mark().in_error_page && !postponed.in_error_page;
+            let action = if was_turned_away {
+                Action::Pass
+            } else {
+                self.decide(postponed.checks, checkpoint)?
+            };
+            postponed.is_decided.set(!matches!(action, Action::Wait(_)));
+            if action != Action::Pass {
+                return Ok(action);
+            }
+        }
+        Ok(Action::Pass)
+    }
+
+    /// The request's last refusal, if it has had one.
+    #[inline(always)]
+    pub fn refusal(self) -> Option<&'r Refusal<'r>> {
+        self.host.history().refusal()
+    }
+
+    /// The bandwidth rules that pace the response, if any do.
+    #[inline(always)]
+    pub fn pacing(self) -> Option<&'r Pacing<'r>> {
+        self.host.history().pacing()
+    }
+
+    /// Adds to the request's history.
+    #[inline(always)]
+    fn record(self, event: Event<'r>) -> Result<(), OutOfMemory> {
+        let history = self.host.history();
+        history.push(self.host.keep(history.entry(event))?);
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! What has happened to a request, through all its redirects.
+
+use std::cell::Cell;
+use std::{iter, ptr};
+
+use fleet::Grant;
+use limits::{Millis, Now};
+
+use super::{Check, Pacing, RedisCalls, UpstreamObserver, Waiter};
+use crate::plan::{AccessList, Checks, Redis};
+
+/// How long a refusal lasts. Longer orders last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RetryAfter {
+    In(Millis),
+    /// No wait can help.
+    Never,
+}
+
+impl RetryAfter {
+    /// Rounded up.
+    pub fn seconds(self) -> Option<u64> {
+        match self {
+            Self::In(millis) => Some(millis.div_ceil(1000)),
+            Self::Never => None,
+        }
+    }
+}
+
+/// How a request was refused.
+#[derive(Clone, Copy)]
+pub struct Refusal<'r> {
+    /// The name of the rule or list.
+    pub by: &'r str,
+    pub status: u16,
+    pub retry_after: RetryAfter,
+    /// What the rule has left for the key. `None` for a blacklist.
+    pub remaining: Option<u32>,
+    /// False if an error page took the request over after an earlier refusal.
+    pub is_first: bool,
+}
+
+/// The `after_auth` checks of a block that the request may leave before it is authenticated.
+pub struct Postponed<'r> {
+    pub checks: &'r Checks,
+    /// Whether the request was in an error page already.
+    pub in_error_page: bool,
+    pub is_decided: Cell<bool>,
+}
+
+/// A charge that `final_cost=` corrects when the request ends.
+#[derive(Clone, Copy)]
+pub struct Settlement<'r> {
+    pub check: &'r Check<'r>,
+    pub paid: Now,
+    /// For a shared rule, the same charge in Redis.
+    pub grant: Option<Grant>,
+}
+
+/// Something that has happened to a request.
+#[expect(clippy::large_enum_variant, reason = "most events are checks, which take one allocation")]
+pub enum Event<'r> {
+    /// The request has met lists, and so far nothing else has happened.
+    Screened,
+    Listed(&'r AccessList),
+    Judged(Check<'r>),
+    Refused(Refusal<'r>),
+    /// The request earned a ban on that list, which starts with the client's next.
+    Banned(&'r AccessList),
+    Postponed(Postponed<'r>),
+    /// It has had to wait in a queue, or tried to.
+    Queued(&'r Waiter<'r>),
+    AskedRedis(&'r RedisCalls<'r>),
+    Paced(&'r Pacing<'r>),
+    /// It holds slots in that Redis.
+    HeldInRedis(&'r Redis, Grant),
+    Unsettled(Settlement<'r>),
+    Observed(UpstreamObserver<'r>),
+}
+
+/// A link in the list of a request's events.
+pub struct Entry<'r> {
+    earlier: Option<&'r Entry<'r>>,
+    event: Event<'r>,
+}
+
+/// A request's events, newest first. It is one pointer, and all zeros is an empty history.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct History<'r>(Cell<Option<&'r Entry<'r>>>);
+
+impl<'r> History<'r> {
+    /// Whether the request has met no list or rule at all.
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.get().is_none()
+    }
+
+    /// The entry that would come next, for the host to keep and [`History::push`] to take.
+    #[inline(always)]
+    pub(crate) fn entry(&self, event: Event<'r>) -> Entry<'r> {
+        Entry { earlier: self.0.get(), event }
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&self, entry: &'r Entry<'r>) {
+        self.0.set(Some(entry));
+    }
+
+    /// Notes that the request has met lists, which takes no memory.
+    #[inline(always)]
+    pub(crate) fn note_screening(&self) {
+        if self.is_empty() {
+            self.push(&Entry { earlier: None, event: Event::Screened });
+        }
+    }
+
+    /// Newest first.
+    #[inline(always)]
+    pub(crate) fn events(&self) -> impl Iterator<Item = &'r Event<'r>> + use<'r> {
+        iter::successors(self.0.get(), |entry| entry.earlier).map(|entry| &entry.event)
+    }
+
+    /// Empties the history, and gives the events that it had.
+    #[inline(always)]
+    pub(crate) fn take_events(&self) -> impl Iterator<Item = &'r Event<'r>> + use<'r> {
+        Self(Cell::new(self.0.take())).events()
+    }
+
+    /// The rules that have judged the request, newest first.
+    #[inline(always)]
+    pub(crate) fn checks(&self) -> impl Iterator<Item = &'r Check<'r>> + use<'r> {
+        self.events().filter_map(|event| match event {
+            Event::Judged(check) => Some(check),
+            _ => None,
+        })
+    }
+
+    /// The last refusal. There is another before it if an error page took the request over.
+    #[inline(always)]
+    pub(crate) fn refusal(&self) -> Option<&'r Refusal<'r>> {
+        self.events().find_map(|event| match event {
+            Event::Refused(refusal) => Some(refusal),
+            _ => None,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn waiter(&self) -> Option<&'r Waiter<'r>> {
+        self.events().find_map(|event| match *event {
+            Event::Queued(waiter) => Some(waiter),
+            _ => None,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn redis_calls(&self) -> Option<&'r RedisCalls<'r>> {
+        self.events().find_map(|event| match *event {
+            Event::AskedRedis(calls) => Some(calls),
+            _ => None,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn pacing(&self) -> Option<&'r Pacing<'r>> {
+        self.events().find_map(|event| match *event {
+            Event::Paced(pacing) => Some(pacing),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn whitelist(&self) -> Option<&'r AccessList> {
+        self.events().find_map(|event| match *event {
+            Event::Listed(list) if list.is_whitelist() => Some(list),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn has_met_list(&self, list: &AccessList) -> bool {
+        self.events().any(|event| match *event {
+            Event::Listed(met) | Event::Banned(met) => ptr::eq(met, list),
+            _ => false,
+        })
+    }
+
+    /// The postponed checks that are yet to be decided, newest first.
+    #[inline(always)]
+    pub(crate) fn postponed(&self) -> impl Iterator<Item = &'r Postponed<'r>> + use<'r> {
+        self.events().filter_map(|event| match event {
+            Event::Postponed(postponed) if !postponed.is_decided.get() => Some(postponed),
+            _ => None,
+        })
+    }
+}

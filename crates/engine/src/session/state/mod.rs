@@ -1,0 +1,16 @@
+//! What a request keeps between one event and the next. Nothing here calls the host.
+
+mod check;
+mod history;
+mod observer;
+mod pacing;
+mod redis_calls;
+mod reservation;
+mod waiter;
+
+pub use check::Check;
+pub use history::{Event, History, Postponed, Refusal, RetryAfter, Settlement};
+pub use observer::{UpstreamMark, UpstreamObserver};
+pub use pacing::{Pacing, PendingBytes};
+pub use redis_calls::RedisCalls;
+pub use waiter::Waiter;

@@ -1,0 +1,166 @@
+//! Finds rules and lists that would load, and then silently miss what they were meant to limit.
+//!
+//! A finding is an error where the configuration cannot be meant, and a warning where it may be.
+
+mod facts;
+mod inputs;
+mod reach;
+
+use std::sync::Arc;
+
+pub use facts::{BlockFacts, Definition, Selector};
+
+use super::{BlockSpec, CommonSpec, ConfigError, Name, Origin, Spec, Stage, ValueId, ValueSpec};
+use inputs::check_address_key;
+use reach::Reachable;
+
+/// A `server` or `location`, with the names of its rules and lists.
+pub(super) struct SurveyedBlock {
+    facts: BlockFacts,
+    /// What it decides, inherited ones too, and when.
+    decided: Vec<(String, Stage)>,
+    /// What its own `throttle` directives name.
+    named: Vec<Name>,
+}
+
+impl SurveyedBlock {
+    fn decides(&self, name: &str) -> Option<Stage> {
+        self.decided.iter().find(|(decided, _)| decided == name).map(|(_, stage)| *stage)
+    }
+}
+
+/// A rule or list, with the values that it reads when it is decided.
+struct Declaration<'a> {
+    name: &'a str,
+    is_list: bool,
+    is_after_auth: bool,
+    values: Vec<&'a ValueSpec>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Severity {
+    Warning,
+    Error,
+}
+
+fn severity(is_certain: bool) -> Severity {
+    if is_certain { Severity::Error } else { Severity::Warning }
+}
+
+/// Reads as `problem "token", advice`.
+struct Finding<'a> {
+    severity: Severity,
+    problem: &'static str,
+    token: &'a str,
+    advice: String,
+    at: &'a Origin,
+}
+
+struct Audit<'a> {
+    /// Each `server`, followed by its locations.
+    blocks: &'a [SurveyedBlock],
+    definition: &'a dyn Fn(&str) -> Definition,
+    /// Whether Lua or njs is loaded, which can read a request's body early.
+    has_scripts: bool,
+}
+
+impl Spec {
+    /// Notes a merged `server` or `location` for the audit. A server comes before its locations.
+    pub fn survey(&mut self, block: &BlockSpec, facts: BlockFacts) {
+        let decided =
+            self.decided_in(block).map(|(it, stage)| (it.name.text.clone(), stage)).collect();
+        self.surveyed.push(SurveyedBlock { facts, decided, named: block.applied.clone() });
+    }
+
+    /// Gives `warn` each warning, up to the first error. `definition` says what defines a variable,
+    /// and `has_scripts` whether Lua or njs is loaded.
+    pub fn audit(
+        &mut self,
+        definition: &dyn Fn(&str) -> Definition,
+        has_scripts: bool,
+        mut warn: impl FnMut(ConfigError),
+    ) -> Result<(), ConfigError> {
+        let blocks = std::mem::take(&mut self.surveyed);
+        let audit = Audit { blocks: &blocks, definition, has_scripts };
+        let (mut findings, mut reachable) = (Vec::new(), Vec::new());
+        for server in blocks.chunk_by(|_, next| next.facts.selector != Selector::Server) {
+            reach::survey_server(server, &mut findings, &mut reachable);
+        }
+        for declaration in self.declarations() {
+            for value in &declaration.values {
+                findings.extend(audit.check_value(&declaration, value, &reachable));
+            }
+        }
+
+        for Finding { severity, problem, token, advice, at } in findings {
+            let message = ConfigError::new(problem, token, advice).at(at);
+            match severity {
+                Severity::Warning => warn(message),
+                Severity::Error => return Err(message),
+            }
+        }
+        Ok(())
+    }
+
+    fn declarations(&self) -> impl Iterator<Item = Declaration<'_>> {
+        let lists = self.lists.iter().map(|list| self.declaration(&list.common, true, &[]));
+        // `final_cost` is left out, since it is read when the request ends.
+        let rules = self.rules.iter().map(Arc::as_ref).map(|rule| {
+            let priority = rule.queue.as_ref().and_then(|queue| queue.priority.variable);
+            self.declaration(
+                &rule.common,
+                false,
+                &[rule.rate.variable, rule.burst.variable, rule.cost.variable, priority],
+            )
+        });
+        lists.chain(rules)
+    }
+
+    fn declaration<'a>(
+        &'a self,
+        common: &'a CommonSpec,
+        is_list: bool,
+        terms: &[Option<ValueId>],
+    ) -> Declaration<'a> {
+        let ids =
+            [common.key.reader.value, common.condition].into_iter().chain(terms.iter().copied());
+        Declaration {
+            name: &common.name.text,
+            is_list,
+            is_after_auth: common.stage == Stage::AfterAuth,
+            values: ids.filter_map(|id| self.values.get(id?.0 as usize)).collect(),
+        }
+    }
+}
+
+impl Audit<'_> {
+    fn check_value<'a>(
+        &self,
+        declaration: &Declaration<'_>,
+        value: &'a ValueSpec,
+        reachable: &[Reachable<'_>],
+    ) -> Vec<Finding<'a>> {
+        let finding = |problem, (severity, advice)| Finding {
+            severity,
+            problem,
+            token: &value.word,
+            advice,
+            at: &value.origin,
+        };
+        let inputs = self.inputs(value);
+        let too_early =
+            inputs.iter().filter_map(|input| self.check_timing(declaration, input, reachable));
+        let worst = too_early.min_by_key(|(severity, _)| *severity != Severity::Error);
+        let mut findings: Vec<_> =
+            worst.map(|worst| finding("no value yet for", worst)).into_iter().collect();
+        if !declaration.is_list
+            && let Some(advice) = check_address_key(value, &inputs)
+        {
+            findings.push(finding(
+                "an IPv6 client can change its address to escape",
+                (Severity::Warning, advice),
+            ));
+        }
+        findings
+    }
+}

@@ -1,0 +1,85 @@
+//! A blacklist or whitelist, and the parameters that declare it.
+
+use limits::{Millis, Period};
+use store::{ListFile, ListSettings, Role};
+
+use super::{CommonSpec, SharingSpec};
+use crate::spec::words::{ConfigError, Name, Word, Words, whole_number};
+
+const USUAL_MAX_ENTRIES: u32 = 100_000;
+const USUAL_BAN_TIME: Millis = 10 * 60_000;
+const USUAL_BAN_MAX: Millis = 24 * 60 * 60_000;
+const FORBIDDEN: u16 = 403;
+
+/// The keys that hold an IP address, or several, and never a range.
+const ADDRESS_KEYS: [&str; 8] = [
+    "$http_cf_connecting_ip",
+    "$http_true_client_ip",
+    "$http_x_forwarded_for",
+    "$http_x_real_ip",
+    "$proxy_add_x_forwarded_for",
+    "$proxy_protocol_addr",
+    "$realip_remote_addr",
+    "$server_addr",
+];
+
+pub struct ListSpec {
+    pub common: CommonSpec,
+    pub settings: ListSettings,
+    pub file: Option<ListFile>,
+    pub sharing: Option<SharingSpec>,
+}
+
+impl ListSpec {
+    pub(in crate::spec) fn read(
+        role: Role,
+        name: Name,
+        mut words: Words<'_>,
+    ) -> Result<Self, ConfigError> {
+        let is_blacklist = role == Role::Blacklist;
+        let file = words.word("file")?;
+        let max_entries =
+            words.parsed("max_entries", whole_number(1..=ListSettings::MOST_ENTRIES))?;
+        let ban_time = words.word_if(is_blacklist, "ban_time")?;
+        let ban_max = words.word_if(is_blacklist, "ban_max")?;
+        let common = CommonSpec::read(name, &mut words, is_blacklist.then_some(FORBIDDEN))?;
+        let sharing = SharingSpec::read_for_list(&mut words)?;
+        words.finish()?;
+
+        if common.key.is_address_variable() {
+            let advice = "expected no key=: a list holds addresses and ranges unless it has one";
+            return Err(ConfigError::new("invalid key", &common.key.source, advice));
+        }
+        let (ban_time, ban_max) = ban_lengths(ban_time, ban_max)?;
+        let settings = ListSettings {
+            name: common.name.text.clone(),
+            role,
+            is_shared: sharing.is_some(),
+            is_text: common.key.reader.value.is_some(),
+            max_entries: max_entries.unwrap_or(USUAL_MAX_ENTRIES),
+            ban_time,
+            ban_max,
+        };
+        let file = file.map(|word| ListFile {
+            path: words.source.config_folder.join(word.value),
+            key_is_address: ADDRESS_KEYS.contains(&common.key.source.as_str()),
+        });
+        Ok(Self { common, settings, file, sharing })
+    }
+}
+
+/// The length of a first ban and of the longest. The default of each gives way to the other.
+fn ban_lengths(
+    first: Option<Word<'_>>,
+    longest: Option<Word<'_>>,
+) -> Result<(Millis, Millis), ConfigError> {
+    let parse = |word: Word<'_>| word.parse(Period::parse_duration).map(Period::millis);
+    let (ban_max, ban_time) = (longest.map(parse).transpose()?, first.map(parse).transpose()?);
+    let ban_time = ban_time.unwrap_or(USUAL_BAN_TIME.min(ban_max.unwrap_or(Millis::MAX)));
+    match longest {
+        Some(word) if ban_max < Some(ban_time) => {
+            Err(word.invalid("expected no less than ban_time"))
+        }
+        _ => Ok((ban_time, ban_max.unwrap_or(ban_time.max(USUAL_BAN_MAX)))),
+    }
+}

@@ -1,0 +1,37 @@
+//! The things that directives declare, each with the parameters that it takes.
+
+mod api;
+mod ban;
+mod common;
+mod feedback;
+mod key;
+mod list;
+mod queue;
+mod redis;
+mod rule;
+mod sharing;
+
+pub use api::ApiSpec;
+pub use ban::BanSpec;
+pub use common::{CommonSpec, Stage};
+pub use key::{EmptyKey, KeyReader, KeySpec};
+pub use list::ListSpec;
+pub use queue::QueueSpec;
+pub use redis::RedisSpec;
+pub use rule::{Clash, RuleSpec};
+pub use sharing::{OnFailure, SharingSpec};
+
+use super::words::Name;
+
+/// A `throttle_zone`.
+pub struct ZoneSpec {
+    pub name: Name,
+    pub size: usize,
+}
+
+impl ZoneSpec {
+    /// The zone of a rule that names none. It is made if it is needed and not declared.
+    pub const DEFAULT_NAME: &str = "default";
+    pub const SMALLEST: u64 = 64 << 10;
+    pub const LARGEST: u64 = 64 << 30;
+}

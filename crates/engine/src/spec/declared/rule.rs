@@ -1,0 +1,211 @@
+//! A rule, and the parameters that declare it.
+
+use limits::{Calendar, MAX_COUNT, Period, Quota, Rate, RuleKind, TimeZone, parse_size};
+use store::Feedback;
+
+use super::{BanSpec, CommonSpec, QueueSpec, SharingSpec, ZoneSpec, feedback};
+use crate::spec::words::{ConfigError, Dynamic, Name, ValueId, Word, Words, name_of, whole_number};
+
+const TOO_MANY_REQUESTS: u16 = 429;
+const SERVICE_UNAVAILABLE: u16 = 503;
+
+pub struct RuleSpec {
+    pub common: CommonSpec,
+    pub kind: RuleKind,
+    /// `rate=`, or a concurrency rule's `max=`.
+    pub rate: Dynamic<Rate>,
+    /// `None` is what the rule's kind makes of the rate.
+    pub burst: Dynamic<Option<u32>>,
+    pub cost: Dynamic<u32>,
+    pub final_cost: Option<ValueId>,
+    pub time_zone: TimeZone,
+    /// The bytes of a response that are not paced.
+    pub free: u64,
+    pub feedback: Feedback,
+    pub queue: Option<QueueSpec>,
+    pub ban: Option<BanSpec>,
+    pub sharing: Option<SharingSpec>,
+    pub zone: Name,
+}
+
+/// A parameter whose value is above the rule's limit, and must not be.
+pub struct Clash {
+    pub parameter: &'static str,
+    pub value: u32,
+    pub limit: u32,
+}
+
+impl RuleSpec {
+    pub(in crate::spec) fn read(
+        kind: RuleKind,
+        name: Name,
+        mut words: Words<'_>,
+    ) -> Result<Self, ConfigError> {
+        let is_breaker = kind == RuleKind::Breaker;
+        let counts_requests = !is_breaker && kind != RuleKind::Bandwidth;
+        if is_breaker {
+            words.assume("key=all");
+        }
+
+        // The order in which words are taken is the order in which an error lists them.
+        let limit = words.word_if(!is_breaker, kind.limit_name())?;
+        let default_limit =
+            words.word_if(!is_breaker, &format!("default_{}", kind.limit_name()))?;
+        let burst = words.word_if(kind.has_burst(), "burst")?;
+        let (feedback, feedback_word) = feedback::read(kind, &mut words)?;
+        let queue = if kind.has_queue() { QueueSpec::read(&mut words)? } else { None };
+        let timezone = words.word_if(kind == RuleKind::FixedWindow, "timezone")?;
+        let status = if is_breaker { SERVICE_UNAVAILABLE } else { TOO_MANY_REQUESTS };
+        let mut common = CommonSpec::read(name, &mut words, Some(status))?;
+        common.key.read_subnet(&mut words)?;
+        let free = words.word_if(kind == RuleKind::Bandwidth, "free")?;
+        let cost = words.word_if(counts_requests, "cost")?;
+        let final_cost =
+            words.word_if(counts_requests && kind != RuleKind::Concurrency, "final_cost")?;
+        let ban = if counts_requests { BanSpec::read(&mut words)? } else { None };
+        let sharing = if is_breaker { None } else { SharingSpec::read_for_rule(&mut words)? };
+        let zone = words.word("zone")?.map_or(ZoneSpec::DEFAULT_NAME, |word| word.value);
+        let zone = words.name(zone)?;
+        words.finish()?;
+
+        let rate = match limit {
+            Some(limit) => read_limit(kind, limit, default_limit, &mut words)?,
+            None if is_breaker => {
+                Dynamic { variable: None, default: Rate { count: 1, period: Period::SECOND } }
+            }
+            None => {
+                let problem = format!("no {} for rule", kind.limit_name());
+                return Err(words.syntax.misuse(&problem, &common.name.text));
+            }
+        };
+        let or_variable = |advice: String| advice + ", or a variable";
+        let rule = Self {
+            burst: words.dynamic(burst, None, |text| {
+                kind.parse_set_burst(text).map(Some).map_err(or_variable)
+            })?,
+            cost: words
+                .dynamic(cost, 1, |text| whole_number(0..=MAX_COUNT)(text).map_err(or_variable))?,
+            final_cost: final_cost.map(|word| read_final_cost(word, &mut words)).transpose()?,
+            time_zone: timezone.map_or(Ok(TimeZone::UTC), |word| word.parse(parse_time_zone))?,
+            free: free.map_or(Ok(0), |word| word.parse(parse_free))?,
+            common,
+            kind,
+            rate,
+            feedback,
+            queue,
+            ban,
+            sharing,
+            zone,
+        };
+        rule.check(cost, feedback_word)?;
+        Ok(rule)
+    }
+
+    /// Refuses parameters that are each valid, but make no sense together.
+    fn check(&self, cost: Option<Word<'_>>, feedback: Option<Word<'_>>) -> Result<(), ConfigError> {
+        if let Some(clash) = self.clash(self.rate.default, self.burst.default) {
+            let is_to_blame =
+                |word: &Word<'_>| name_of(word.whole).eq_ignore_ascii_case(clash.parameter);
+            if let Some(word) = cost.into_iter().chain(feedback).find(is_to_blame) {
+                return Err(word.invalid(format!("expected at most the limit, {}", clash.limit)));
+            }
+        }
+        if let Some(word) = feedback.filter(|_| self.sharing.is_some()) {
+            let word = if matches!(self.feedback, Feedback::Adaptive(_)) {
+                feedback::ADAPTIVE
+            } else {
+                word
+            };
+            return Err(
+                word.invalid("expected no redis= with it: each node follows its backend by itself")
+            );
+        }
+        Ok(())
+    }
+
+    /// The parameter that could never fit under this rate and burst, if there is one.
+    pub fn clash(&self, rate: Rate, burst: Option<u32>) -> Option<Clash> {
+        let (quota, cost) = (self.kind.quota(rate, burst, 0), self.cost.default);
+        let (parameter, value) = match self.feedback {
+            _ if !self.has_variable_terms() && !quota.is_sensible_for(cost) => ("cost", cost),
+            Feedback::Adaptive(min) if min > quota.capacity && !self.is_tiered() => ("min", min),
+            _ => return None,
+        };
+        Some(Clash { parameter, value, limit: quota.capacity })
+    }
+
+    #[inline(always)]
+    pub fn name(&self) -> &str {
+        &self.common.name.text
+    }
+
+    pub fn is_tiered(&self) -> bool {
+        self.rate.variable.is_some()
+    }
+
+    /// Whether a request brings its own rate, burst, cost or priority.
+    pub fn has_variable_terms(&self) -> bool {
+        let priority = self.queue.as_ref().and_then(|queue| queue.priority.variable);
+        self.rate.variable.or(self.burst.variable).or(self.cost.variable).or(priority).is_some()
+    }
+
+    /// The key of a rule that has only one.
+    pub fn constant_key(&self) -> Option<&[u8]> {
+        let source = &self.common.key.source;
+        (!source.contains('$')).then_some(source.as_bytes())
+    }
+
+    /// What a rate and a burst come to. A `dry` run delays nobody, so it has room for the
+    /// requests that the queue would have held.
+    #[inline(always)]
+    pub fn quota(&self, rate: Rate, burst: Option<u32>, dry: bool) -> Quota {
+        let held = match &self.queue {
+            Some(queue) if dry && rate.count > 0 => queue.holds(self.kind, rate),
+            _ => 0,
+        };
+        self.kind.quota(rate, burst, held)
+    }
+}
+
+/// Reads `rate=CONSTANT`, or `rate=$variable default_rate=CONSTANT`. For concurrency they are `max`.
+fn read_limit<'a>(
+    kind: RuleKind,
+    limit: Word<'a>,
+    default: Option<Word<'a>>,
+    words: &mut Words<'a>,
+) -> Result<Dynamic<Rate>, ConfigError> {
+    let (name, parse) = (kind.limit_name(), |text: &str| kind.parse_limit(text.as_bytes()));
+    let constant = match (limit.has_variable(), default) {
+        (true, Some(default)) => default,
+        (false, None) => limit,
+        (true, None) => {
+            return Err(limit.invalid(format!(
+                "expected default_{name}= with it, for when it is empty or bad"
+            )));
+        }
+        (false, Some(default)) => {
+            return Err(default.invalid(format!("expected it only with {name}=$variable")));
+        }
+    };
+    words.dynamic(Some(limit), constant.parse(parse)?, parse)
+}
+
+fn read_final_cost(word: Word<'_>, words: &mut Words<'_>) -> Result<ValueId, ConfigError> {
+    if !word.has_variable() {
+        return Err(word.invalid("expected a variable. A constant is written as cost="));
+    }
+    words.value(word)
+}
+
+fn parse_free(text: &str) -> Result<u64, &'static str> {
+    parse_size(text.as_bytes())
+        .filter(|size| *size < 1 << 60)
+        .ok_or("expected a size, such as 500k or 10m")
+}
+
+fn parse_time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    let calendar = Calendar::named(name);
+    calendar
+        .map(|it| it.time_zone())
+        .ok_or("expected a time zone from the system's tzdata, such as Asia/Shanghai")
+}

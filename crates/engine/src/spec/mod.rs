@@ -1,0 +1,280 @@
+//! What the configuration says: from the words of directives to specifications of rules and lists.
+//!
+//! Every configuration error is found here. The server's parser calls [`Spec::read`] for each
+//! directive, then [`Spec::close`], then [`Spec::merge`] for each block, and last the checks that
+//! need its other modules: [`Spec::check_variables`] and [`Spec::audit`].
+
+mod audit;
+mod block;
+mod declared;
+mod directives;
+mod reader;
+mod variables;
+mod words;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use limits::RuleKind;
+use store::Stats;
+
+pub use audit::{BlockFacts, Definition, Selector};
+pub use block::{BlockSpec, LogLevel, Logging, MOST_RULES};
+pub use declared::{
+    ApiSpec, BanSpec, Clash, CommonSpec, EmptyKey, KeyReader, KeySpec, ListSpec, OnFailure,
+    QueueSpec, RedisSpec, RuleSpec, SharingSpec, Stage, ZoneSpec,
+};
+pub use directives::{Context, DIRECTIVES, Directive};
+pub use words::{
+    ConfigError, Dynamic, LONGEST_NAME, Name, Origin, OutOfMemory, Source, ValueId, ValueSpec,
+};
+
+use block::Member;
+
+const DEFAULT_ZONE_SIZE: usize = 32 << 20;
+
+/// How the blocks use a rule.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
+pub enum RuleUse {
+    #[default]
+    Unused,
+    /// Only in blocks with `throttle_dry_run on`.
+    InDryBlocks,
+    Enforced,
+}
+
+/// Where lasting state is kept.
+#[derive(Default)]
+enum StatePath {
+    #[default]
+    Unset,
+    Off,
+    Folder(PathBuf, Origin),
+}
+
+/// All that the directives declare. Each kind of thing is in the order declared, and is known
+/// elsewhere by its index.
+#[derive(Default)]
+pub struct Spec {
+    pub rules: Vec<Arc<RuleSpec>>,
+    pub lists: Vec<Arc<ListSpec>>,
+    pub zones: Vec<ZoneSpec>,
+    pub redis: Vec<Arc<RedisSpec>>,
+    /// The texts with variables in them, by [`ValueId`]. The server compiles and evaluates them.
+    pub values: Vec<ValueSpec>,
+    pub has_api: bool,
+    pub has_metrics: bool,
+    /// Rules and lists share one set of names.
+    members: AHashMap<String, Member>,
+    /// For each rule.
+    uses: Vec<RuleUse>,
+    stages_in_use: Vec<Stage>,
+    state_path: StatePath,
+    /// The lists that API locations name.
+    api_lists: Vec<Name>,
+    /// The blocks, as the audit needs them.
+    surveyed: Vec<audit::SurveyedBlock>,
+}
+
+impl Spec {
+    fn add_rule(&mut self, rule: RuleSpec) -> Result<(), ConfigError> {
+        self.add_member(&rule.common.name, Member::Rule(self.rules.len()))?;
+        self.rules.push(rule.into());
+        self.uses.push(RuleUse::Unused);
+        Ok(())
+    }
+
+    fn add_list(&mut self, list: ListSpec) -> Result<(), ConfigError> {
+        // A list's name is part of a variable's, in which letter case does not count.
+        let name = &list.common.name;
+        let mut others = self.lists.iter().map(|other| &other.common.name);
+        if let Some(first) = others.find(|other| other.text.eq_ignore_ascii_case(&name.text)) {
+            return Err(name.duplicate("list", first));
+        }
+        self.add_member(name, Member::List(self.lists.len()))?;
+        self.lists.push(list.into());
+        Ok(())
+    }
+
+    fn add_member(&mut self, name: &Name, member: Member) -> Result<(), ConfigError> {
+        let first = self.members.insert(name.text.clone(), member).and_then(|it| self.common(it));
+        let what = if matches!(member, Member::List(_)) { "list" } else { "rule" };
+        first.map_or(Ok(()), |first| Err(name.duplicate(what, &first.name)))
+    }
+
+    fn add_zone(&mut self, zone: ZoneSpec) -> Result<(), ConfigError> {
+        if let Some(first) = self.zones.iter().find(|other| other.name.text == zone.name.text) {
+            return Err(zone.name.duplicate("zone", &first.name));
+        }
+        self.zones.push(zone);
+        Ok(())
+    }
+
+    fn common(&self, member: Member) -> Option<&CommonSpec> {
+        match member {
+            Member::Rule(index) => Some(&self.rules.get(index)?.common),
+            Member::List(index) => Some(&self.lists.get(index)?.common),
+        }
+    }
+
+    fn member(&self, name: &Name) -> Result<Member, ConfigError> {
+        let declared = self.members.keys().map(String::as_str);
+        let found = self.members.get(&name.text).copied();
+        found.ok_or_else(|| name.unknown("rule or list", "in the http block", declared))
+    }
+
+    fn rule_index(&self, name: &Name) -> Result<usize, ConfigError> {
+        if let Some(Member::Rule(index)) = self.members.get(&name.text) {
+            return Ok(*index);
+        }
+        Err(name.unknown("rule", "in the http block", self.rules.iter().map(|rule| rule.name())))
+    }
+
+    pub(crate) fn list_index(&self, name: &Name) -> Result<usize, ConfigError> {
+        if let Some(Member::List(index)) = self.members.get(&name.text) {
+            return Ok(*index);
+        }
+        let declared = self.lists.iter().map(|list| list.common.name.text.as_str());
+        Err(name.unknown("list", "in the http block", declared))
+    }
+
+    pub(crate) fn zone_index(&self, name: &Name) -> Result<usize, ConfigError> {
+        let names = || self.zones.iter().map(|zone| zone.name.text.as_str());
+        let found = names().position(|declared| declared == name.text);
+        found.ok_or_else(|| name.unknown("zone", "by throttle_zone", names()))
+    }
+
+    pub(crate) fn rule_named(&self, name: &str) -> Option<&RuleSpec> {
+        let Member::Rule(index) = self.members.get(name)? else { return None };
+        self.rules.get(*index).map(Arc::as_ref)
+    }
+
+    /// The index of the Redis that shares a rule or list, if one does.
+    pub(crate) fn redis_of(
+        &self,
+        sharing: &Option<SharingSpec>,
+    ) -> Result<Option<usize>, ConfigError> {
+        sharing.as_ref().map(|sharing| self.redis_index(&sharing.redis)).transpose()
+    }
+
+    fn redis_index(&self, name: &Name) -> Result<usize, ConfigError> {
+        let names = || self.redis.iter().map(|redis| redis.name.text.as_str());
+        let found = names().position(|declared| declared == name.text);
+        found.ok_or_else(|| name.unknown("redis", "by throttle_redis", names()))
+    }
+
+    /// Checks every name that one declaration uses of another, now that all have been read.
+    /// `http` is the outermost block.
+    pub fn close(&mut self, http: &mut BlockSpec) -> Result<(), ConfigError> {
+        let mut zones = self.rules.iter().map(|rule| &rule.zone);
+        if let Some(name) = zones.find(|name| name.text == ZoneSpec::DEFAULT_NAME)
+            && self.zone_index(name).is_err()
+        {
+            self.zones.push(ZoneSpec { name: name.clone(), size: DEFAULT_ZONE_SIZE });
+        }
+        for rule in &self.rules {
+            self.zone_index(&rule.zone)?;
+            if let Some(ban) = &rule.ban
+                && let Some(list) = self.lists.get(self.list_index(&ban.list)?)
+            {
+                ban.check(&rule.common, list)?;
+            }
+        }
+        let of_rules = self.rules.iter().filter_map(|rule| rule.sharing.as_ref());
+        for sharing in of_rules.chain(self.lists.iter().filter_map(|list| list.sharing.as_ref())) {
+            self.redis_index(&sharing.redis)?;
+        }
+        self.check_room_for_metrics()?;
+        for name in &self.api_lists {
+            self.list_index(name)?;
+        }
+        http.inherit(&BlockSpec::default(), self)
+    }
+
+    fn check_room_for_metrics(&self) -> Result<(), ConfigError> {
+        let count = self.rules.len() + self.lists.len() + self.zones.len() + self.redis.len();
+        if self.keeps_metrics() && count > Stats::MOST_BLOCKS {
+            return Err(ConfigError::plain(format!(
+                "too many rules, lists and zones, expected at most {} together with an API, metrics or Redis",
+                Stats::MOST_BLOCKS
+            )));
+        }
+        Ok(())
+    }
+
+    /// Completes a `server` or `location` with what it inherits.
+    pub fn merge(&mut self, outer: &BlockSpec, inner: &mut BlockSpec) -> Result<(), ConfigError> {
+        inner.inherit(outer, self)?;
+        let here = if inner.is_dry() { RuleUse::InDryBlocks } else { RuleUse::Enforced };
+        for index in inner.rules() {
+            if let Some(used) = self.uses.get_mut(index) {
+                *used = here.max(*used);
+            }
+        }
+        for stage in Stage::ALL {
+            if !self.uses_stage(stage) && self.decided_in(inner).any(|(_, at)| at == stage) {
+                self.stages_in_use.push(stage);
+            }
+        }
+        Ok(())
+    }
+
+    /// The lists and rules of a merged block, each with the stage at which it is decided there.
+    pub fn decided_in(&self, block: &BlockSpec) -> impl Iterator<Item = (&CommonSpec, Stage)> {
+        let lists = block
+            .lists()
+            .iter()
+            .filter_map(|(it, stage)| Some((&self.lists.get(*it)?.common, *stage)));
+        let rules = block.rules().filter_map(|index| self.rules.get(index));
+        lists.chain(rules.map(|rule| (&rule.common, rule.common.stage)))
+    }
+
+    /// Sets where lasting state is kept, unless `throttle_state_path` has.
+    pub fn set_default_state_path(&mut self, folder: PathBuf, origin: Origin) {
+        if matches!(self.state_path, StatePath::Unset) {
+            self.state_path = StatePath::Folder(folder, origin);
+        }
+    }
+
+    pub(crate) fn state_path(&self) -> Option<(&PathBuf, &Origin)> {
+        match &self.state_path {
+            StatePath::Folder(path, origin) => Some((path, origin)),
+            StatePath::Unset | StatePath::Off => None,
+        }
+    }
+
+    pub(crate) fn use_of(&self, rule: usize) -> RuleUse {
+        self.uses.get(rule).copied().unwrap_or_default()
+    }
+
+    /// The rules that some block applies.
+    pub(crate) fn applied_rules(&self) -> impl Iterator<Item = &RuleSpec> {
+        let rules = self.rules.iter().zip(&self.uses);
+        rules.filter(|(_, used)| **used != RuleUse::Unused).map(|(rule, _)| &**rule)
+    }
+
+    /// Whether anything reads metrics. Without a reader, nothing is counted.
+    pub(crate) fn keeps_metrics(&self) -> bool {
+        self.has_api || self.has_metrics || !self.redis.is_empty()
+    }
+
+    /// Whether any block has a rule or list for that stage. An idle hook would cost every request.
+    pub fn uses_stage(&self, stage: Stage) -> bool {
+        self.stages_in_use.contains(&stage)
+    }
+
+    pub fn paces(&self) -> bool {
+        self.applied_rules().any(|rule| rule.kind == RuleKind::Bandwidth)
+    }
+
+    /// Whether some rule learns from its upstream's answers.
+    pub fn observes_upstreams(&self) -> bool {
+        self.applied_rules().any(|rule| rule.feedback.learns())
+    }
+
+    /// Whether some rule must be told when a response has ended.
+    pub fn needs_response_end(&self) -> bool {
+        self.applied_rules().any(|rule| rule.final_cost.is_some() || rule.feedback.learns())
+    }
+}

@@ -1,0 +1,201 @@
+//! Reads one directive into its block and the configuration.
+
+use limits::{RuleKind, parse_size};
+
+use super::block::Shown;
+use super::words::Words;
+use super::{
+    ApiSpec, BlockSpec, ConfigError, Directive, ListSpec, LogLevel, Logging, RedisSpec, RuleSpec,
+    Source, Spec, StatePath, ZoneSpec,
+};
+
+/// One directive, as it is read.
+pub(super) struct Reader<'a> {
+    directive: &'a Directive,
+    source: &'a Source,
+    spec: &'a mut Spec,
+    block: &'a mut BlockSpec,
+}
+
+impl Spec {
+    /// Reads a directive from its arguments. It stands in `block`.
+    pub fn read(
+        &mut self,
+        directive: &Directive,
+        arguments: &[&[u8]],
+        source: &Source,
+        block: &mut BlockSpec,
+    ) -> Result<(), ConfigError> {
+        let as_text = |word| {
+            str::from_utf8(word).map_err(|_| {
+                ConfigError::new("invalid word", &String::from_utf8_lossy(word), "expected UTF-8")
+            })
+        };
+        let words: Vec<&str> = arguments.iter().copied().map(as_text).collect::<Result<_, _>>()?;
+        let mut reader = Reader { directive, source, spec: self, block };
+        match words.as_slice() {
+            [first, rest @ ..] => (directive.read)(&mut reader, first, rest),
+            // The one directive that takes no argument.
+            [] if directive.usage.is_empty() => reader.metrics(),
+            [] => Err(reader.misuse("no arguments to", directive.name())),
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// The directive's parameters, to be read into a declaration.
+    fn words<'w>(&'w mut self, words: &[&'w str]) -> Words<'w> {
+        Words::new(words, self.directive.syntax(), self.source, &mut self.spec.values)
+    }
+
+    pub(super) fn misuse(&self, problem: &str, token: &str) -> ConfigError {
+        self.directive.syntax().misuse(problem, token)
+    }
+
+    fn name(&self, text: &str) -> Result<super::Name, ConfigError> {
+        self.directive.syntax().name(text, self.source)
+    }
+
+    fn end(&self, rest: &[&str]) -> Result<(), ConfigError> {
+        rest.first().map_or(Ok(()), |word| Err(self.misuse("unexpected word", word)))
+    }
+
+    fn choice<T: Copy>(&self, word: &str, choices: &[(&str, T)]) -> Result<T, ConfigError> {
+        let found = choices.iter().find(|(name, _)| word.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| *value).ok_or_else(|| self.misuse("invalid value", word))
+    }
+
+    /// Sets one of the block's settings, which must not be set twice.
+    fn set<T>(
+        &mut self,
+        setting: fn(&mut BlockSpec) -> &mut Option<T>,
+        value: T,
+    ) -> Result<(), ConfigError> {
+        setting(self.block).replace(value).map_or(Ok(()), |_| Err(self.duplicate()))
+    }
+
+    fn duplicate(&self) -> ConfigError {
+        ConfigError::new(
+            "duplicate directive",
+            self.directive.name(),
+            "expected it once in a block",
+        )
+    }
+
+    pub(super) fn rule(
+        &mut self,
+        kind: RuleKind,
+        name: &str,
+        rest: &[&str],
+    ) -> Result<(), ConfigError> {
+        let name = self.name(name)?;
+        let rule = RuleSpec::read(kind, name, self.words(rest))?;
+        self.spec.add_rule(rule)
+    }
+
+    pub(super) fn list(
+        &mut self,
+        role: store::Role,
+        name: &str,
+        rest: &[&str],
+    ) -> Result<(), ConfigError> {
+        let name = self.name(name)?;
+        let list = ListSpec::read(role, name, self.words(rest))?;
+        self.spec.add_list(list)
+    }
+
+    pub(super) fn redis(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        // The message must not quote a URL, which may hold a password.
+        if name.contains([':', '@']) {
+            return Err(self.misuse("no name for", "throttle_redis"));
+        }
+        let (name, others) = (self.name(name)?, self.spec.redis.clone());
+        let (urls, parameters): (Vec<_>, Vec<_>) =
+            rest.iter().partition(|word| RedisSpec::is_url(word));
+        let redis = RedisSpec::read(name, &urls, self.words(&parameters), &others)?;
+        self.spec.redis.push(redis.into());
+        Ok(())
+    }
+
+    pub(super) fn zone(&mut self, name: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let (size, rest) =
+            rest.split_first().ok_or_else(|| self.misuse("no size for zone", name))?;
+        self.end(rest)?;
+        let Some(bytes @ ZoneSpec::SMALLEST..=ZoneSpec::LARGEST) = parse_size(size.as_bytes())
+        else {
+            return Err(ConfigError::new("invalid size", size, "expected 64k to 64g, such as 10m"));
+        };
+        self.spec.add_zone(ZoneSpec { name: self.name(name)?, size: bytes as usize })
+    }
+
+    pub(super) fn state_path(&mut self, path: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        self.end(rest)?;
+        if path.is_empty() || path.contains('$') {
+            return Err(self.misuse("invalid folder", path));
+        } else if !matches!(self.spec.state_path, StatePath::Unset) {
+            return Err(self.duplicate());
+        }
+        self.spec.state_path = match path.eq_ignore_ascii_case("off") {
+            true => StatePath::Off,
+            false => StatePath::Folder(self.source.prefix.join(path), self.source.origin.clone()),
+        };
+        Ok(())
+    }
+
+    pub(super) fn api(&mut self, words: &[&str]) -> Result<(), ConfigError> {
+        let (api, lists) = ApiSpec::read(self.words(words))?;
+        self.spec.has_api = true;
+        self.spec.api_lists.extend(lists);
+        self.set(|block| &mut block.api, api)
+    }
+
+    fn metrics(&mut self) -> Result<(), ConfigError> {
+        self.spec.has_metrics = true;
+        self.set(|block| &mut block.api, ApiSpec { is_metrics: true, ..ApiSpec::default() })
+    }
+
+    /// Reads one word of `throttle`.
+    pub(super) fn apply(&mut self, word: &str) -> Result<(), ConfigError> {
+        if word.eq_ignore_ascii_case("off") {
+            self.block.drops_all = true;
+        } else if let Some(name) = word.strip_prefix('-').filter(|name| !name.is_empty()) {
+            self.block.dropped.push(self.name(name)?);
+        } else {
+            self.block.applied.push(self.name(word)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn dry_run(&mut self, switch: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        self.end(rest)?;
+        self.set(|block| &mut block.dry_run, self.choice(switch, &[("on", true), ("off", false)])?)
+    }
+
+    pub(super) fn headers(&mut self, first: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let shown = if let Ok(all) = self.choice(first, &[("all", true), ("off", false)]) {
+            self.end(rest)?;
+            if all { Shown::All } else { Shown::Only([].into()) }
+        } else {
+            let names = [first].into_iter().chain(rest.iter().copied());
+            Shown::Only(names.map(|name| self.name(name)).collect::<Result<_, _>>()?)
+        };
+        self.set(|block| &mut block.headers, shown)
+    }
+
+    pub(super) fn log(&mut self, level: &str, rest: &[&str]) -> Result<(), ConfigError> {
+        let levels = [
+            ("info", Some(LogLevel::Info)),
+            ("notice", Some(LogLevel::Notice)),
+            ("warn", Some(LogLevel::Warn)),
+            ("error", Some(LogLevel::Error)),
+            ("off", None),
+        ];
+        let level = self.choice(level, &levels)?;
+        let (every, rest) = match rest {
+            [word, rest @ ..] if level.is_some() => (self.choice(word, &[("every", true)])?, rest),
+            _ => (false, rest),
+        };
+        self.end(rest)?;
+        self.set(|block| &mut block.logging, Logging { level, every })
+    }
+}

@@ -1,0 +1,94 @@
+//! The charge of a claim, from when it is worked out until it is written.
+
+use limits::{Now, Packed};
+
+use crate::bucket::{Cell, Entry};
+use crate::chain::Chain;
+use crate::{Fingerprint, Placement};
+
+/// A charge that has been worked out under its chain's lock, and is not yet written.
+#[derive(Clone, Copy)]
+pub(crate) enum PendingWrite<'a> {
+    None,
+    /// Only the usage in the key's cell changes. `wide` says whether it takes two cells.
+    Update {
+        cell: Cell<'a>,
+        words: Packed,
+        wide: bool,
+    },
+    /// The key's flags or tag change too.
+    Replace(Entry),
+    /// The key has no cell yet.
+    Insert(Entry),
+    /// A shared key's count and debt while Redis is out of reach. No claim is refused for want
+    /// of room for these.
+    Fallback([Entry; 2]),
+}
+
+impl<'a> PendingWrite<'a> {
+    /// Whether it may take a new cell, which can move the other keys of its chain.
+    #[inline(always)]
+    pub(crate) fn may_add_a_key(&self) -> bool {
+        matches!(self, Self::Insert(_) | Self::Fallback(_))
+    }
+
+    /// Reserves a cell for a new key, which is the only part of a charge that can fail. The entry
+    /// is written at once, since an empty cell would go to the next key that needs one.
+    #[inline(always)]
+    pub(crate) fn reserve(&self, chain: Chain<'a>, now: Now) -> Placement {
+        match *self {
+            Self::Insert(entry) => chain.insert(entry, now),
+            _ => Placement::Known,
+        }
+    }
+
+    /// Frees the cell that [`PendingWrite::reserve`] took.
+    #[cold]
+    pub(crate) fn cancel(self, chain: Chain<'a>) {
+        if let Self::Insert(entry) = self
+            && let Some(cell) = chain.find_own(entry.fingerprint)
+        {
+            cell.clear();
+            chain.give_back_spares();
+        }
+    }
+
+    /// Writes the charge. `moved` is the claim's key, if another claim may have changed the chain
+    /// since this one was prepared. Its cell is then looked up again.
+    #[inline(always)]
+    pub(crate) fn commit(&self, chain: Chain<'a>, moved: Option<Fingerprint>, now: Now) {
+        match (self, moved) {
+            (Self::None | Self::Insert(_), _) => {}
+            (&Self::Update { cell, words, wide }, None) => cell.update(words, wide),
+            (&Self::Update { words, .. }, Some(fingerprint)) => {
+                chain.store(Entry { fingerprint, words }, now);
+            }
+            (&Self::Replace(entry), _) => _ = chain.store(entry, now),
+            (&Self::Fallback(entries), _) => {
+                for entry in entries {
+                    chain.store(entry, now);
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Chain<'a> {
+    /// The key's cell. Of slots, where each worker has a cell, it is this worker's.
+    fn find_own(self, key: Fingerprint) -> Option<Cell<'a>> {
+        if !key.is_owned() {
+            return self.find(key);
+        }
+        let mut cells = self.buckets().flat_map(|bucket| bucket.matching(key));
+        cells.find(|cell| cell.owner() == self.zone.ticket().get())
+    }
+
+    /// Replaces or adds an entry.
+    #[inline(never)]
+    pub(crate) fn store(self, entry: Entry, now: Now) -> Placement {
+        let Some(cell) = self.find_own(entry.fingerprint) else { return self.insert(entry, now) };
+        self.zone.note_rewrite(cell.fingerprint(), entry.fingerprint);
+        self.occupy(cell, entry);
+        Placement::Known
+    }
+}

@@ -1,0 +1,114 @@
+//! The module's configuration of one `http`, `server` or `location` block.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use engine::plan::Plan;
+use engine::session::OutOfMemory;
+use engine::spec::{ApiSpec, BlockSpec, Spec};
+use ngx::ffi::*;
+
+use super::conf::Handler;
+use super::value::Value;
+use crate::ffi::Conf;
+use crate::worker::Engine;
+
+/// The module's `ctx_index`, which reloads keep. An exported static is one more pointer away.
+static MODULE_INDEX: AtomicUsize = AtomicUsize::new(0);
+
+#[inline(always)]
+pub fn module_index() -> usize {
+    MODULE_INDEX.load(Relaxed)
+}
+
+pub fn set_module_index(index: usize) {
+    MODULE_INDEX.store(index, Relaxed);
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Block {
+    /// Set once the configuration is accepted. A block that another module makes up later, as
+    /// Lua does for its timers, has none.
+    pub active: OnceCell<ActiveBlock>,
+    pub spec: BlockSpec,
+    pub api: Option<Endpoint>,
+    /// Whether a body that is sent from here may start subrequests, as under `ssi on`.
+    pub filters_make_subrequests: bool,
+}
+
+/// All that a request needs of its block. What every request reads comes first.
+#[repr(C)]
+pub struct ActiveBlock {
+    pub slot: Slot,
+    /// By `ValueId`.
+    pub values: Rc<[Value]>,
+    pub plan: Plan,
+    pub server: Rc<Server>,
+}
+
+/// What all the blocks of a configuration share.
+pub struct Server {
+    pub spec: Rc<Spec>,
+    pub engine: Rc<Engine>,
+    pub hooks: Hooks,
+}
+
+/// What the module has found of nginx's own modules, and needs while a request runs.
+#[derive(Clone, Copy, Default)]
+pub struct Hooks {
+    pub realip: Option<Handler>,
+    /// The handlers that ours stand in for.
+    pub try_files: Option<Handler>,
+    pub index: Option<Handler>,
+    /// Whether no other module can answer a request for a folder before `index` has seen it.
+    pub index_comes_first: bool,
+    /// The `ctx_index` of the auth_request module.
+    pub auth_request: Option<usize>,
+    /// How many variables a request has.
+    pub variable_count: usize,
+    /// Whether some rule learns from its upstream's answers.
+    pub observes_upstreams: bool,
+}
+
+/// A `throttle_api` or `throttle_metrics` location.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub api: Arc<ApiSpec>,
+    pub prefix_length: usize,
+}
+
+/// The index of a variable that is never evaluated, so that its place in each request is ours.
+/// An internal redirect wipes a module's context, but not that.
+#[derive(Clone, Copy)]
+pub struct Slot(ngx_uint_t);
+
+impl Slot {
+    pub fn reserve(conf: &Conf) -> Result<Self, OutOfMemory> {
+        unsafe extern "C" fn fail(
+            _: *mut ngx_http_request_t,
+            _: *mut ngx_http_variable_value_t,
+            _: usize,
+        ) -> ngx_int_t {
+            NGX_ERROR as ngx_int_t
+        }
+
+        // No configuration or script can name a variable that has a space and is in no hash.
+        const NAME: &str = "throttle state";
+        // SAFETY: nginx copies the name, and returns null or a variable for us to fill in.
+        let variable = unsafe {
+            ngx_http_add_variable(conf.as_ptr(), &mut conf.keep(NAME)?, NGX_HTTP_VAR_NOHASH as _)
+                .as_mut()
+        };
+        variable.ok_or(OutOfMemory)?.get_handler = Some(fail);
+        conf.variable_index(NAME).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0
+    }
+}

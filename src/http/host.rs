@@ -1,0 +1,174 @@
+//! A request, as the engine's [`Host`].
+
+use std::cell::Cell;
+use std::fmt::Arguments;
+use std::net::IpAddr;
+
+use engine::session::{History, Host, OutOfMemory, Session, UpstreamAnswer, UpstreamMark};
+use engine::spec::{LogLevel, ValueId};
+use engine::worker::{Waker, Worker};
+use limits::Now;
+use ngx::ffi::*;
+
+use super::headers::{RATE_LIMIT, RATE_LIMIT_POLICY};
+use super::pacer::Pacer;
+use super::parking::Parking;
+use super::request::Request;
+use crate::ffi::log_to;
+
+/// What a request keeps in its slot, through all its redirects. It starts as zeros.
+#[repr(C)]
+struct State<'r> {
+    history: History<'r>,
+    timers: Cell<Option<&'r Timers<'r>>>,
+}
+
+/// What only a request that waits, or is paced, has.
+#[derive(Default)]
+struct Timers<'r> {
+    parking: Cell<Option<&'r Parking>>,
+    pacer: Cell<Option<&'r Pacer>>,
+}
+
+/// Ends the session when the request's pool is destroyed.
+struct EndOfSession<'r>(Request<'r>);
+
+impl Drop for EndOfSession<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.session().end();
+    }
+}
+
+fn get_or_make<'r, T>(
+    cell: &Cell<Option<&'r T>>,
+    make: impl FnOnce() -> Result<&'r T, OutOfMemory>,
+) -> Result<&'r T, OutOfMemory> {
+    let value = cell.get().map_or_else(make, Ok)?;
+    cell.set(Some(value));
+    Ok(value)
+}
+
+impl<'r> Request<'r> {
+    #[inline(always)]
+    pub fn session(self) -> Session<Self> {
+        Session::new(self)
+    }
+
+    #[inline(always)]
+    fn state(self) -> &'r State<'r> {
+        const { assert!(size_of::<State>() <= size_of::<ngx_http_variable_value_t>()) };
+        // SAFETY: the slot is that of a variable that is never evaluated, so its bytes are ours.
+        // Zeros are an empty history and no timers.
+        unsafe { &*self.fields().variables.add(self.active().slot.index()).cast() }
+    }
+
+    fn timers(self) -> Result<&'r Timers<'r>, OutOfMemory> {
+        get_or_make(&self.state().timers, || self.keep(Timers::default()))
+    }
+
+    pub fn parking(self) -> Result<&'r Parking, OutOfMemory> {
+        get_or_make(&self.timers()?.parking, || {
+            Parking::new(self, |request| request.session().stop_waiting())
+        })
+    }
+
+    /// Set if the response is paced.
+    #[inline(always)]
+    pub fn pacer(self) -> Option<&'r Pacer> {
+        self.state().timers.get()?.pacer.get()
+    }
+}
+
+impl<'r> Host<'r> for Request<'r> {
+    #[inline(always)]
+    fn value(self, id: ValueId) -> &'r [u8] {
+        let Some(value) = self.active().values.get(id.0 as usize) else { return &[] };
+        // SAFETY: the request is live, and the value is of its own configuration.
+        unsafe { value.evaluate(self.raw()) }
+    }
+
+    #[inline(always)]
+    fn client(self) -> Option<IpAddr> {
+        self.client_address()
+    }
+
+    fn forwarded_for(self) -> Option<&'r [u8]> {
+        self.header("X-Forwarded-For")
+    }
+
+    #[inline(always)]
+    fn now(self) -> Now {
+        self.thread().now()
+    }
+
+    #[inline(always)]
+    fn worker(self) -> &'r Worker {
+        &self.server().engine.worker
+    }
+
+    #[inline(always)]
+    fn history(self) -> &'r History<'r> {
+        &self.state().history
+    }
+
+    #[inline(always)]
+    fn keep<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory> {
+        let place = self.allocate(1)?;
+        // SAFETY: the memory is ours, and lasts as long as the request.
+        unsafe {
+            place.write(value);
+            Ok(place.as_ref())
+        }
+    }
+
+    #[inline(always)]
+    fn call_at_end(self) -> Result<(), OutOfMemory> {
+        self.own(EndOfSession(self)).map(drop)
+    }
+
+    fn waker(self) -> Result<Waker, OutOfMemory> {
+        Ok(self.parking()?.waker())
+    }
+
+    fn start_pacing(self) -> Result<Waker, OutOfMemory> {
+        Ok(get_or_make(&self.timers()?.pacer, || Pacer::new(self))?.waker())
+    }
+
+    /// auth_request gives a request a context when it starts, and a redirect wipes that.
+    fn is_authenticated(self) -> bool {
+        // SAFETY: a request has a context for each module.
+        self.server()
+            .hooks
+            .auth_request
+            .is_some_and(|module| unsafe { !(*self.fields().ctx.add(module)).is_null() })
+    }
+
+    fn is_showing_error(self) -> bool {
+        self.fields().err_status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t
+    }
+
+    fn upstream_mark(self) -> UpstreamMark {
+        self.mark()
+    }
+
+    fn upstream_answer(self, since: UpstreamMark) -> Option<UpstreamAnswer> {
+        self.first_answer(since)
+    }
+
+    #[inline(always)]
+    fn show_limits(self, policy: &[u8], standing: &[u8], replace: bool) -> Result<(), OutOfMemory> {
+        if replace {
+            self.remove_own_header(RATE_LIMIT_POLICY);
+            self.remove_own_header(RATE_LIMIT);
+        }
+        self.add_header(RATE_LIMIT_POLICY, policy)?;
+        self.add_header(RATE_LIMIT, standing)
+    }
+
+    /// nginx adds the client, the server and the request line.
+    fn log(self, level: LogLevel, message: Arguments<'_>) {
+        // SAFETY: a connection has a log, and this is the event loop's thread.
+        unsafe { log_to(self.connection().log, level, message) }
+    }
+}

@@ -1,0 +1,30 @@
+//! nginx's HTTP server as a host of the engine: each of its callbacks becomes an event.
+//!
+//! - `module.rs` and `configuration.rs` take the callbacks of reading a configuration, and give
+//!   each `block.rs` its plan.
+//! - `request.rs` wraps a request, and `host.rs` makes that the engine's `Host`.
+//! - `phases.rs`, `after_auth.rs` and `returns.rs` bring a request to a `checkpoint.rs`.
+//! - `response.rs`, `pacing.rs` and `upstream.rs` follow it from there.
+
+mod after_auth;
+mod api;
+mod block;
+mod checkpoint;
+mod conf;
+mod configuration;
+mod headers;
+mod host;
+mod inspect;
+mod late_filter;
+mod module;
+mod pacer;
+mod pacing;
+mod parking;
+mod phases;
+mod preflight;
+mod request;
+mod response;
+mod returns;
+mod upstream;
+mod value;
+mod variables;

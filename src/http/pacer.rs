@@ -1,0 +1,149 @@
+//! Pauses and resumes the output of one request.
+
+use std::cell::Cell;
+use std::ptr::fn_addr_eq;
+use std::rc::Rc;
+
+use engine::session::OutOfMemory;
+use engine::worker::Waker;
+use limits::Millis;
+use ngx::ffi::*;
+
+use super::request::Request;
+use crate::ffi::Timer;
+
+type SendChain =
+    unsafe extern "C" fn(*mut ngx_connection_t, *mut ngx_chain_t, off_t) -> *mut ngx_chain_t;
+
+/// The most unsent bytes that the kernel takes early in a response. Left alone, it takes megabytes
+/// for a client that reads nothing, and they would count as sent.
+const UNSENT_CAP: libc::c_int = 16 << 10;
+
+/// The part of a response in which [`UNSENT_CAP`] applies. Before it, the cap is not worth its two
+/// system calls. After it, the client has shown that it reads, and large sends are cheaper.
+pub const UNSENT_CAP_SPAN: std::ops::Range<u64> = 4 << 10..512 << 10;
+
+/// Pauses and resumes one request's output. It is in the request's pool, and dropped with it.
+pub struct Pacer {
+    pub connection: *mut ngx_connection_t,
+    /// The connection's own, while ours stands in its place.
+    pub send_chain: Cell<Option<SendChain>>,
+    /// Set during a pause.
+    pub timer: Rc<Timer>,
+    waker: Waker,
+    is_unsent_capped: Cell<bool>,
+}
+
+impl Pacer {
+    pub fn new(request: Request<'_>) -> Result<&Self, OutOfMemory> {
+        // SAFETY: the request is live. The timer is dropped with it, and so before its connection.
+        unsafe {
+            let connection = (*request.raw()).connection;
+            let timer = Timer::new(request.thread(), move || resume_writes((*connection).write));
+            request.own(Self {
+                connection,
+                send_chain: Cell::new(None),
+                waker: timer.waker(),
+                timer,
+                is_unsent_capped: Cell::new(false),
+            })
+        }
+    }
+
+    /// Ends a pause early.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Puts `ours` in front of the connection's `send_chain`, unless it is there. HTTP/2 sets
+    /// a stream's as it sends the header, so this must follow that.
+    pub fn intercept(&self, ours: SendChain) {
+        // SAFETY: the connection outlives the pacer.
+        let send_chain = unsafe { &mut (*self.connection).send_chain };
+        if !send_chain.is_some_and(|it| fn_addr_eq(it, ours)) {
+            self.send_chain.set(send_chain.replace(ours));
+        }
+    }
+
+    /// Whether the connection can take bytes. If not, nginx will call the write handler when it can.
+    pub fn is_writable(&self) -> bool {
+        // SAFETY: the connection outlives the pacer.
+        unsafe { (*(*self.connection).write).ready() != 0 }
+    }
+
+    /// Marks the write event as delayed. It must not be so already, or its timer would be another
+    /// module's. Otherwise that is a `send_timeout`, which would take our pause for the client's.
+    pub fn delay_writes(&self) {
+        // SAFETY: the connection outlives the pacer.
+        unsafe {
+            let write = (*self.connection).write;
+            (*write).set_delayed(1);
+            if (*write).timer_set() != 0 {
+                ngx_del_timer(write);
+            }
+        }
+    }
+
+    pub fn pause(&self, time: Millis, sent: u64) {
+        self.timer.set(time);
+        self.delay_writes();
+        if UNSENT_CAP_SPAN.contains(&sent) {
+            self.cap_unsent(true);
+        }
+    }
+
+    pub fn cap_unsent(&self, is_capped: bool) {
+        if self.is_unsent_capped.replace(is_capped) == is_capped {
+            return;
+        }
+        // Zero stands for the system's setting.
+        let bytes = if is_capped { UNSENT_CAP } else { 0 };
+        // SAFETY: the socket outlives the pacer, and the option is an `int`. A socket that is not
+        // TCP refuses it, which does no harm.
+        unsafe {
+            let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
+            let socket = (*self.connection).fd;
+            libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, value, size);
+        }
+    }
+}
+
+impl Drop for Pacer {
+    fn drop(&mut self) {
+        self.cap_unsent(false);
+        if let Some(own) = self.send_chain.get() {
+            // SAFETY: the connection outlives the pacer, and may go on to serve another request.
+            unsafe { (*self.connection).send_chain = Some(own) }
+        }
+    }
+}
+
+/// Ends our delay of the write event. False if another module is delaying it too.
+///
+/// `limit_rate`, `limit_req` and Perl's `sleep` share the `delayed` flag with us, but they also set
+/// the event's timer. When that runs out, nginx clears the flag and calls the handler.
+///
+/// # Safety
+/// `write` is a live connection's.
+pub unsafe fn end_delay(write: *mut ngx_event_t) -> bool {
+    // SAFETY: by the caller's promise.
+    let write = unsafe { &mut *write };
+    if write.delayed() != 0 && write.timer_set() != 0 {
+        return false;
+    }
+    write.set_delayed(0);
+    true
+}
+
+/// # Safety
+/// As [`end_delay`].
+unsafe fn resume_writes(write: *mut ngx_event_t) {
+    // SAFETY: by the caller's promise. nginx's write handlers bear being called at any time.
+    unsafe {
+        if end_delay(write)
+            && let Some(handler) = (*write).handler
+        {
+            handler(write);
+        }
+    }
+}

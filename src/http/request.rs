@@ -1,0 +1,245 @@
+//! A request: its block, its client and its memory.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::net::IpAddr;
+use std::ptr::{self, NonNull};
+
+use engine::plan::Plan;
+use engine::session::OutOfMemory;
+use ngx::ffi::*;
+use store::client_address;
+
+use super::block::{ActiveBlock, Block, Server, module_index};
+use super::value::{NOT_FOUND, VALID};
+use crate::ffi::MainThread;
+
+/// A request, in the block that it is in now. Its memory and its configuration both last for `'r`.
+/// The lifetime is invariant, so that nothing shorter-lived can be put in its history.
+#[derive(Clone, Copy)]
+pub struct Request<'r> {
+    raw: *mut ngx_http_request_t,
+    active: &'r ActiveBlock,
+    invariant: PhantomData<*mut &'r ()>,
+}
+
+/// # Safety
+/// `r` is live for `'r`.
+#[inline(always)]
+unsafe fn block_of<'r>(r: *mut ngx_http_request_t) -> &'r Block {
+    // SAFETY: every block has our configuration at our index, and it outlives its requests.
+    unsafe { &*(*(*r).loc_conf.add(module_index())).cast() }
+}
+
+impl<'r> Request<'r> {
+    /// `None` if the request's block is not one of the configuration's.
+    ///
+    /// # Safety
+    /// `r` is live for `'r`, on the event loop's thread.
+    #[inline(always)]
+    pub unsafe fn new(r: *mut ngx_http_request_t) -> Option<Self> {
+        // SAFETY: by the caller's promise.
+        Some(Self { raw: r, active: unsafe { block_of(r) }.active.get()?, invariant: PhantomData })
+    }
+
+    /// As [`Request::new`], and `None` for a subrequest, which meets no rules.
+    ///
+    /// # Safety
+    /// As for [`Request::new`].
+    #[inline(always)]
+    pub unsafe fn main(r: *mut ngx_http_request_t) -> Option<Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { Self::new(r) }.filter(|request| !request.is_subrequest())
+    }
+
+    #[inline(always)]
+    pub fn raw(self) -> *mut ngx_http_request_t {
+        self.raw
+    }
+
+    /// Never held across a call into nginx, which may change the request.
+    #[inline(always)]
+    pub fn fields(&self) -> &ngx_http_request_t {
+        // SAFETY: live, as promised to `new`.
+        unsafe { &*self.raw }
+    }
+
+    #[inline(always)]
+    pub fn connection(&self) -> &ngx_connection_t {
+        // SAFETY: a request has a connection, which outlives it.
+        unsafe { &*self.fields().connection }
+    }
+
+    #[inline(always)]
+    pub fn thread(self) -> MainThread {
+        // SAFETY: as promised to `new`. A request cannot be sent to another thread.
+        unsafe { MainThread::assume() }
+    }
+
+    #[inline(always)]
+    pub fn is_subrequest(self) -> bool {
+        self.fields().main != self.raw
+    }
+
+    pub fn block(self) -> &'r Block {
+        // SAFETY: live, as promised to `new`.
+        unsafe { block_of(self.raw) }
+    }
+
+    #[inline(always)]
+    pub fn active(self) -> &'r ActiveBlock {
+        self.active
+    }
+
+    #[inline(always)]
+    pub fn plan(self) -> &'r Plan {
+        &self.active.plan
+    }
+
+    #[inline(always)]
+    pub fn server(self) -> &'r Server {
+        &self.active.server
+    }
+
+    /// The client's address: the peer's, or the one that realip put in its place, in the form of
+    /// [`client_address`]. A Unix socket has none.
+    #[inline(always)]
+    pub fn client_address(self) -> Option<IpAddr> {
+        let address = self.connection().sockaddr;
+        // SAFETY: a connection's address is of the type that its family names.
+        unsafe {
+            match i32::from((*address).sa_family) {
+                libc::AF_INET => {
+                    let address = address.cast::<libc::sockaddr_in>().read_unaligned();
+                    Some(address.sin_addr.s_addr.to_ne_bytes().into())
+                }
+                libc::AF_INET6 => {
+                    let address = address.cast::<libc::sockaddr_in6>().read_unaligned();
+                    Some(client_address(address.sin6_addr.s6_addr.into()))
+                }
+                _ => None,
+            }
+        }
+    }
+
+    /// Whether it has gone to an `error_page`.
+    pub fn is_in_error_page(self) -> bool {
+        self.fields().error_page() != 0 || self.fields().err_status != 0
+    }
+
+    /// Whether the client went away, or was dropped, before it had the whole response.
+    pub fn was_cut_short(self) -> bool {
+        let (r, connection) = (self.fields(), self.connection());
+        let length = r.headers_out.content_length_n;
+        let is_whole = r.header_sent() != 0
+            && length >= 0
+            && connection.sent >= r.header_size as off_t + length;
+        r.headers_out.status == NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_uint_t
+            || (connection.error() != 0 || connection.timedout() != 0) && !is_whole
+    }
+
+    /// Sets whether nginx may follow an `error_page`, which it does only once by itself.
+    pub fn allow_error_page(self, is_allowed: bool) {
+        // SAFETY: live, and nothing else refers to its fields during this call.
+        unsafe { (*self.raw).set_error_page((!is_allowed).into()) }
+    }
+}
+
+/// The request's pool.
+impl<'r> Request<'r> {
+    /// Moves a value into the pool, which drops it when the request ends: newest first, and
+    /// before any memory is freed. On failure it is dropped at once.
+    #[inline(always)]
+    pub fn own<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory> {
+        unsafe extern "C" fn drop_value<T>(value: *mut c_void) {
+            // SAFETY: the pool calls this once, with the value that was written for it.
+            unsafe { value.cast::<T>().drop_in_place() }
+        }
+
+        let cleanup = self.allocate::<(ngx_pool_cleanup_t, T)>(1)?.as_ptr();
+        // SAFETY: the memory is ours and lasts as long as the pool, whose cleanups are a list.
+        unsafe {
+            let (pool, place) = (self.fields().pool, &raw mut (*cleanup).1);
+            let link = ngx_pool_cleanup_t {
+                handler: Some(drop_value::<T>),
+                data: place.cast(),
+                next: (*pool).cleanup,
+            };
+            cleanup.write((link, value));
+            (*pool).cleanup = &raw mut (*cleanup).0;
+            Ok(&*place)
+        }
+    }
+
+    /// Room for `count` values, which lasts as long as the request.
+    #[inline(always)]
+    pub fn allocate<T>(self, count: usize) -> Result<NonNull<T>, OutOfMemory> {
+        const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
+        let size = count * size_of::<T>();
+        // SAFETY: the pool is the live request's. The first branch is `ngx_palloc`'s own first
+        // try, without the call.
+        unsafe {
+            let pool = self.fields().pool;
+            let block = &mut (*(*pool).current).d;
+            let place =
+                block.last.map_addr(|last| (last + NGX_ALIGNMENT - 1) & !(NGX_ALIGNMENT - 1));
+            if place.addr() + size > block.end.addr() {
+                return NonNull::new(ngx_palloc(pool, size).cast()).ok_or(OutOfMemory);
+            }
+            block.last = place.add(size);
+            Ok(NonNull::new_unchecked(place.cast()))
+        }
+    }
+
+    #[inline(always)]
+    pub fn keep_text(self, text: &[u8]) -> Result<ngx_str_t, OutOfMemory> {
+        let data = self.allocate::<u8>(text.len())?.as_ptr();
+        // SAFETY: the memory is new, and has room for the text.
+        unsafe { ptr::copy_nonoverlapping(text.as_ptr(), data, text.len()) };
+        Ok(ngx_str_t { len: text.len(), data })
+    }
+}
+
+/// Evaluating a rule's variables must not change what other directives see.
+impl Request<'_> {
+    /// Runs `work`, in which a `map` may match a regular expression, and leaves `$1` as it was.
+    #[inline(always)]
+    pub fn keeping_captures<T>(self, work: impl FnOnce() -> T) -> T {
+        #[cfg(ngx_feature = "pcre")]
+        let saved = (self.fields().ncaptures != 0).then(|| {
+            let r = self.fields();
+            let saved = (r.ncaptures, r.captures, r.captures_data, r.realloc_captures());
+            // SAFETY: live. With this flag, the next match leaves the present array alone.
+            unsafe { (*self.raw).set_realloc_captures(1) };
+            saved
+        });
+        let result = work();
+        #[cfg(ngx_feature = "pcre")]
+        if let Some((count, captures, data, shared)) = saved {
+            // SAFETY: live, and the array is in its pool.
+            let r = unsafe { &mut *self.raw };
+            (r.ncaptures, r.captures, r.captures_data) = (count, captures, data);
+            r.set_realloc_captures(shared);
+        }
+        result
+    }
+
+    /// Runs `work`, and has nginx forget each variable that was first evaluated in it. A `map` of
+    /// a variable that authentication has yet to set would otherwise stay as it is now.
+    #[inline(never)]
+    pub fn without_caching<T>(self, work: impl FnOnce() -> T) -> T {
+        let (count, slot) = (self.server().hooks.variable_count, self.active.slot.index());
+        // SAFETY: a request has that many values, and each starts with its flags.
+        let flags = |index| unsafe { self.fields().variables.add(index).cast::<u32>() };
+        // SAFETY: as above.
+        let is_unknown =
+            |index: &usize| *index != slot && unsafe { *flags(*index) } & (VALID | NOT_FOUND) == 0;
+        let unknown: Vec<_> = (0..count).filter(is_unknown).collect();
+        let result = work();
+        for index in unknown {
+            // SAFETY: as above. With no flag set, nginx evaluates the variable again.
+            unsafe { *flags(index) = 0 };
+        }
+        result
+    }
+}

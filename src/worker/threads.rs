@@ -1,0 +1,173 @@
+//! A worker's background threads, and how the event loop hears from them.
+//!
+//! Only owned values cross between them, and an eventfd wakes the loop. No thread calls nginx.
+
+use std::cell::RefCell;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use admin::api::Reply;
+use admin::{Job, Notice, Threads};
+use engine::spec::LogLevel;
+use fleet::{Command, Event};
+use rustix::event::{EventfdFlags, eventfd};
+use store::ZoneError;
+
+use super::Engine;
+use crate::ffi::{MainThread, on_readable, system_now};
+
+/// A worker that exits waits this long for Redis to take back its leases and slots.
+const EXIT_GRACE: Duration = Duration::from_millis(500);
+
+enum Message {
+    Admin(Notice),
+    Fleet(Event),
+}
+
+/// The event loop's end of the threads.
+struct Background {
+    main_thread: MainThread,
+    jobs: Sender<Job>,
+    messages: Receiver<Message>,
+    /// Tells the admin thread that no client is left to answer.
+    leaving: Arc<AtomicBool>,
+    admin: JoinHandle<()>,
+    /// For each Redis.
+    redis: Vec<(Sender<Vec<Command>>, JoinHandle<()>)>,
+}
+
+thread_local! {
+    static BACKGROUND: RefCell<Option<Background>> = const { RefCell::new(None) };
+}
+
+/// Starts the threads that the configuration needs, if any.
+pub(super) fn start(
+    main_thread: MainThread,
+    engine: &Rc<Engine>,
+    is_first_worker: bool,
+    on_reply: fn(u64, Reply),
+) -> Result<(), ZoneError> {
+    if !Threads::are_needed(&engine.runtime) {
+        return Ok(());
+    }
+    let wakeup = Arc::new(
+        eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC).map_err(io::Error::from)?,
+    );
+    let (receiver, reader) = (engine.clone(), wakeup.clone());
+    on_readable(main_thread, wakeup.as_raw_fd(), move || {
+        receive(main_thread, &receiver, &reader, on_reply)
+    })?;
+
+    let ((jobs, inbox), (outbox, messages)) = (channel(), channel());
+    let post = Arc::new(move |message| {
+        let _ = outbox.send(message);
+        let _ = rustix::io::write(&wakeup, &1u64.to_ne_bytes());
+    });
+    let post_too = post.clone();
+    let notify_admin: admin::Notify = Arc::new(move |notice| post(Message::Admin(notice)));
+    let notify_fleet: fleet::Notify = Arc::new(move |event| post_too(Message::Fleet(event)));
+    let threads =
+        Threads::new(&engine.runtime, is_first_worker, system_now, &notify_admin, &notify_fleet)?;
+
+    if let Some(watcher) = threads.watcher {
+        spawn(move || watcher.run())?;
+    }
+    for sync in threads.fleet_syncs {
+        spawn(move || sync.run())?;
+    }
+    let mut redis = Vec::new();
+    for worker in threads.redis_workers {
+        let (commands, inbox) = channel();
+        redis.push((commands, spawn(move || worker.run(&inbox))?));
+    }
+    if is_first_worker {
+        let _ = jobs.send(Job::EndOutdatedOverrides);
+    }
+    let leaving = threads.admin.leaving.clone();
+    let admin = spawn(move || threads.admin.run(&inbox))?;
+    BACKGROUND.set(Some(Background { main_thread, jobs, messages, leaving, admin, redis }));
+    Ok(())
+}
+
+/// Gives a job to the admin thread. False if there is none.
+pub fn submit(job: Job) -> bool {
+    BACKGROUND.with_borrow(|it| it.as_ref().is_some_and(|it| it.jobs.send(job).is_ok()))
+}
+
+pub(super) fn send_to_redis(index: usize, commands: Vec<Command>) {
+    BACKGROUND.with_borrow(|background| {
+        if let Some((sender, _)) = background.as_ref().and_then(|it| it.redis.get(index)) {
+            let _ = sender.send(commands);
+        }
+    });
+}
+
+/// Waits for the threads to finish, and logs what they had left to say.
+pub(super) fn stop() {
+    let Some(Background { main_thread, jobs, messages, leaving, admin, redis }) = BACKGROUND.take()
+    else {
+        return;
+    };
+    // A thread ends when its channel is closed.
+    leaving.store(true, Relaxed);
+    drop(jobs);
+    let redis: Vec<_> = redis.into_iter().map(|(_, thread)| thread).collect();
+    let began = Instant::now();
+    let _ = admin.join();
+    while !redis.iter().all(JoinHandle::is_finished) && began.elapsed() < EXIT_GRACE {
+        thread::sleep(Duration::from_millis(1));
+    }
+    messages.try_iter().for_each(|message| log(main_thread, message));
+}
+
+/// Starts a thread with every signal blocked, so that nginx's signals keep interrupting the event loop.
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let thread = thread::Builder::new().name("throttle".into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        thread
+    }
+}
+
+/// Acts on all that the threads have sent.
+fn receive(main_thread: MainThread, engine: &Engine, wakeup: &OwnedFd, on_reply: fn(u64, Reply)) {
+    // SAFETY: nginx sets the flags as the worker starts.
+    let is_edge_triggered =
+        unsafe { ngx::ffi::ngx_event_flags } & ngx::ffi::NGX_USE_CLEAR_EVENT as usize != 0;
+    // epoll tells of each write, whether or not the last one was read.
+    if !is_edge_triggered {
+        let _ = rustix::io::read(wakeup, &mut [0u8; 8]);
+    }
+    while let Some(message) = BACKGROUND.with_borrow(|it| it.as_ref()?.messages.try_recv().ok()) {
+        match message {
+            Message::Admin(Notice::Reply(id, reply)) => on_reply(id, reply),
+            Message::Fleet(Event::Answers(answers)) => engine.worker.deliver(answers),
+            line => log(main_thread, line),
+        }
+    }
+}
+
+fn log(main_thread: MainThread, message: Message) {
+    match message {
+        // An operator must see a warning too, and nginx's default `error_log` leaves out `warn`.
+        Message::Admin(Notice::Error(line) | Notice::Warning(line))
+        | Message::Fleet(Event::Error(line) | Event::Warning(line)) => {
+            main_thread.log(LogLevel::Error, &line)
+        }
+        Message::Admin(Notice::Event(line)) => main_thread.log(LogLevel::Notice, &line),
+        Message::Admin(Notice::Reply(..)) | Message::Fleet(Event::Answers(_)) => {}
+    }
+}
