@@ -82,8 +82,8 @@ subtest 'tiers that are all short' => sub {
 
     $nginx->change(http => "$rule throttle_state_path missing/state;");
     is $nginx->try_start, '', 'and start with no usable folder';
-    is scalar $nginx->error_log->lines(qr/\[warn\].*long tiers.*throttle_state_path/), 1, 'with a warning';
-    is $nginx->admitted(9, '/?key=ann&plan=5r/d'),                                     5, 'where a long tier limits too';
+    is scalar $nginx->error_log->lines(qr/\[error\].*long tiers.*throttle_state_path/), 1, 'which the default log shows';
+    is $nginx->admitted(9, '/?key=ann&plan=5r/d'),                                      5, 'where a long tier limits too';
     $nginx->stop;
 };
 

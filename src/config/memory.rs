@@ -108,7 +108,7 @@ impl Config {
                 }
                 let line =
                     format!("a restart will forget long tiers' counts: {}", error.at(origin));
-                (site.log)(Level::Warn, line);
+                (site.log)(Level::Error, line);
             }
         }
         Ok(())
