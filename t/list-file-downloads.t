@@ -80,8 +80,8 @@ subtest 'a blacklist that covers loopback or a trusted proxy' => sub {
         $nginx->error_log->line_after(sub { write_file($nginx->path('a.txt'), $text) }, qr/list "a" has/);
         return ($nginx->error_log->lines(qr/covers the trusted proxy/))[-1];
     };
-    like $reread->($bogons),          qr{\[error\].*list "a": "10.0.0.0/8"}, 'a reread says so in a default log';
-    like $reread->($bogons . $RANGES), qr{\[warn\].*list "a": "10.0.0.0/8"},  'and then only as a warning';
+    like $reread->($bogons),           qr{\[error\].*list "a": "10.0.0.0/8"},  'a reread says so in a default log';
+    like $reread->($bogons . $RANGES), qr{\[notice\].*list "a": "10.0.0.0/8"}, 'and then only as a notice';
     $nginx->stop;
 };
 

@@ -40,7 +40,7 @@ impl Watcher {
         match list.watch_file((self.clock)()) {
             Ok(None) => {}
             Ok(Some(Loaded { entries, warnings, warnings_are_new })) => {
-                let notice = if warnings_are_new { Notice::Error } else { Notice::Warning };
+                let notice = if warnings_are_new { Notice::Error } else { Notice::Event };
                 for warning in warnings {
                     (self.notify)(notice(format!("list \"{name}\": {warning}")));
                 }
