@@ -55,20 +55,30 @@ GET / -> 200 [$throttle_rule: enforced] [$throttle_remaining: 1] [$throttle_woul
 GET / -> 200 [$throttle_rule: enforced] [$throttle_remaining: 0] [$throttle_would_refuse: trial]
 GET / -> 429 [$throttle_rule: enforced] [Retry-After: 20]        [$throttle_would_refuse: trial]
 
-=== a dry-run rule is charged only if every rule, dry or not, would pass
+=== a dry-run rule is charged only if every enforced rule passes
 --- http_config
-throttle_token_bucket trial      rate=1r/m dry_run;
-throttle_token_bucket closed     rate=0r/m;
-throttle_token_bucket dry_closed rate=0r/m dry_run;
+throttle_token_bucket trial  rate=1r/m dry_run;
+throttle_token_bucket closed rate=0r/m;
 --- config
 throttle trial;
-location /enforced { throttle closed;     empty_gif; }
-location /dry      { throttle dry_closed; empty_gif; }
---- exchanges
-2x GET /enforced -> 429 [!$throttle_would_refuse]
-2x GET /dry      -> 200 [$throttle_would_refuse: dry_closed]
-GET /            -> 200 [!$throttle_would_refuse]
-GET /            -> 200 [$throttle_would_refuse: trial]
+location /enforced { throttle closed; empty_gif; }
+--- request eval
+['GET /enforced', 'GET /enforced', 'GET /', 'GET /']
+--- error_code eval
+[429, 429, 200, 200]
+--- response_headers eval
+[('!$throttle_would_refuse') x 3, '$throttle_would_refuse: trial']
+
+=== dry-run rules side by side each judge the whole traffic
+--- http_config
+throttle_fixed_window low  rate=10r/m dry_run;
+throttle_fixed_window high rate=50r/m dry_run;
+--- config
+throttle low high;
+--- request eval
+[('GET /') x 200]
+--- response_headers eval
+[('!$throttle_would_refuse') x 10, ('$throttle_would_refuse: low') x 40, ('$throttle_would_refuse: low,high') x 150]
 
 === it judges requests that limit_req refuses
 --- http_config

@@ -1,14 +1,15 @@
 //! The handlers that decide `after_auth` rules.
 //!
 //! A request that `auth_request` has passed is decided at once. Any other may yet be sent by
-//! `try_files` or `index` to a block that authenticates it. So its rules are postponed, and are
-//! decided once neither of those has redirected it, or in the block that it is sent to.
+//! `try_files`, `index` or `error_page … =` to a block that authenticates it. So its rules are
+//! postponed, and are decided once none of those has redirected it, or in the block that it is sent to.
 
 use std::ffi::CStr;
 use std::ptr::fn_addr_eq;
 
 use engine::session::{Checkpoint, Host, OutOfMemory};
 use ngx::ffi::*;
+use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::block::Hooks;
 use super::checkpoint::{INTERNAL_ERROR, PASS, WAIT};
@@ -142,8 +143,34 @@ unsafe extern "C" fn index(r: *mut ngx_http_request_t) -> ngx_int_t {
 /// `r` is live.
 unsafe fn decide_postponed(r: *mut ngx_http_request_t, status: ngx_int_t) -> ngx_int_t {
     // SAFETY: by the caller's promise.
-    match unsafe { with_postponed(r) }.map(|request| request.reach_late(Checkpoint::AfterAuth)) {
-        None | Some(PASS) => status,
-        Some(other) => other,
+    let Some(request) = (unsafe { with_postponed(r) }) else { return status };
+    if request.is_taken_over_at(status) {
+        request.session().postpone_to_error_page();
+        return status;
+    }
+    match request.reach_late(Checkpoint::AfterAuth) {
+        PASS => status,
+        other => other,
+    }
+}
+
+impl Request<'_> {
+    /// Whether ending with that status sends the request to another block that gives it a status
+    /// of its own, as `error_page 404 = @app` does.
+    pub fn is_taken_over_at(self, status: ngx_int_t) -> bool {
+        let Some(location) = NgxHttpCoreModule::location_conf(self.fields()) else { return false };
+        // SAFETY: it is null, or an array of error pages.
+        let page = unsafe { elements::<ngx_http_err_page_t>(location.error_pages) }
+            .find(|it| it.status == status);
+        // nginx sends no error page for these, or to a request that has had one.
+        let is_closing =
+            [NGX_HTTP_CLOSE, NGX_HTTP_REQUEST_TIME_OUT, NGX_HTTP_CLIENT_CLOSED_REQUEST]
+                .contains(&(status as u32));
+        let is_internal = |page: &ngx_http_err_page_t| {
+            matches!(page.value.value.as_bytes().first(), Some(b'/' | b'@'))
+        };
+        !is_closing
+            && self.fields().error_page() == 0
+            && page.is_some_and(|it| it.overwrite == 0 && is_internal(it))
     }
 }

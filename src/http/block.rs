@@ -43,7 +43,7 @@ pub struct Block {
 /// All that a request needs of its block. What every request reads comes first.
 #[repr(C)]
 pub struct ActiveBlock {
-    pub slot: Slot,
+    pub slots: Slots,
     /// By `ValueId`.
     pub values: Rc<[Value]>,
     pub plan: Plan,
@@ -81,34 +81,49 @@ pub struct Endpoint {
     pub prefix_length: usize,
 }
 
-/// The index of a variable that is never evaluated, so that its place in each request is ours.
-/// An internal redirect wipes a module's context, but not that.
+/// Two variables that are never evaluated, so that their `data` pointers in each request are ours.
+/// An internal redirect wipes a module's context, but not these. Their flags stay nginx's, which
+/// clears some in every variable before it runs a script.
 #[derive(Clone, Copy)]
-pub struct Slot(ngx_uint_t);
+pub struct Slots {
+    history: ngx_uint_t,
+    timers: ngx_uint_t,
+}
 
-impl Slot {
+impl Slots {
     pub fn reserve(conf: &Conf) -> Result<Self, OutOfMemory> {
-        unsafe extern "C" fn fail(
-            _: *mut ngx_http_request_t,
-            _: *mut ngx_http_variable_value_t,
-            _: usize,
-        ) -> ngx_int_t {
-            NGX_ERROR as ngx_int_t
-        }
-
         // No configuration or script can name a variable that has a space and is in no hash.
-        const NAME: &str = "throttle state";
-        // SAFETY: nginx copies the name, and returns null or a variable for us to fill in.
-        let variable = unsafe {
-            ngx_http_add_variable(conf.as_ptr(), &mut conf.keep(NAME)?, NGX_HTTP_VAR_NOHASH as _)
-                .as_mut()
-        };
-        variable.ok_or(OutOfMemory)?.get_handler = Some(fail);
-        conf.variable_index(NAME).map(Self)
+        Ok(Self {
+            history: reserve(conf, "throttle history")?,
+            timers: reserve(conf, "throttle timers")?,
+        })
     }
 
     #[inline(always)]
-    pub fn index(self) -> usize {
-        self.0
+    pub fn history(self) -> usize {
+        self.history
     }
+
+    #[inline(always)]
+    pub fn timers(self) -> usize {
+        self.timers
+    }
+}
+
+fn reserve(conf: &Conf, name: &str) -> Result<ngx_uint_t, OutOfMemory> {
+    unsafe extern "C" fn fail(
+        _: *mut ngx_http_request_t,
+        _: *mut ngx_http_variable_value_t,
+        _: usize,
+    ) -> ngx_int_t {
+        NGX_ERROR as ngx_int_t
+    }
+
+    // SAFETY: nginx copies the name, and returns null or a variable for us to fill in.
+    let variable = unsafe {
+        ngx_http_add_variable(conf.as_ptr(), &mut conf.keep(name)?, NGX_HTTP_VAR_NOHASH as _)
+            .as_mut()
+    };
+    variable.ok_or(OutOfMemory)?.get_handler = Some(fail);
+    conf.variable_index(name)
 }

@@ -15,7 +15,7 @@ use ngx::ffi::*;
 use store::TrustedProxies;
 
 use super::after_auth::ContentHandlers;
-use super::block::{ActiveBlock, Block, Hooks, Server, Slot};
+use super::block::{ActiveBlock, Block, Hooks, Server, Slots};
 use super::inspect::{self, OtherModules};
 use super::returns::RewriteCode;
 use super::value::Value;
@@ -47,7 +47,7 @@ pub struct Configuration {
     core: *mut ngx_http_core_main_conf_t,
     blocks: Vec<*const Block>,
     values: Vec<Value>,
-    slot: Slot,
+    slots: Slots,
     hooks: Hooks,
     /// Set if there are `after_auth` rules.
     content_handlers: Option<ContentHandlers>,
@@ -161,7 +161,7 @@ impl Reading {
             core: conf.core()?,
             blocks: self.blocks,
             values,
-            slot: Slot::reserve(conf)?,
+            slots: Slots::reserve(conf)?,
             hooks,
             content_handlers,
         })
@@ -223,7 +223,12 @@ impl Configuration {
             for block in self.blocks.iter().map(|block| &**block) {
                 let (plan, values, server) =
                     (engine.runtime.plan(&block.spec), values.clone(), server.clone());
-                block.active.get_or_init(|| ActiveBlock { slot: self.slot, values, plan, server });
+                block.active.get_or_init(|| ActiveBlock {
+                    slots: self.slots,
+                    values,
+                    plan,
+                    server,
+                });
             }
             variables::add_prefix(self.core)
         }

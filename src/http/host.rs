@@ -16,13 +16,6 @@ use super::parking::Parking;
 use super::request::Request;
 use crate::ffi::log_to;
 
-/// What a request keeps in its slot, through all its redirects. It starts as zeros.
-#[repr(C)]
-struct State<'r> {
-    history: History<'r>,
-    timers: Cell<Option<&'r Timers<'r>>>,
-}
-
 /// What only a request that waits, or is paced, has.
 #[derive(Default)]
 struct Timers<'r> {
@@ -55,16 +48,21 @@ impl<'r> Request<'r> {
         Session::new(self)
     }
 
+    /// The `data` pointer of one of the request's variables.
     #[inline(always)]
-    fn state(self) -> &'r State<'r> {
-        const { assert!(size_of::<State>() <= size_of::<ngx_http_variable_value_t>()) };
-        // SAFETY: the slot is that of a variable that is never evaluated, so its bytes are ours.
-        // Zeros are an empty history and no timers.
-        unsafe { &*self.fields().variables.add(self.active().slot.index()).cast() }
+    fn slot(self, index: usize) -> *mut *mut u8 {
+        // SAFETY: a request has a value for each of its configuration's variables.
+        unsafe { &raw mut (*self.fields().variables.add(index)).data }
+    }
+
+    #[inline(always)]
+    fn timers_slot(self) -> &'r Cell<Option<&'r Timers<'r>>> {
+        // SAFETY: the pointer is ours, holds nothing else, and starts as null.
+        unsafe { &*self.slot(self.active().slots.timers()).cast() }
     }
 
     fn timers(self) -> Result<&'r Timers<'r>, OutOfMemory> {
-        get_or_make(&self.state().timers, || self.keep(Timers::default()))
+        get_or_make(self.timers_slot(), || self.keep(Timers::default()))
     }
 
     pub fn parking(self) -> Result<&'r Parking, OutOfMemory> {
@@ -76,7 +74,7 @@ impl<'r> Request<'r> {
     /// Set if the response is paced.
     #[inline(always)]
     pub fn pacer(self) -> Option<&'r Pacer> {
-        self.state().timers.get()?.pacer.get()
+        self.timers_slot().get()?.pacer.get()
     }
 }
 
@@ -109,7 +107,9 @@ impl<'r> Host<'r> for Request<'r> {
 
     #[inline(always)]
     fn history(self) -> &'r History<'r> {
-        &self.state().history
+        const { assert!(size_of::<History>() == size_of::<*mut u8>()) };
+        // SAFETY: the pointer is ours, and holds nothing else. It starts as null, an empty history.
+        unsafe { &*self.slot(self.active().slots.history()).cast() }
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use engine::session::Checkpoint;
 use ngx::ffi::*;
 use ngx::http::HttpModuleConfExt;
 
-use super::checkpoint::{PASS, WAIT};
+use super::checkpoint::{INTERNAL_ERROR, PASS, WAIT};
 use super::parking::PausedScript;
 use super::request::Request;
 use crate::ffi::Conf;
@@ -76,10 +76,7 @@ pub unsafe fn endings(code: &ngx_array_t) -> Vec<(*mut Code, Code)> {
 
 unsafe extern "C" fn guarded_return(engine: *mut ngx_http_script_engine_t) {
     // SAFETY: the engine calls this where it would have called that, and stands at its operands.
-    unsafe {
-        let status = (*(*engine).ip.cast::<ngx_http_script_return_code_t>()).status;
-        guard(engine, ngx_http_script_return_code, Some(status))
-    }
+    unsafe { guard(engine, ngx_http_script_return_code, Some(&*(*engine).ip.cast())) }
 }
 
 #[cfg(ngx_feature = "pcre")]
@@ -90,7 +87,11 @@ unsafe extern "C" fn guarded_redirect(engine: *mut ngx_http_script_engine_t) {
 
 /// # Safety
 /// `engine` is running, and stands at an instruction that was compiled for `original`.
-unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code, returned: Option<usize>) {
+unsafe fn guard(
+    engine: *mut ngx_http_script_engine_t,
+    original: Code,
+    returned: Option<&ngx_http_script_return_code_t>,
+) {
     // SAFETY: a running engine has a live request. A status and a null function are how an
     // instruction ends a script.
     unsafe {
@@ -110,10 +111,10 @@ unsafe fn guard(engine: *mut ngx_http_script_engine_t, original: Code, returned:
 }
 
 impl Request<'_> {
-    /// Decides a request that its block is about to answer. `status` is that of the `return`, or
+    /// Decides a request that its block is about to answer. `returned` is the `return`, or
     /// `None` for a `rewrite` that redirects.
     #[inline(always)]
-    fn reach_return(self, status: Option<usize>) -> ngx_int_t {
+    fn reach_return(self, returned: Option<&ngx_http_script_return_code_t>) -> ngx_int_t {
         if self.plan().all.is_empty() && !self.session().has_postponed() {
             return PASS;
         }
@@ -123,12 +124,35 @@ impl Request<'_> {
             unsafe { realip(self.raw()) };
         }
         // A browser cannot read why a preflight was refused, and will be counted for what follows it.
-        if status.is_some_and(|status| self.is_free_preflight(status)) {
+        if returned.is_some_and(|it| self.is_free_preflight(it.status)) {
             // A client can turn a `return` into an error, with `If-Match` or a malformed body,
             // and an `error_page` may lead to an upstream.
             self.allow_error_page(false);
             return self.reach_late(Checkpoint::Preflight);
         }
+        // With a text, `return` sends that itself, and no error page follows.
+        let is_error =
+            |it: &&ngx_http_script_return_code_t| it.status >= 400 && it.text.value.len == 0;
+        if self.has_after_auth_checks()
+            && returned
+                .filter(is_error)
+                .is_some_and(|it| self.is_taken_over_at(it.status as ngx_int_t))
+        {
+            return self.reach_detour();
+        }
         self.reach_late(Checkpoint::Return)
+    }
+
+    /// Decides a request that `return` sends on to another block, which may authenticate it.
+    #[cold]
+    fn reach_detour(self) -> ngx_int_t {
+        match self.reach_late(Checkpoint::Early) {
+            PASS if self.session().postpone(self.plan()).is_err() => INTERNAL_ERROR,
+            PASS => {
+                self.session().postpone_to_error_page();
+                PASS
+            }
+            status => status,
+        }
     }
 }

@@ -79,10 +79,16 @@ impl<'r, H: Host<'r>> Session<H> {
         if plan.after_auth.is_empty() || self.host.history().postponed().any(is_known) {
             return Ok(());
         }
-        let in_error_page = self.host.upstream_mark().in_error_page;
+        let holds_in_error_page = self.host.upstream_mark().in_error_page.into();
         let postponed =
-            Postponed { checks: &plan.after_auth, in_error_page, is_decided: false.into() };
+            Postponed { checks: &plan.after_auth, holds_in_error_page, is_decided: false.into() };
         self.record(Event::Postponed(postponed))
+    }
+
+    /// Notes that the error page which the request is about to enter will serve it, and not turn
+    /// it away. Its postponed rules are then decided there.
+    pub fn postpone_to_error_page(self) {
+        self.host.history().postponed().for_each(|it| it.holds_in_error_page.set(true));
     }
 
     /// Whether the request has `after_auth` rules from a block that it has left.
@@ -95,7 +101,7 @@ impl<'r, H: Host<'r>> Session<H> {
         while let Some(postponed) = self.host.history().postponed().last() {
             // A request that was turned away, and is now in an error page, never meets them.
             let was_turned_away =
-                self.host.upstream_mark().in_error_page && !postponed.in_error_page;
+                self.host.upstream_mark().in_error_page && !postponed.holds_in_error_page.get();
             let action = if was_turned_away {
                 Action::Pass
             } else {

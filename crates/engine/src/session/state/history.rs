@@ -43,8 +43,8 @@ pub struct Refusal<'r> {
 /// The `after_auth` checks of a block that the request may leave before it is authenticated.
 pub struct Postponed<'r> {
     pub checks: &'r Checks,
-    /// Whether the request was in an error page already.
-    pub in_error_page: bool,
+    /// Whether they are decided even if the request is next seen in an error page.
+    pub holds_in_error_page: Cell<bool>,
     pub is_decided: Cell<bool>,
 }
 
