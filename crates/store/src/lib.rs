@@ -7,67 +7,38 @@
 //! A process may be killed at any instruction. Every change is ordered so that what it
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
 
-mod address;
-mod backend;
-mod board;
-mod bucket;
-mod chain;
-mod claim;
-mod decide;
-mod eviction;
-mod figures;
-mod fingerprint;
-mod forwarding;
-mod key;
+mod decision;
+mod keys;
 mod list;
-mod lock;
-mod measure;
-mod occupancy;
-mod offenders;
-mod owners;
-mod pending;
-mod placement;
-mod proxies;
-mod queue;
-mod rates;
-mod region;
-mod rounds;
-mod shared;
-mod slots;
-mod spares;
+mod memory;
 mod state;
-mod subnet;
+mod stats;
 mod table;
-mod tag;
-mod turn;
-mod verdict;
-mod wakeups;
-mod zone;
 
-pub use address::client_address;
-pub use backend::Admission;
-pub use board::{Lead, Stats, StatsBlock};
-pub use claim::Claim;
-pub use decide::decide;
-pub use figures::{BOUNDS, Metric, Metrics};
-pub use fingerprint::{Fingerprint, KeySpace};
-pub use forwarding::{ProxyDetector, UntrustedProxy};
-pub use key::{Key, KeySpaces, Label, Naming};
+pub use decision::backend::Admission;
+pub use decision::claim::Claim;
+pub use decision::decide::decide;
+pub use decision::measure::{Feedback, Inspection, Measure};
+pub use decision::queue::{PRIORITIES, QueueRank, QueueSignals, Waiting};
+pub use decision::rounds::{ExitWatch, Rounds};
+pub use decision::shared::{Fallback, Shared};
+pub use decision::verdict::{Outcome, Verdict};
+pub use keys::address::client_address;
+pub use keys::fingerprint::{Fingerprint, KeySpace};
+pub use keys::forwarding::{ProxyDetector, UntrustedProxy};
+pub use keys::key::{Key, KeySpaces, Label, Naming};
+pub use keys::proxies::TrustedProxies;
+pub use keys::subnet::Subnet;
 pub use list::{
     Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List, ListEvent,
     ListSettings, Listing, Progress, REMOVALS_KEPT, Revision, Role, Source, Until, Version,
     decode_text,
 };
 pub use list::{Concern, FileWarning, ListFile, Loaded, Opened};
-pub use measure::{Feedback, Inspection, Measure};
-pub use offenders::Offender;
-use placement::Placement;
-pub use proxies::TrustedProxies;
-pub use queue::{PRIORITIES, QueueRank, QueueSignals, Waiting};
-pub use region::{Inheritance, Pages, Region, memory_file};
-pub use rounds::{ExitWatch, Rounds};
-pub use shared::{Fallback, Shared};
+pub use memory::region::{Inheritance, Pages, Region, memory_file};
 pub use state::{Folder, FolderError, Report};
-pub use subnet::Subnet;
-pub use verdict::{Outcome, Verdict};
-pub use zone::{Zone, ZoneError};
+pub use stats::blocks::{Lead, Stats, StatsBlock};
+pub use stats::metrics::{BOUNDS, Metric, Metrics};
+pub use stats::top_keys::Offender;
+use table::placement::Placement;
+pub use table::zone::{Zone, ZoneError};

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::journal::{Position, Put, Record};
 use super::{Entry, Header, List, Until};
-use crate::region::View;
+use crate::memory::region::View;
 
 /// A number that changes whenever the list does.
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::ranges::{Range, SharedTable, Table};
 use super::reading::{ListFile, Watch};
 use super::{Key, Until};
-use crate::region::{View, close_on_exec};
+use crate::memory::region::{View, close_on_exec};
 use crate::{Region, memory_file};
 
 pub(super) const LARGEST_FILE: u64 = 256 << 20;

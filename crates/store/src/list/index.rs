@@ -11,8 +11,8 @@ use super::entry::canonical_range;
 use super::journal::Record;
 use super::replica::BACKDATED;
 use super::{Entry, List, REMOVALS_KEPT, Until};
-use crate::bucket::{self, Cell};
-use crate::{Fingerprint, TrustedProxies, turn::Turn};
+use crate::table::bucket::{self, Cell};
+use crate::{Fingerprint, TrustedProxies, memory::turn::Turn};
 
 /// In the list's header.
 #[repr(C)]

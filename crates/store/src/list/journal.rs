@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::index::Slot;
 use super::replica::Stamp;
 use super::{Entry, List, Role, Until};
-use crate::lock::Lock;
+use crate::memory::lock::Lock;
+use crate::memory::turn::Turn;
 use crate::state::{Contents, Format, encode};
-use crate::turn::Turn;
 use crate::{Folder, Report};
 
 /// Version 2 added stamped records, and version 3 blocks.

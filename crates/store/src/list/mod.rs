@@ -40,8 +40,8 @@ pub use reading::{FileError, ListFile, Opened};
 pub use replica::{Progress, REMOVALS_KEPT, Version};
 pub use warnings::{Concern, FileWarning};
 
-use crate::fingerprint::LISTED;
-use crate::region::{View, close_on_exec};
+use crate::keys::fingerprint::LISTED;
+use crate::memory::region::{View, close_on_exec};
 use crate::{Fingerprint, Inheritance, KeySpace, Region, Zone, ZoneError, memory_file};
 use from_file::FromFile;
 

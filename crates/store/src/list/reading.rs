@@ -16,8 +16,8 @@ use super::from_file::{FromFile, LARGEST_FILE, MOST_ENTRIES};
 use super::lines::{self, LineError};
 use super::loading::Loaded;
 use super::warnings::FileWarning;
-use crate::lock::Lock;
-use crate::turn::Turn;
+use crate::memory::lock::Lock;
+use crate::memory::turn::Turn;
 
 const BETWEEN_CHECKS: Millis = 200;
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Position, Put, Record};
 use super::{Entry, List, Until};
-use crate::lock::Lock;
+use crate::memory::lock::Lock;
 
 /// How long a removal is remembered, against nodes that have not heard of it.
 pub const REMOVALS_KEPT: Millis = 30 * BACKDATED;

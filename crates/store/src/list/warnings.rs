@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::lines::{Line, written_range};
 use super::{Entry, List};
-use crate::proxies::{LOOPBACK, overlap};
+use crate::keys::proxies::{LOOPBACK, overlap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Concern {

@@ -8,8 +8,8 @@ use limits::{Millis, Now, Packed};
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, Folder, Format, Report};
-use crate::bucket::Entry;
-use crate::fingerprint::Secret;
+use crate::keys::fingerprint::Secret;
+use crate::table::bucket::Entry;
 use crate::{Fingerprint, Region, Zone, ZoneError};
 
 /// The version also covers the hash and the packing of each kind of usage.

@@ -12,7 +12,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::geteuid;
 
 use crate::Inheritance;
-use crate::region::close_on_exec;
+use crate::memory::region::close_on_exec;
 
 pub(crate) const LOCK_FILE: &str = "throttle.lock";
 

@@ -7,9 +7,9 @@ use limits::{Millis, Now, Period};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::lock::{Lock, Ticket};
-use crate::region::is_any_alive;
-use crate::turn::Turn;
+use crate::memory::lock::{Lock, Ticket};
+use crate::memory::region::is_any_alive;
+use crate::memory::turn::Turn;
 use crate::{Fingerprint, Folder, Inheritance, Zone};
 
 /// A count under a period this long outlives a restart. A shorter one soon ends anyway.

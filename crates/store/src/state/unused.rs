@@ -10,8 +10,8 @@ use std::os::unix::fs::FileExt;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::lock::Ticket;
-use crate::region::is_any_alive;
+use crate::memory::lock::Ticket;
+use crate::memory::region::is_any_alive;
 use crate::{Inheritance, Zone};
 
 impl Inheritance {

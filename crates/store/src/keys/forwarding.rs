@@ -7,8 +7,8 @@ use std::{fmt, io};
 
 use limits::{Millis, Now};
 
-use crate::proxies::PRIVATE;
-use crate::region::{View, close_on_exec};
+use crate::keys::proxies::PRIVATE;
+use crate::memory::region::{View, close_on_exec};
 use crate::{Region, client_address, memory_file};
 
 /// How many sampled requests make a report. A stray header or a test by hand makes none.

@@ -3,8 +3,8 @@
 use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::bucket::{Bucket, Cell};
-use crate::spares::Pool;
+use crate::table::bucket::{Bucket, Cell};
+use crate::table::spares::Pool;
 use crate::{Fingerprint, Zone};
 
 /// Bounds the work of one request. A full zone averages under three buckets a chain, but one

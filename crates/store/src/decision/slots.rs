@@ -5,10 +5,10 @@
 
 use limits::{Millis, Now};
 
-use crate::bucket::{Cell, Entry};
-use crate::chain::Chain;
-use crate::claim::Context;
-use crate::pending::PendingWrite;
+use crate::decision::claim::Context;
+use crate::decision::pending::PendingWrite;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::chain::Chain;
 use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
 
 /// Nobody knows when a request will end.

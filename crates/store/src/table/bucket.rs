@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use limits::{Now, Packed, Stored};
 
 use crate::Fingerprint;
-use crate::lock::Lock;
+use crate::memory::lock::Lock;
 
 const CELLS: usize = 4;
 

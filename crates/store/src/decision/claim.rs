@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use limits::{Calendar, Now, Quota, with_algorithm};
 
-use crate::chain::Chain;
-use crate::pending::PendingWrite;
-use crate::region::prefetch;
+use crate::decision::pending::PendingWrite;
+use crate::memory::region::prefetch;
+use crate::table::chain::Chain;
 use crate::{Feedback, Fingerprint, Measure, Outcome, QueueRank, Shared, Verdict, Zone};
 
-/// What one request asks of one rule. [`decide`](crate::decide) fills in its verdict.
+/// What one request asks of one rule. [`decide`](crate::decision::decide) fills in its verdict.
 #[derive(Clone, Copy)]
 pub struct Claim<'a> {
     pub zone: &'a Zone,

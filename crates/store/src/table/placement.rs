@@ -2,9 +2,9 @@
 
 use limits::{Now, Stored};
 
-use crate::bucket::{Bucket, Cell, Entry};
-use crate::chain::Chain;
-use crate::spares::Pool;
+use crate::table::bucket::{Bucket, Cell, Entry};
+use crate::table::chain::Chain;
+use crate::table::spares::Pool;
 use crate::{Fingerprint, Zone};
 
 /// What it took to store a key.

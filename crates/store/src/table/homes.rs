@@ -5,9 +5,9 @@ use std::sync::atomic::fence;
 
 use limits::Now;
 
-use crate::bucket::{CELL_SIZE, Cell, Entry};
-use crate::chain::Chain;
-use crate::region::prefetch;
+use crate::memory::region::prefetch;
+use crate::table::bucket::{CELL_SIZE, Cell, Entry};
+use crate::table::chain::Chain;
 use crate::{Fingerprint, Zone};
 
 /// The table grows while more than one home in this many needs a spare. That is about two

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::Zone;
-use crate::lock::Lock;
+use crate::memory::lock::Lock;
 
 /// One spare in this many is in the reserve.
 const RESERVED: u32 = 32;

@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 
 use limits::Now;
 
-use crate::bucket::{Cell, Entry};
-use crate::chain::Chain;
-use crate::placement::Placement;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::chain::Chain;
+use crate::table::placement::Placement;
 use crate::{Fingerprint, Zone};
 
 pub const PRIORITIES: usize = 4;

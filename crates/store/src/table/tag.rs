@@ -6,8 +6,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::bucket::{Cell, Entry};
-use crate::chain::Chain;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::chain::Chain;
 use crate::{Fingerprint, Zone};
 
 const HEAVY: u16 = 1 << 15;

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use limits::Now;
 
-use crate::bucket::{Bucket, Cell, Entry};
-use crate::chain::Chain;
-use crate::occupancy::{Group, Occupancy, Rank};
-use crate::spares::Pool;
+use crate::table::bucket::{Bucket, Cell, Entry};
+use crate::table::chain::Chain;
+use crate::table::occupancy::{Group, Occupancy, Rank};
+use crate::table::spares::Pool;
 use crate::{Fingerprint, Placement};
 
 /// How many other chains a new key searches. One of the first few nearly always gives a spare.

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
-use crate::board::HEAD;
-use crate::key::LONGEST_LABEL;
+use crate::keys::key::LONGEST_LABEL;
+use crate::stats::blocks::HEAD;
 use crate::{Fingerprint, Key, KeySpaces, Label, StatsBlock};
 
 const SEATS: usize = 30;

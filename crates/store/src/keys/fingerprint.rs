@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use limits::Kind;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
-use crate::tag::Tag;
+use crate::table::tag::Tag;
 
 const FLAG_BITS: u32 = 3;
 const KIND_BITS: u32 = 4;

@@ -4,11 +4,11 @@ use limits::{
     Algorithm, Kind, Lease, Millis, Now, RuleKind, Stored, TokenBucket, Usage, with_algorithm,
 };
 
-use crate::bucket::{Cell, Entry};
-use crate::claim::Context;
-use crate::pending::PendingWrite;
-use crate::placement::Placement;
-use crate::tag::is_heavy;
+use crate::decision::claim::Context;
+use crate::decision::pending::PendingWrite;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::placement::Placement;
+use crate::table::tag::is_heavy;
 use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone};
 
 /// The usage in a key's cell at `now`, moved to the rule's present settings.

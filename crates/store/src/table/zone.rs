@@ -8,16 +8,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use limits::{Kind, Millis, Now};
 
-use crate::bucket::Bucket;
-use crate::fingerprint::{SLOTS, Secret};
-use crate::lock::{Lock, Ticket};
-use crate::occupancy::Occupancy;
-use crate::owners::Sightings;
-use crate::region::{View, close_on_exec};
-use crate::spares::Spares;
+use crate::decision::wakeups::Wakeups;
+use crate::keys::fingerprint::{SLOTS, Secret};
+use crate::memory::lock::{Lock, Ticket};
+use crate::memory::region::{View, close_on_exec};
 use crate::state::Saving;
-use crate::table::Homes;
-use crate::wakeups::Wakeups;
+use crate::table::bucket::Bucket;
+use crate::table::homes::Homes;
+use crate::table::occupancy::Occupancy;
+use crate::table::owners::Sightings;
+use crate::table::spares::Spares;
 use crate::{KeySpace, Region};
 
 /// Changes with anything that another binary would misread: the header, the buckets,

@@ -7,7 +7,7 @@ use limits::{
     WarmBucket, with_algorithm,
 };
 
-use crate::{Fingerprint, Zone, rates};
+use crate::{Fingerprint, Zone, decision::rates};
 
 #[derive(Clone)]
 #[repr(u8)] // As `Limit` is.

@@ -2,8 +2,8 @@
 
 use limits::{Now, Packed};
 
-use crate::bucket::{Cell, Entry};
-use crate::chain::Chain;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::chain::Chain;
 use crate::{Fingerprint, Placement};
 
 /// A charge that has been worked out under its chain's lock, and is not yet written.

@@ -19,10 +19,10 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use crate::bucket::Bucket;
-use crate::lock::{Roll, Ticket};
+use crate::memory::lock::{Roll, Ticket};
 use crate::state::LOCK_FILE;
-use crate::{board, list, zone};
+use crate::table::bucket::Bucket;
+use crate::{list, stats::blocks as board, table::zone};
 
 const FILE_PREFIX: &str = "throttle:";
 

@@ -3,9 +3,9 @@
 use arrayvec::ArrayVec;
 use limits::Now;
 
-use crate::chain::Chain;
-use crate::claim::Intent;
-use crate::pending::PendingWrite;
+use crate::decision::claim::Intent;
+use crate::decision::pending::PendingWrite;
+use crate::table::chain::Chain;
 use crate::{Claim, Outcome, Placement, Verdict};
 
 /// A claim's chain, while it is locked.
@@ -101,7 +101,7 @@ impl Claim<'_> {
     /// The verdict on a claim that has no cell. A slot may come free at any time.
     #[inline(always)]
     fn without_room(&self) -> Verdict {
-        let wait = self.key.is_owned().then_some(crate::slots::ESTIMATED_WAIT);
+        let wait = self.key.is_owned().then_some(crate::decision::slots::ESTIMATED_WAIT);
         Verdict { adapted: self.verdict.adapted, ..Verdict::declined(Outcome::NoRoom, wait) }
     }
 }

@@ -5,10 +5,10 @@ use limits::{
     Shift,
 };
 
-use crate::bucket::Entry;
-use crate::chain::Chain;
-use crate::claim::Context;
-use crate::pending::PendingWrite;
+use crate::decision::claim::Context;
+use crate::decision::pending::PendingWrite;
+use crate::table::bucket::Entry;
+use crate::table::chain::Chain;
 use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
 
 /// A request that a breaker has let through.

@@ -10,8 +10,8 @@ use std::{fs::File, io};
 
 use rapidhash::v3::rapidhash_v3;
 
-use crate::lock::{Roll, Ticket};
-use crate::region::{View, close_on_exec};
+use crate::memory::lock::{Roll, Ticket};
+use crate::memory::region::{View, close_on_exec};
 use crate::{Inheritance, Region, ZoneError, memory_file};
 
 /// Changes with anything here, or in a panel, that another binary would misread.

@@ -4,9 +4,9 @@ use std::cell::{Cell as Memo, OnceCell};
 
 use limits::{Millis, Now};
 
-use crate::bucket::Cell;
-use crate::chain::Chain;
-use crate::lock::{Roll, Ticket};
+use crate::memory::lock::{Roll, Ticket};
+use crate::table::bucket::Cell;
+use crate::table::chain::Chain;
 use crate::{Fingerprint, Zone};
 
 /// Asking the kernel takes a microsecond, so its answer stands for this long.

@@ -5,13 +5,13 @@ use limits::{
     with_algorithm,
 };
 
-use crate::bucket::Entry;
-use crate::chain::Chain;
-use crate::claim::Context;
-use crate::pending::PendingWrite;
-use crate::slots::ESTIMATED_WAIT;
-use crate::tag::is_heavy;
-use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone, rates};
+use crate::decision::claim::Context;
+use crate::decision::pending::PendingWrite;
+use crate::decision::slots::ESTIMATED_WAIT;
+use crate::table::bucket::Entry;
+use crate::table::chain::Chain;
+use crate::table::tag::is_heavy;
+use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone, decision::rates};
 
 /// What a shared claim is judged by.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,8 @@
+//! Keys and addresses: who a request is counted against.
+
+pub(crate) mod address;
+pub(crate) mod fingerprint;
+pub(crate) mod forwarding;
+pub(crate) mod key;
+pub(crate) mod proxies;
+pub(crate) mod subnet;

@@ -1,0 +1,5 @@
+//! Metrics that workers share.
+
+pub(crate) mod blocks;
+pub(crate) mod metrics;
+pub(crate) mod top_keys;
