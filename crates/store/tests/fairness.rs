@@ -22,13 +22,13 @@ fn capacity(kind: RuleKind) -> u32 {
 }
 
 fn spend(rule: &Rule, keys: Range<u32>, cost: u32) {
-    keys.for_each(|key| assert!(rule.ask(key, cost, 0).fits));
+    keys.for_each(|key| assert!(rule.ask(key, cost, 0).fits()));
 }
 
 /// Each key is admitted once, and then refused.
-fn flood_with_offenders(zone: &Rc<Zone>, kind: RuleKind) {
+fn flood_with_refused_keys(zone: &Rc<Zone>, kind: RuleKind) {
     let rule = Rule::new(zone, "flood", kind, "1r/10m");
-    let refused = FLOOD.filter(|key| rule.ask(*key, 1, 0).fits && !rule.ask(*key, 1, 0).fits);
+    let refused = FLOOD.filter(|key| rule.ask(*key, 1, 0).fits() && !rule.ask(*key, 1, 0).fits());
     assert_eq!(refused.count(), FLOOD.len(), "the flood is limited too");
 }
 
@@ -37,12 +37,12 @@ fn lost(rule: &Rule, keys: Range<u32>, used: u32) -> usize {
 }
 
 #[test]
-fn a_rule_with_a_third_of_the_zone_loses_nothing_to_offenders() {
+fn a_rule_with_a_third_of_the_zone_loses_nothing_to_refused_keys() {
     for (kept, flooding) in KINDS.into_iter().flat_map(|a| KINDS.map(|b| (a, b))) {
         let (zone, keys) = (zone(SIZE), 0..capacity(kept) / 3);
         let rule = Rule::new(&zone, "quiet", kept, "1000r/d");
         spend(&rule, keys.clone(), 1);
-        flood_with_offenders(&zone, flooding);
+        flood_with_refused_keys(&zone, flooding);
         assert_eq!(lost(&rule, keys, 1), 0, "{kept:?} {flooding:?}");
     }
 }
@@ -53,7 +53,7 @@ fn rules_of_the_same_kind_and_rate_are_kept_apart() {
         let (zone, keys) = (zone(SIZE), 0..capacity(kind) / 3);
         let rule = Rule::new(&zone, "quiet", kind, "1r/10m");
         spend(&rule, keys.clone(), 1);
-        flood_with_offenders(&zone, kind);
+        flood_with_refused_keys(&zone, kind);
         assert_eq!(lost(&rule, keys, 1), 0, "{kind:?}");
     }
 }
@@ -62,7 +62,7 @@ fn rules_of_the_same_kind_and_rate_are_kept_apart() {
 fn a_quiet_rule_gets_its_share_of_a_zone_that_is_already_full() {
     for (kept, flooding) in KINDS.into_iter().flat_map(|a| KINDS.map(|b| (a, b))) {
         let (zone, keys) = (zone(SIZE), 0..capacity(kept) / 3);
-        flood_with_offenders(&zone, flooding);
+        flood_with_refused_keys(&zone, flooding);
         let rule = Rule::new(&zone, "quiet", kept, "1000r/d");
         let flood = Rule::new(&zone, "flood", flooding, "1r/10m");
         for key in keys.clone() {
@@ -89,7 +89,7 @@ fn a_rule_that_fills_the_zone_gives_up_only_what_is_over_its_share() {
     let (zone, kind) = (zone(SIZE), RuleKind::TokenBucket);
     let rule = Rule::new(&zone, "large", kind, "1000r/d");
     spend(&rule, 0..12_000, 1);
-    flood_with_offenders(&zone, kind);
+    flood_with_refused_keys(&zone, kind);
     // The flood fills all 15,200 cells, and stops taking once it has 7/8 as many as the other rule.
     let kept = 12_000 - lost(&rule, 0..12_000, 1);
     assert!((7000..8400).contains(&kept), "{kept}");
@@ -100,7 +100,7 @@ fn expired_keys_anywhere_go_before_a_live_one() {
     let zone = zone(SIZE);
     spend(&Rule::new(&zone, "brief", RuleKind::TokenBucket, "1r/s"), FLOOD, 1);
     let rule = Rule::new(&zone, "quiet", RuleKind::TokenBucket, "1000r/year");
-    assert!((0..9000).all(|key| rule.ask(key, 1, 5000).fits));
+    assert!((0..9000).all(|key| rule.ask(key, 1, 5000).fits()));
     assert_eq!((0..9000).filter(|key| rule.used(*key, 5000) != 1).count(), 0);
 }
 
@@ -121,12 +121,8 @@ fn a_flood_of_slots_takes_no_quota() {
     let zone = zone(SIZE);
     let rule = Rule::new(&zone, "quiet", RuleKind::TokenBucket, "1000r/d");
     spend(&rule, 0..4000, 1);
-    let (terms, keys) = (terms(&zone, Measure::Slots(1)), zone.key_space(b"slots", None));
-    let claim = |key: u32| Claim { terms: &terms, key: keys.fingerprint(&key.to_le_bytes()) };
-    assert!(
-        FLOOD.filter(|key| decide_alone(claim(*key), || at(0)).is_err_and(|it| !it.fits)).count()
-            > 0
-    );
+    let slots = Rule::new(&zone, "slots", RuleKind::Concurrency, "1");
+    assert!(FLOOD.filter(|key| slots.ask(*key, 1, 0).outcome == Outcome::NoRoom).count() > 0);
     // Slots are never evicted, so new keys have only the reserve, which is 70 buckets here.
     spend(&rule, 4000..4070, 1);
     assert_eq!(lost(&rule, 0..4070, 1), 0);
@@ -139,12 +135,12 @@ fn what_goes_with_a_key_is_in_its_rules_share() {
     let strikes = |key| Claim { key: rule.claim(key).key.of_refusals(), ..rule.claim(key) };
     let report = limits::Report { used: 1, at: 0, ends: 9000 };
     for key in 0..600 {
-        assert!(verdicts(&[strikes(key)], 0)[0].fits);
+        assert!(verdicts(&[strikes(key)], 0)[0].fits());
         let key = rule.claim(key).key;
         zone.with_lease(key, at(0), |lease, now| lease.hear(report, 9000, 0, now));
         zone.with_debt(key, at(0), |debt, now| (debt.owed, debt.ends) = (1, now.steady + 9000));
     }
-    flood_with_offenders(&zone, RuleKind::SlidingWindow);
+    flood_with_refused_keys(&zone, RuleKind::SlidingWindow);
     assert!((0..600).all(|key| verdicts(&[strikes(key)], 0)[0].remaining == 998));
     assert_eq!([Kind::Lease, Kind::Debt].map(|kind| zone.keys_with(kind, at(0)).len()), [600; 2]);
 }
@@ -158,7 +154,7 @@ fn the_key_spaces_of_one_rule_have_one_share() {
         [b"a", b"b", b"c", b"d"].map(|of| zone.key_space(of, kind.stored_as()).in_rule("flood"));
     for key in FLOOD {
         let key = spaces[key as usize % 4].fingerprint(&key.to_le_bytes());
-        assert!(verdicts(&[Claim { terms: &rule.terms, key }], 0)[0].fits);
+        assert!(verdicts(&[Claim { key, ..rule.claim(0) }], 0)[0].fits());
     }
     assert_eq!(lost(&rule, 0..4000, 1), 0);
 }
@@ -195,7 +191,7 @@ fn keys_without_tags_are_copied_whole_and_outlast_a_flood() {
         let (old, keys) = (untagged_zone(4 << 20), 0..capacity(kind) / 4);
         assert!(!old.has_current_layout());
         spend(&Rule::new(&old, "quiet", kind, "1000r/d"), keys.clone(), 1);
-        flood_with_offenders(&old, kind);
+        flood_with_refused_keys(&old, kind);
 
         let new: Rc<_> = Zone::succeed(region(SIZE), &old, at(0)).unwrap().into();
         spend(&Rule::new(&new, "flood", kind, "1r/10m"), 2_000_000..2_040_000, 1);
@@ -212,7 +208,7 @@ fn a_gauge_outlasts_a_flood() {
     for key in 0..1000u32 {
         zone.report_to_adaptive(keys.fingerprint(&key.to_le_bytes()), adaptive, sample, at(0));
     }
-    flood_with_offenders(&zone, RuleKind::TokenBucket);
+    flood_with_refused_keys(&zone, RuleKind::TokenBucket);
     assert_eq!(zone.keys_with(Kind::Adaptive, at(0)).len(), 1000);
 }
 
@@ -226,19 +222,24 @@ fn a_closed_circuit_keeps_its_failures_through_a_flood() {
         window: 10_000,
         open: 5000,
     };
-    let terms = terms(&zone, Measure::Breaker(breaker.into()));
+    let (rule, feedback) =
+        (Rule::new(&zone, "breaker", RuleKind::Concurrency, "1"), Feedback::Breaker(breaker));
     let keys = zone.key_space(b"breaker", Some(Kind::Breaker));
-    let claim = |key: u32| Claim { terms: &terms, key: keys.fingerprint(&key.to_le_bytes()) };
+    let claim = |key: u32| Claim {
+        key: keys.fingerprint(&key.to_le_bytes()),
+        feedback: &feedback,
+        ..rule.claim(key)
+    };
     let fail = |key| {
         let (verdict, key) = (verdicts(&[claim(key)], 0)[0], claim(key).key);
         let admission = zone.admission(key, verdict, at(0));
         zone.report_to_breaker(key, &breaker, admission, Some(admission.outcome(true, 1)), at(0));
     };
     (0..1000).for_each(fail);
-    flood_with_offenders(&zone, RuleKind::TokenBucket);
+    flood_with_refused_keys(&zone, RuleKind::TokenBucket);
     (0..1000).for_each(fail);
     assert!(
-        (0..1000).all(|key| !verdicts(&[claim(key)], 0)[0].fits),
+        (0..1000).all(|key| !verdicts(&[claim(key)], 0)[0].fits()),
         "the second failure opens it"
     );
 }

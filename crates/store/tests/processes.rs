@@ -60,7 +60,7 @@ fn a_lock_waits_for_its_live_owner_and_passes_on_from_a_dead_one() {
                 thread::park();
             }
         };
-        decide::<1>([rule.claim(1)].into_iter(), hang, |_, _| ());
+        decide::<1>(&mut [rule.claim(1)], hang);
     });
     locked.read_exact(&mut [0]).unwrap();
 
@@ -101,7 +101,7 @@ fn workers_killed_at_any_moment_harm_no_other_key() {
     for round in 0..200 {
         let time = u64::from(round / 20) * 1000;
         for key in round * 20..(round + 1) * 20 {
-            assert!(rules.iter().all(|rule| rule.ask(key, 7, time).fits));
+            assert!(rules.iter().all(|rule| rule.ask(key, 7, time).fits()));
         }
         let (mut started, mut tell) = pipe().unwrap();
         let worker = Worker::fork(&zone, || {
@@ -132,7 +132,7 @@ fn workers_killed_while_they_evict_take_no_key_of_a_quiet_rule() {
             (round * 1_000_000..(round + 1) * 1_000_000).for_each(|key| _ = flood(key));
         });
         started.read_exact(&mut [0]).unwrap();
-        assert!((round * 50..(round + 1) * 50).all(|key| quiet.ask(key, 7, 0).fits));
+        assert!((round * 50..(round + 1) * 50).all(|key| quiet.ask(key, 7, 0).fits()));
         thread::sleep(Duration::from_micros(u64::from(round) * 13));
         worker.kill();
         worker.status();

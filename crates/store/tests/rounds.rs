@@ -23,11 +23,11 @@ fn an_ordinary_round_visits_few_queues_and_comes_to_each_in_turn() {
 }
 
 #[test]
-fn rings_that_find_a_bell_full_are_sent_again() {
+fn wakeups_that_find_a_socket_full_are_sent_again() {
     let first = zone(4 << 20);
     let [holder, waiter] = [(); 2].map(|()| first.handle().unwrap());
     for worker in [&holder, &waiter] {
-        worker.hang_bell(|_, _| (), || ()).unwrap();
+        worker.open_wakeup_socket(|| ()).unwrap();
     }
     let space = first.key_space(b"slots", None);
     let keys: HashSet<_> = (0..5000u32).map(|key| space.fingerprint(&key.to_le_bytes())).collect();
@@ -38,21 +38,21 @@ fn rings_that_find_a_bell_full_are_sent_again() {
         holder.leave_queue(*key, 0, Waiting::default(), at(0));
     }
 
-    let mut rung = HashSet::new();
-    waiter.take_rings(|key| _ = rung.insert(key));
-    assert!(rung.len() < keys.len());
+    let mut woken = HashSet::new();
+    waiter.receive_wakeups(|key| _ = woken.insert(key));
+    assert!(woken.len() < keys.len());
     for _ in 0..5 {
-        holder.retry_rings(0);
-        waiter.take_rings(|key| _ = rung.insert(key));
+        holder.retry_wakeups(0);
+        waiter.receive_wakeups(|key| _ = woken.insert(key));
     }
-    assert!(rung == keys);
-    assert!(!holder.retry_rings(0));
+    assert!(woken == keys);
+    assert!(!holder.retry_wakeups(0));
 
     for key in &keys {
         holder.forget(*key);
     }
-    assert!(holder.retry_rings(0) && holder.retry_rings(4999));
-    assert!(!holder.retry_rings(5000), "a worker that takes no rings is given up");
+    assert!(holder.retry_wakeups(0) && holder.retry_wakeups(4999));
+    assert!(!holder.retry_wakeups(5000), "a worker that reads no wakeups is given up");
 }
 
 proptest! {

@@ -5,6 +5,7 @@ mod support;
 
 use std::rc::Rc;
 
+use limits::{Quota, RuleKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use support::*;
@@ -19,32 +20,31 @@ fn key(zone: &Zone, number: u32) -> Fingerprint {
     zone.key_space(b"slots", None).fingerprint(&number.to_le_bytes())
 }
 
-fn ask(zone: &Rc<Zone>, number: u32, max: u32, seniority: Option<QueueRank>) -> Verdict {
-    let terms =
-        Terms { seniority, detailed: seniority.is_some(), ..terms(zone, Measure::Slots(max)) };
-    let claim = Claim { terms: &terms, key: key(zone, number) };
-    decide_alone(claim, || at(0)).map_or_else(|verdict| verdict, Verdict::passed)
+fn ask(zone: &Rc<Zone>, number: u32, max: u32, rank: Option<QueueRank>) -> Verdict {
+    let rule = Rule::new(zone, "slots", RuleKind::Concurrency, "1");
+    let claim = rule.claim(number);
+    Claim { quota: Quota { capacity: max, ..claim.quota }, rank, ..claim }.decide(at(0))
 }
 
 #[test]
 fn a_zone_full_of_slots_drops_none_and_says_so() {
     let [zone] = workers(64 << 10);
     let verdicts: Vec<_> = (0..5000).map(|number| ask(&zone, number, 1, None)).collect();
-    assert!(verdicts.iter().all(|it| it.fits || it.placement == Placement::NoRoom));
-    let held: Vec<_> = (0..5000).filter(|number| verdicts[*number as usize].fits).collect();
+    assert!(verdicts.iter().all(|it| it.fits() || it.outcome == Outcome::NoRoom));
+    let held: Vec<_> = (0..5000).filter(|number| verdicts[*number as usize].fits()).collect();
     assert!((1500..2000).contains(&held.len()));
 
-    let rule = Rule::new(&zone, "flood", limits::RuleKind::TokenBucket, "1r/h");
-    assert!((0..5000).any(|number| rule.ask(number, 1, 0).placement == Placement::NoRoom));
-    assert!(held.iter().all(|number| !ask(&zone, *number, 1, None).fits));
+    let rule = Rule::new(&zone, "flood", RuleKind::TokenBucket, "1r/h");
+    assert!((0..5000).any(|number| rule.ask(number, 1, 0).outcome == Outcome::NoRoom));
+    assert!(held.iter().all(|number| !ask(&zone, *number, 1, None).fits()));
     held.iter().for_each(|number| zone.release(key(&zone, *number), 1, || at(0)));
-    assert!((5000..6000).all(|number| ask(&zone, number, 1, None).fits));
+    assert!((5000..6000).all(|number| ask(&zone, number, 1, None).fits()));
 }
 
 #[test]
 fn two_hundred_workers_share_one_key() {
     let workers = workers::<200>(1 << 20);
-    let admitted = workers.iter().cycle().take(1000).filter(|zone| ask(zone, 0, 450, None).fits);
+    let admitted = workers.iter().cycle().take(1000).filter(|zone| ask(zone, 0, 450, None).fits());
     assert_eq!(admitted.count(), 450);
 }
 
@@ -78,8 +78,8 @@ proptest! {
             if takes {
                 let before = held.iter().filter(|(_, it)| *it == number).count() as u32;
                 let verdict = ask(zone, number, 3, None);
-                prop_assert_eq!((verdict.fits, verdict.remaining), (before < 3, 2u32.saturating_sub(before)));
-                held.extend(verdict.fits.then_some((worker, number)));
+                prop_assert_eq!((verdict.fits(), verdict.remaining), (before < 3, 2u32.saturating_sub(before)));
+                held.extend(verdict.fits().then_some((worker, number)));
             } else if let Some(at_index) = held.iter().position(|it| *it == (worker, number)) {
                 held.swap_remove(at_index);
                 zone.release(key(zone, number), 1, || at(0));
@@ -93,34 +93,34 @@ proptest! {
     ) {
         const LIMIT: usize = 6;
         let (workers, mut waiters) = (workers::<3>(64 << 10), Vec::<Waiter>::new());
-        let line = key(&workers[0], 0);
+        let queue = key(&workers[0], 0);
         for ((worker, priority, action), since) in steps.into_iter().zip(1..) {
             if action > 0 {
                 let newcomer = ask(&workers[worker], 0, 0, Some(QueueRank { priority, since: None }));
-                prop_assert_eq!(newcomer.behind, waiters.iter().any(|it| it.0 >= priority));
+                prop_assert_eq!(newcomer.outcome == Outcome::Behind, waiters.iter().any(|it| it.0 >= priority));
 
                 let victim = waiters.last().copied().filter(|_| waiters.len() == LIMIT);
                 waiters.push((priority, since, worker));
                 let waiting = summary(&waiters, priority, worker);
-                let joined = workers[worker].join_queue(line, LIMIT as u32, (priority, since), waiting, at(0));
+                let joined = workers[worker].join_queue(queue, LIMIT as u32, (priority, since), waiting, at(0));
                 prop_assert_eq!(joined, victim.is_none_or(|victim| victim.0 < priority));
                 waiters.sort_by_key(|it| (3 - it.0, it.1));
                 waiters.truncate(LIMIT);
                 if let Some((priority, _, owner)) = victim.filter(|_| joined) {
-                    let summons = workers[owner].take_queue_signals(line, at(0));
-                    prop_assert_eq!(summons.displaced[usize::from(priority)], 1);
-                    workers[owner].leave_queue(line, priority, summary(&waiters, priority, owner), at(0));
+                    let signals = workers[owner].take_queue_signals(queue, at(0));
+                    prop_assert_eq!(signals.displaced[usize::from(priority)], 1);
+                    workers[owner].leave_queue(queue, priority, summary(&waiters, priority, owner), at(0));
                 }
             } else if !waiters.is_empty() {
-                workers.iter().for_each(|zone| _ = zone.take_queue_signals(line, at(0)));
+                workers.iter().for_each(|zone| _ = zone.take_queue_signals(queue, at(0)));
                 let (priority, _, owner) = waiters.remove(worker % waiters.len());
-                workers[owner].leave_queue(line, priority, summary(&waiters, priority, owner), at(0));
-                let called: Vec<_> = (0..3).filter(|it| workers[*it].take_queue_signals(line, at(0)).called).collect();
+                workers[owner].leave_queue(queue, priority, summary(&waiters, priority, owner), at(0));
+                let called: Vec<_> = (0..3).filter(|it| workers[*it].take_queue_signals(queue, at(0)).called).collect();
                 prop_assert_eq!(called, Vec::from_iter(waiters.first().map(|it| it.2)));
             }
             for (place, &(priority, since, owner)) in waiters.iter().enumerate() {
                 let turn = ask(&workers[owner], 0, 0, Some(QueueRank { priority, since: Some(since) }));
-                prop_assert_eq!(turn.behind, place > 0);
+                prop_assert_eq!(turn.outcome == Outcome::Behind, place > 0);
             }
         }
     }

@@ -17,7 +17,7 @@ fn ten_megabytes_hold_their_keys() {
     for (kind, keys) in KINDS.into_iter().zip([250_000, 250_000, 100_000]) {
         let zone = zone(10 << 20);
         let rule = Rule::new(&zone, "a", kind, "5r/h");
-        assert!((0..keys).all(|key| rule.ask(key, 1, 0).fits));
+        assert!((0..keys).all(|key| rule.ask(key, 1, 0).fits()));
         assert_eq!((0..keys).filter(|key| rule.used(*key, 1) != 1).count(), 0, "{kind:?}");
         assert_eq!(zone.forgotten(), 0);
     }
@@ -27,19 +27,19 @@ fn ten_megabytes_hold_their_keys() {
 fn flood(zone: &Rc<Zone>, kind: RuleKind) {
     let rule = Rule::new(zone, "flood", kind, "5r/h");
     for key in 0..100_000 {
-        assert!(rule.ask(key, 1, 1).fits);
+        assert!(rule.ask(key, 1, 1).fits());
         assert_eq!(rule.used(key, 1), 1);
     }
     assert!(zone.forgotten() > 60_000);
 }
 
 #[test]
-fn a_flood_frees_no_offender_and_locks_out_nobody() {
+fn a_flood_frees_no_refused_key_and_locks_out_nobody() {
     for (kept, flooding) in KINDS.into_iter().flat_map(|a| KINDS.map(|b| (a, b))) {
         let zone = zone(1 << 20);
         let rule = Rule::new(&zone, "kept", kept, "5r/h");
         for key in 0..1000 {
-            assert!(rule.ask(key, 1, 0).fits && !rule.ask(key, 5, 0).fits);
+            assert!(rule.ask(key, 1, 0).fits() && !rule.ask(key, 5, 0).fits());
         }
         flood(&zone, flooding);
         assert!((0..1000).all(|key| rule.used(key, 2) == 1), "{kept:?} {flooding:?}");
@@ -63,7 +63,7 @@ fn expired_keys_make_room_before_any_live_key_is_forgotten() {
     for (round, kind) in (0..60).zip(KINDS.into_iter().cycle()) {
         let rule = Rule::new(&zone, "a", kind, "1r/s");
         let mut keys = round * 1000..(round + 1) * 1000;
-        assert!(keys.all(|key| rule.ask(key, 1, u64::from(round) * 1000).fits));
+        assert!(keys.all(|key| rule.ask(key, 1, u64::from(round) * 1000).fits()));
     }
     assert_eq!(zone.forgotten(), 0);
 }
@@ -73,8 +73,8 @@ fn a_successor_keeps_the_counts_that_fit() {
     for kind in KINDS {
         let old = zone(4 << 20);
         let rule = Rule::new(&old, "a", kind, "5r/h");
-        assert!((0..30_000).all(|key| rule.ask(key, 1, 0).fits));
-        assert!(!rule.ask(77, 5, 0).fits);
+        assert!((0..30_000).all(|key| rule.ask(key, 1, 0).fits()));
+        assert!(!rule.ask(77, 5, 0).fits());
 
         let resized = |size| {
             Rule::new(&Zone::succeed(region(size), &old, at(5)).unwrap().into(), "a", kind, "5r/h")
@@ -90,12 +90,13 @@ fn memory_of_another_layout_is_not_opened() {
     assert!(matches!(Zone::open(region(64 << 10)), Err(ZoneError::Layout)));
 }
 
-fn limit_of<'a>(claim: &Claim<'a>) -> &'a Limit {
-    let Measure::Rate(limit) = &claim.terms.measure else { panic!("not a rate") };
+fn limit_of(claim: &Claim) -> Limit {
+    let Measure::Rate(limit) = claim.measure() else { panic!("not a rate") };
     limit
 }
 
-/// The algorithms on a plain map, judged first and charged after.
+/// The algorithms on a plain map, judged first and charged after. A dry claim that does not fit
+/// holds back no other.
 fn model(
     map: &mut HashMap<(usize, u32), Packed>,
     asks: &[(usize, u32, &Claim)],
@@ -103,20 +104,17 @@ fn model(
 ) -> Vec<bool> {
     let fits: Vec<bool> = (asks.iter())
         .map(|&(rule, key, claim)| {
-            with_algorithm!(limit_of(claim), |it| {
+            with_algorithm!(&limit_of(claim), |it| {
                 let usage = it.settle(map.get(&(rule, key)).copied(), now);
-                it.wait_for(&usage, claim.terms.cost, now) == Some(0)
+                it.wait_for(&usage, claim.cost, now) == Some(0)
             })
         })
         .collect();
-    let all = fits.iter().all(|fits| *fits);
-    let enforced = asks.iter().zip(&fits).all(|(ask, fits)| *fits || ask.2.terms.dry);
-    for &(rule, key, claim) in
-        asks.iter().filter(|ask| if ask.2.terms.dry { all } else { enforced })
-    {
-        with_algorithm!(limit_of(claim), |it| {
+    let admitted = asks.iter().zip(&fits).all(|(ask, fits)| *fits || ask.2.dry);
+    for (&(rule, key, claim), _) in asks.iter().zip(&fits).filter(|(_, fits)| admitted && **fits) {
+        with_algorithm!(&limit_of(claim), |it| {
             let mut usage = it.settle(map.get(&(rule, key)).copied(), now);
-            usage.charge(claim.terms.cost, now);
+            usage.charge(claim.cost, now);
             map.insert((rule, key), usage.pack());
         });
     }
@@ -139,13 +137,13 @@ proptest! {
         let rules = KINDS.map(|kind| Rule::new(&zone, "a", kind, "4r/2s"));
         for (gap, keys, cost, choice) in requests {
             time += gap;
-            let mut rules = rules.each_ref().map(|rule| rule.costing(cost));
-            (0..3).for_each(|rule| rules[rule].terms.dry = choice >> 3 == 1 << rule);
-            let claims = [0, 1, 2].map(|rule| rules[rule].claim(keys[rule]));
+            let claims = [0, 1, 2].map(|rule| {
+                Claim { cost, dry: choice >> 3 & 1 << rule != 0, ..rules[rule].claim(keys[rule]) }
+            });
             let asks: Vec<_> = (0..3).filter(|rule| choice & 1 << rule != 0)
                 .map(|rule| (rule, keys[rule], &claims[rule])).collect();
             let chosen: Vec<_> = asks.iter().map(|ask| *ask.2).collect();
-            let fits: Vec<_> = verdicts(&chosen, time).iter().map(|it| it.fits).collect();
+            let fits: Vec<_> = verdicts(&chosen, time).iter().map(|it| it.fits()).collect();
             // The zone's clock starts a minute in, which is a whole number of slices.
             prop_assert_eq!(fits, model(&mut map, &asks, at(time)));
         }

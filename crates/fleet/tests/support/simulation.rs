@@ -15,7 +15,7 @@ use super::counter::{Counter, on_redis_clock};
 pub const START: Millis = 1000 * 86_400_000;
 
 struct Node {
-    terms: Terms,
+    zone: Rc<Zone>,
     keys: KeySpace,
     /// Its clocks are this far ahead of Redis's.
     skew: Millis,
@@ -41,6 +41,7 @@ pub struct Fleet {
     counters: HashMap<u64, Counter>,
     quota: Quota,
     limit: Limit,
+    calendar: Rc<Calendar>,
     pub leases: bool,
     pub time: Millis,
     pub tally: Tally,
@@ -58,18 +59,16 @@ impl Node {
 
 impl Fleet {
     pub fn new(nodes: u32, quota: Quota, zone_size: usize) -> Result<Self, Box<dyn Error>> {
-        let limit = quota.limit(&Calendar::utc().into()).ok_or("not a rate")?;
+        let calendar = Rc::new(Calendar::utc());
+        let limit = quota.limit(&calendar).ok_or("not a rate")?;
         let node = |index: u32| {
             let file = memory_file("simulation", zone_size as u64)?;
             let region = Region::new(file, zone_size)?;
             let zone = Rc::new(Zone::create(region, on_redis_clock(START))?);
             let keys = zone.key_space(b"rule", quota.kind.stored_as());
-            let terms = Terms::plain(zone, Measure::Rate(limit.clone()), 1);
-            let terms =
-                Terms { shared: Some(Shared::Lease(quota.mark())), detailed: true, ..terms };
             let (waiting, asked, leases, refunds) = Default::default();
             Ok(Node {
-                terms,
+                zone,
                 keys,
                 skew: Millis::from(index % 3) * 5003,
                 waiting,
@@ -80,28 +79,36 @@ impl Fleet {
         };
         let (nodes, counters) =
             ((0..nodes).map(node).collect::<Result<_, ZoneError>>()?, HashMap::new());
-        Ok(Self { nodes, counters, quota, limit, leases: true, time: 0, tally: Tally::default() })
+        Ok(Self {
+            nodes,
+            counters,
+            quota,
+            limit,
+            calendar,
+            leases: true,
+            time: 0,
+            tally: Tally::default(),
+        })
     }
 
     pub fn request(&mut self, node: u32, worker: u32, key: u64) {
         let Some(node) = self.nodes.get_mut(node as usize) else { return };
-        let (claim, now) =
-            (Claim { terms: &node.terms, key: node.target(key).key }, node.now(self.time));
-        let verdict = decide_alone(claim, || now).map_or_else(|it| it, Verdict::passed);
+        let claim = Claim::new(&node.zone, node.target(key).key, self.quota, &self.calendar, 1);
+        let claim = Claim { shared: Some(Shared::Lease), detailed: true, ..claim };
+        let verdict = claim.decide(node.now(self.time));
         self.tally.requests += 1;
-        self.tally.admitted.extend(verdict.fits.then_some(self.time));
-        if verdict.pending {
+        self.tally.admitted.extend(verdict.fits().then_some(self.time));
+        if verdict.outcome == Outcome::AskRedis {
             self.tally.waited += 1;
             *node.waiting.entry((worker, key)).or_default() += 1;
         }
     }
 
     pub fn tick(&mut self) {
-        let Self { nodes, counters, quota, limit, leases, time, tally } = self;
+        let Self { nodes, counters, quota, limit, leases, time, tally, .. } = self;
         let count = nodes.len() as u32;
         for node in nodes.iter_mut() {
-            let (now, zone, mut callers) =
-                (node.now(*time), node.terms.zone.clone(), HashSet::new());
+            let (now, zone, mut callers) = (node.now(*time), node.zone.clone(), HashSet::new());
             let mut send = |worker: u32, name: u64, steps: &[Step]| {
                 callers.insert(worker);
                 tally.orders += 1;
@@ -137,8 +144,8 @@ impl Fleet {
             let now = node.now(*time + 1);
             for (worker, question, reply) in std::mem::take(&mut node.asked) {
                 let (target, (answers, unspent)) =
-                    (question.ask.target, question.conclude(&node.terms.zone, reply, now));
-                tally.admitted.extend(answers.filter(|it| it.verdict.fits).map(|_| *time));
+                    (question.ask.target, question.conclude(&node.zone, reply, now));
+                tally.admitted.extend(answers.filter(|it| it.verdict.fits()).map(|_| *time));
                 node.refunds.extend(unspent.map(|unspent| (worker, target, unspent)));
                 if let Some(end) = question.lease_end(&reply) {
                     node.leases.entry(end + 1).or_default().push((worker, target));

@@ -22,45 +22,40 @@ pub fn zone(size: usize) -> Rc<Zone> {
     Zone::create(region(size), at(0)).unwrap().into()
 }
 
-pub fn terms(zone: &Rc<Zone>, measure: Measure) -> Terms {
-    Terms::plain(zone.clone(), measure, 1)
-}
-
 #[derive(Clone)]
 pub struct Rule {
-    pub terms: Terms,
-    count: u32,
+    zone: Rc<Zone>,
+    quota: Quota,
+    calendar: Rc<Calendar>,
     keys: KeySpace,
 }
 
 impl Rule {
-    pub fn new(zone: &Rc<Zone>, name: &str, kind: RuleKind, rate: &str) -> Self {
-        let rate = Rate::parse(rate.as_bytes()).unwrap();
-        let limit = kind.quota(rate, None, 0).limit(&Calendar::utc().into()).unwrap();
-        let terms = terms(zone, Measure::Rate(limit));
-        Self { terms, count: rate.count, keys: zone.key_space(name.as_bytes(), kind.stored_as()) }
+    /// `limit` is a rate, or for concurrency a number of slots.
+    pub fn new(zone: &Rc<Zone>, name: &str, kind: RuleKind, limit: &str) -> Self {
+        let quota = kind.quota(kind.parse_limit(limit.as_bytes()).unwrap(), None, 0);
+        let keys = zone.key_space(name.as_bytes(), kind.stored_as());
+        Self { zone: zone.clone(), quota, calendar: Calendar::utc().into(), keys }
     }
 
-    pub fn costing(&self, cost: u32) -> Self {
-        Self { terms: Terms { cost, ..self.terms.clone() }, ..self.clone() }
-    }
-
+    /// A claim that costs one unit.
     pub fn claim(&self, key: u32) -> Claim<'_> {
-        Claim { terms: &self.terms, key: self.keys.fingerprint(&key.to_le_bytes()) }
+        let key = self.keys.fingerprint(&key.to_le_bytes());
+        Claim::new(&self.zone, key, self.quota, &self.calendar, 1)
     }
 
     pub fn ask(&self, key: u32, cost: u32, time: Millis) -> Verdict {
-        decide_alone(self.costing(cost).claim(key), || at(time))
-            .map_or_else(|it| it, Verdict::passed)
+        Claim { cost, ..self.claim(key) }.decide(at(time))
     }
 
     pub fn used(&self, key: u32, time: Millis) -> u32 {
-        self.count - self.ask(key, 0, time).remaining
+        self.quota.capacity - self.ask(key, 0, time).remaining
     }
 }
 
+/// Decides the claims of one request together.
 pub fn verdicts(claims: &[Claim], time: Millis) -> Vec<Verdict> {
-    let mut verdicts = Vec::new();
-    decide::<8>(claims.iter().copied(), || at(time), |_, verdict| verdicts.push(verdict));
-    verdicts
+    let mut claims = claims.to_vec();
+    decide::<8>(&mut claims, || at(time));
+    claims.iter().map(|claim| claim.verdict).collect()
 }
