@@ -1,0 +1,149 @@
+//! What one request asks of one rule, and the first half of deciding it.
+
+use std::rc::Rc;
+
+use limits::{Calendar, Now, Quota, with_algorithm};
+
+use crate::decision::pending::PendingWrite;
+use crate::memory::region::prefetch;
+use crate::table::chain::Chain;
+use crate::{Feedback, Fingerprint, Measure, Outcome, QueueRank, Shared, Verdict, Zone};
+
+/// What one request asks of one rule. [`decide`](crate::decision::decide) fills in its verdict.
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    pub zone: &'a Zone,
+    pub key: Fingerprint,
+    pub quota: Quota,
+    pub feedback: &'a Feedback,
+    pub calendar: &'a Rc<Calendar>,
+    pub cost: u32,
+    /// What each request ahead in the queue is taken to cost, for the estimate of a wait.
+    pub usual_cost: u32,
+    /// The request's rank in the rule's queue, if the rule has one.
+    pub rank: Option<QueueRank>,
+    /// A dry claim that does not fit holds back no other claim.
+    pub dry: bool,
+    /// Whether to work out [`Verdict::more_in`], which takes a division.
+    pub detailed: bool,
+    /// What the claim is judged by, if a fleet shares its rule.
+    pub shared: Option<Shared>,
+    pub verdict: Verdict,
+}
+
+/// Whether a claim that fits is to be charged.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Intent {
+    Charge,
+    Look,
+}
+
+/// The conditions under which a claim is judged.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    /// The key's chain, which is locked.
+    pub(crate) chain: Chain<'a>,
+    pub(crate) intent: Intent,
+    /// How many requests wait ahead of this one.
+    pub(crate) ahead: u32,
+    /// On the zone's clock.
+    pub(crate) now: Now,
+}
+
+impl Context<'_> {
+    /// The outcome for a claim that has room in its limit, or has not.
+    #[inline(always)]
+    pub(crate) fn outcome(&self, has_room: bool) -> Outcome {
+        match self.intent {
+            _ if self.ahead > 0 => Outcome::Behind,
+            _ if !has_room => Outcome::OverLimit,
+            Intent::Charge => Outcome::Charged,
+            Intent::Look => Outcome::Uncharged,
+        }
+    }
+}
+
+impl<'a> Claim<'a> {
+    /// A claim on a local rule that is enforced, and has no queue and no feedback.
+    #[inline(always)]
+    pub fn new(
+        zone: &'a Zone,
+        key: Fingerprint,
+        quota: Quota,
+        calendar: &'a Rc<Calendar>,
+        cost: u32,
+    ) -> Self {
+        Self {
+            zone,
+            key,
+            quota,
+            feedback: &Feedback::None,
+            calendar,
+            cost,
+            usual_cost: cost,
+            rank: None,
+            dry: false,
+            detailed: false,
+            shared: None,
+            verdict: Verdict::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn measure(&self) -> Measure<'a> {
+        Measure::new(self.quota, self.feedback, self.calendar)
+    }
+
+    /// Starts to fetch the key's bucket, so that several claims wait for memory together.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if let Some(chain) = self.zone.home_of(self.key, self.zone.homes()) {
+            prefetch(chain.home);
+        }
+    }
+
+    /// Whether its verdict keeps the request's other claims from being charged. A claim that
+    /// waits for Redis does so even in a dry run, since all are then decided again.
+    #[inline(always)]
+    pub(crate) fn holds_back_others(&self) -> bool {
+        !self.verdict.fits() && (!self.dry || self.verdict.outcome == Outcome::AskRedis)
+    }
+
+    /// Judges the claim on its locked chain. Its charge, if it is to have one, comes back as a
+    /// pending write. `now` is on the system's clock.
+    #[inline(always)]
+    pub(crate) fn prepare(
+        &self,
+        chain: Chain<'a>,
+        intent: Intent,
+        now: Now,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let now = self.zone.local(now);
+        let ahead = self.rank.map_or(0, |rank| chain.ahead_of(self.key, rank, now));
+        let context = Context { chain, intent, ahead, now };
+        if let Some(shared) = self.shared {
+            return self.prepare_shared(shared, context);
+        }
+        match self.measure() {
+            Measure::Rate(limit) => {
+                with_algorithm!(&limit, |rule| self.prepare_rate(rule, context))
+            }
+            Measure::Slots(max) => self.prepare_slots(max, context),
+            Measure::Adaptive(adaptive) => self.prepare_adaptive(adaptive, context),
+            Measure::Breaker(breaker) => self.prepare_breaker(breaker, context),
+        }
+    }
+
+    /// The verdict on a claim that is not to be charged.
+    #[inline(never)]
+    pub(crate) fn look(self, chain: Chain<'a>, now: Now) -> Verdict {
+        self.prepare(chain, Intent::Look, now).0
+    }
+}
+
+impl<'a> AsMut<Claim<'a>> for Claim<'a> {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}

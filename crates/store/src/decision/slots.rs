@@ -1,0 +1,90 @@
+//! Requests in flight.
+//!
+//! Each worker counts its own in a cell of its own, in the key's chain. So one word changes at
+//! a time, and a dead worker's slots come back by dropping its cells.
+
+use limits::{Millis, Now};
+
+use crate::decision::claim::Context;
+use crate::decision::pending::PendingWrite;
+use crate::table::bucket::{Cell, Entry};
+use crate::table::chain::Chain;
+use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
+
+/// Nobody knows when a request will end.
+pub(crate) const ESTIMATED_WAIT: Millis = 1000;
+
+/// The first word is the owner's ticket, as in every cell that a worker owns.
+fn held(cell: Cell<'_>) -> u64 {
+    cell.word(1)
+}
+
+impl<'a> Chain<'a> {
+    /// The slots that live workers hold of a key, and this worker's cell.
+    #[inline(always)]
+    pub(crate) fn slots(
+        self,
+        key: Fingerprint,
+        clock: impl Fn() -> Now,
+    ) -> (u64, Option<Cell<'a>>) {
+        let (mut total, mut mine) = (0u64, None);
+        self.for_each_living(key, clock, |cell, is_mine| {
+            total = total.saturating_add(held(cell));
+            mine = if is_mine { Some(cell) } else { mine };
+        });
+        (total, mine)
+    }
+}
+
+impl<'a> Claim<'a> {
+    /// [`Claim::prepare`] for slots, of which the key may hold `max`.
+    #[inline(always)]
+    pub(crate) fn prepare_slots(
+        &self,
+        max: u32,
+        context: Context<'a>,
+    ) -> (Verdict, PendingWrite<'a>) {
+        let (total, mine) = context.chain.slots(self.key, || context.now);
+        let free = u64::from(max).checked_sub(total).map(|free| free as u32);
+        let left = free.and_then(|free| free.checked_sub(self.cost));
+        let outcome = context.outcome(left.is_some());
+        let (Outcome::Charged, Some(remaining)) = (outcome, left) else {
+            let may_fit_later = outcome != Outcome::Uncharged && self.cost <= max;
+            let remaining = if outcome == Outcome::Behind { 0 } else { free.unwrap_or(0) };
+            let verdict = Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT));
+            return (Verdict { remaining, ..verdict }, PendingWrite::None);
+        };
+
+        let count = mine.map_or(0, held) + u64::from(self.cost);
+        let words = [self.zone.ticket().get().into(), count, 0, 0, 0, 0, 0];
+        let write = match mine {
+            _ if count == 0 => PendingWrite::None,
+            Some(cell) => PendingWrite::Update { cell, words, wide: false },
+            None => PendingWrite::Insert(Entry { fingerprint: self.key, words }),
+        };
+        (Verdict::charged(remaining), write)
+    }
+}
+
+impl Zone {
+    /// Gives back slots that this worker holds, and calls whoever is next in the key's queue.
+    pub fn release(&self, key: Fingerprint, count: u32, clock: impl Fn() -> Now) {
+        let Some(chain) = self.lock_home(key) else { return };
+        let (me, mut has_queue) = (self.ticket().get(), false);
+        for bucket in chain.buckets() {
+            if let Some(cell) = bucket.matching(key).find(|cell| cell.owner() == me) {
+                match held(cell).saturating_sub(count.into()) {
+                    0 => cell.clear_narrow(),
+                    left => cell.set_word(1, left),
+                }
+            }
+            has_queue |= bucket.matching(key.of_waiters()).next().is_some();
+        }
+        chain.give_back_spares();
+        let next = has_queue.then(|| chain.call_first(key, self.local(clock()))).flatten();
+        chain.home.lock.release();
+        if let Some(worker) = next {
+            self.wake(worker, key);
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Memory that processes share, and the roll of those that use it. All of the crate's
+//! unsafe code is here.
+//!
+//! The memory belongs to an anonymous file. Its descriptor outlives `exec`, which hands a
+//! zone to a new binary, and the kernel's locks on it tell who is alive, with no pid that
+//! could be reused.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::marker::PhantomData;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::{io, slice};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::process::{Resource, getrlimit};
+
+use crate::memory::lock::{Roll, Ticket};
+use crate::state::LOCK_FILE;
+use crate::table::bucket::Bucket;
+use crate::{list, stats::blocks as board, table::zone};
+
+const FILE_PREFIX: &str = "throttle:";
+
+/// # Safety
+/// The type holds only atomic integers, so any bits are valid and any process may write them.
+pub(crate) unsafe trait Shared {}
+
+// SAFETY: it is an atomic integer.
+unsafe impl Shared for AtomicU64 {}
+// SAFETY: its fields are atomic integers, and structs of them.
+unsafe impl Shared for Bucket {}
+// SAFETY: as above.
+unsafe impl Shared for zone::Header {}
+// SAFETY: as above.
+unsafe impl Shared for list::Header {}
+// SAFETY: as above.
+unsafe impl Shared for list::FileHeader {}
+// SAFETY: as above.
+unsafe impl Shared for board::Header {}
+
+/// Pages of someone else's mapping, for a region to take the place of.
+pub struct Pages {
+    start: Option<NonNull<u8>>,
+    len: usize,
+}
+
+impl Pages {
+    /// # Safety
+    /// `start` is page-aligned. The `len` bytes there are used by nothing else, and stay
+    /// mapped for as long as a region made from them is used.
+    pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+        Self { start: Some(start), len }
+    }
+
+    /// For a host that has no mapping of its own, and lets the system choose the place.
+    pub fn anywhere(len: usize) -> Self {
+        Self { start: None, len }
+    }
+
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+/// The files of ours that a master has from another binary of the module, or from a configuration
+/// before the last.
+#[derive(Default)]
+pub struct Inheritance {
+    pub(crate) files: Vec<(String, File)>,
+    /// The process id of the old master, while a binary upgrade can still be rolled back.
+    pub old_master: Option<u32>,
+}
+
+impl Inheritance {
+    /// Takes the files `after_exec`, and otherwise copies them: a reload has put this binary
+    /// beside the one that owns them.
+    ///
+    /// # Safety
+    /// No other thread closes files, and `after_exec` nothing owns these.
+    pub unsafe fn collect(after_exec: bool) -> io::Result<Self> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir("/proc/self/fd")?.collect::<io::Result<Vec<_>>>()? {
+            let target = fs::read_link(entry.path()).unwrap_or_default();
+            let memory = target.to_str().and_then(|link| link.strip_prefix("/memfd:"));
+            let name = memory.and_then(|name| name.strip_prefix(FILE_PREFIX)?.split(' ').next());
+            let name = name.or(target.ends_with(LOCK_FILE).then_some(LOCK_FILE));
+            if let (Some(name), Ok(fd)) = (name, entry.file_name().to_string_lossy().parse()) {
+                // SAFETY: the descriptor is open, and by the caller's promise stays so.
+                let file = unsafe {
+                    if after_exec {
+                        OwnedFd::from_raw_fd(fd)
+                    } else {
+                        BorrowedFd::borrow_raw(fd).try_clone_to_owned()?
+                    }
+                };
+                fcntl_setfd(&file, FdFlags::empty())?;
+                files.push((name.to_owned(), file.into()));
+            }
+        }
+        Ok(Self { files, old_master: None })
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<File> {
+        let at = self.files.iter().position(|(found, _)| found == name)?;
+        Some(self.files.swap_remove(at).1)
+    }
+}
+
+/// `len` bytes of zeros, which take no memory until they are touched.
+pub fn memory_file(name: &str, len: u64) -> io::Result<File> {
+    // Passing the limit would be fatal, by SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
+        return Err(io::Error::other(format!(
+            "expected a limit on file size (ulimit -f) of at least {len} bytes"
+        )));
+    }
+    let file = File::from(memfd_create(format!("{FILE_PREFIX}{name}"), MemfdFlags::empty())?);
+    file.set_len(len)?;
+    Ok(file)
+}
+
+/// Keeps the programs that this process runs from inheriting a file.
+pub(crate) fn close_on_exec(file: &File) -> io::Result<()> {
+    Ok(fcntl_setfd(file, FdFlags::CLOEXEC)?)
+}
+
+/// The start of a [`memory_file`], mapped. The processes forked from now on share it.
+#[derive(Debug)]
+pub struct Region {
+    pub(crate) file: File,
+    start: NonNull<u8>,
+    len: usize,
+    unmap_on_drop: bool,
+}
+
+// SAFETY: the memory is only ever seen as `Shared` types.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+// SAFETY: as above.
+unsafe impl<H, T> Send for View<H, T> {}
+// SAFETY: as above.
+unsafe impl<H, T> Sync for View<H, T> {}
+
+impl Region {
+    pub fn new(file: File, len: usize) -> io::Result<Self> {
+        Self::map(file, None, len)
+    }
+
+    pub fn replacing(file: File, pages: Pages) -> io::Result<Self> {
+        Self::map(file, pages.start, pages.len)
+    }
+
+    fn map(file: File, at: Option<NonNull<u8>>, len: usize) -> io::Result<Self> {
+        if file.metadata()?.len() < len as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let (address, flags) = match &at {
+            Some(start) => (start.as_ptr(), MapFlags::SHARED | MapFlags::FIXED),
+            None => (ptr::null_mut(), MapFlags::SHARED),
+        };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let explain = |error| {
+            io::Error::other(format!("expected {len} bytes of address space (ulimit -v): {error}"))
+        };
+        // SAFETY: the mapping replaces nothing but pages that were given up for it. The advice
+        // only keeps it out of core dumps, which would fill in every untouched page.
+        let start = unsafe {
+            let start = mmap(address.cast(), len, access, flags, &file, 0).map_err(explain)?;
+            let _ = madvise(start, len, Advice::LinuxDontDump);
+            start
+        };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { file, start, len, unmap_on_drop: at.is_none() })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Shows `ticket` as alive until this process ends. A child does not inherit that.
+    pub(crate) fn enrol(&self, ticket: Ticket) -> io::Result<()> {
+        lock_tickets(&self.file, libc::F_SETLK, ticket, ticket).map(drop)
+    }
+}
+
+fn lock_tickets(file: &File, command: i32, first: Ticket, last: Ticket) -> io::Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: first.get() as _,
+        l_len: (last.get() - first.get() + 1) as _,
+        l_pid: 0,
+    };
+    // SAFETY: both commands take a pointer to a `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
+    }
+}
+
+/// Whether a running process holds any of these tickets of a memory file.
+pub(crate) fn is_any_alive(file: &File, first: Ticket, last: Ticket) -> bool {
+    // Unlike F_GETLK, this also sees the tickets of this process's other threads.
+    let holder = lock_tickets(file, libc::F_OFD_GETLK, first, last);
+    !holder.is_ok_and(|lock| i32::from(lock.l_type) == libc::F_UNLCK)
+}
+
+/// A region, seen as a header and the items that fit behind it.
+#[derive(Debug)]
+pub(crate) struct View<H, T> {
+    pub(crate) region: Arc<Region>,
+    /// The region's, one pointer nearer.
+    start: NonNull<u8>,
+    count: usize,
+    types: PhantomData<fn() -> (H, T)>,
+}
+
+impl<H, T> Clone for View<H, T> {
+    fn clone(&self) -> Self {
+        Self { region: self.region.clone(), ..*self }
+    }
+}
+
+impl<H: Shared, T: Shared> View<H, T> {
+    pub(crate) fn new(region: Arc<Region>) -> Self {
+        const { assert!(size_of::<H>() <= 4096 && size_of::<H>().is_multiple_of(align_of::<T>())) };
+        let count = region.len.saturating_sub(size_of::<H>()) / size_of::<T>();
+        Self { start: region.start, region, count, types: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &H {
+        // SAFETY: a mapping is at least one aligned page, which holds a `Shared` header.
+        unsafe { self.start.cast().as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn items(&self) -> &[T] {
+        // SAFETY: `count` aligned `Shared` items fit behind the header.
+        unsafe { slice::from_raw_parts(self.start.add(size_of::<H>()).cast().as_ptr(), self.count) }
+    }
+}
+
+impl Roll for Region {
+    fn is_alive(&self, ticket: Ticket) -> bool {
+        is_any_alive(&self.file, ticket, ticket)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if self.unmap_on_drop {
+            // SAFETY: the mapping is this region's own, and every view borrows the region.
+            let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+        }
+    }
+}
+
+/// Starts to fetch all of `item` into the cache.
+#[inline(always)]
+pub(crate) fn prefetch<T>(item: &T) {
+    for line in 0..size_of::<T>().div_ceil(64) {
+        let address = ptr::from_ref(item).cast::<i8>().wrapping_add(line * 64);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch is a hint that cannot fault, and every x86-64 has it.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(address, std::arch::x86_64::_MM_HINT_T0);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = address;
+    }
+}
