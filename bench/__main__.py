@@ -23,11 +23,13 @@ from bench.sections import (
     queue,
     redis,
     scrape,
+    site,
     throughput,
     upkeep,
 )
 
 SECTIONS: dict[str, Sequence[Callable[[int], Table]]] = {
+    "site": [site.run],
     "features": [features.run],
     "time": [cost.by_key_count],
     "shapes": [cost.by_shape],
