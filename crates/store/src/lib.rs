@@ -6,6 +6,16 @@
 //!
 //! A process may be killed at any instruction. Every change is ordered so that what it
 //! leaves behind is usable as it is, and its locks pass to the next process that wants them.
+//!
+//! Each folder imports only from those above it in this list, and by their own paths:
+//!
+//! - `memory` maps shared memory, and has the locks that outlive their owners.
+//! - `keys` turns texts and addresses into keys, fingerprints and labels.
+//! - `table` is the zone: buckets, growth, eviction, and the cells that workers own.
+//! - `decision` judges and charges the claims of a request, and runs the queues.
+//! - `state` saves counts to disk, and loads them.
+//! - `list` holds blacklists, whitelists and overrides.
+//! - `stats` holds metrics, and each rule's most refused keys.
 
 mod decision;
 mod keys;
@@ -19,26 +29,26 @@ pub use decision::backend::Admission;
 pub use decision::claim::Claim;
 pub use decision::decide::decide;
 pub use decision::measure::{Feedback, Inspection, Measure};
-pub use decision::queue::{PRIORITIES, QueueRank, QueueSignals, Waiting};
+pub use decision::queue::QueueSignals;
 pub use decision::rounds::{ExitWatch, Rounds};
 pub use decision::shared::{Fallback, Shared};
 pub use decision::verdict::{Outcome, Verdict};
 pub use keys::address::client_address;
+pub use keys::entry::{Entry, EntryError};
 pub use keys::fingerprint::{Fingerprint, KeySpace};
 pub use keys::forwarding::{ProxyDetector, UntrustedProxy};
 pub use keys::key::{Key, KeySpaces, Label, Naming};
 pub use keys::proxies::TrustedProxies;
 pub use keys::subnet::Subnet;
 pub use list::{
-    Ban, BanError, ChangeError, Cursor, CursorError, Entry, EntryError, FileError, List, ListEvent,
-    ListSettings, Listing, Progress, REMOVALS_KEPT, Revision, Role, Source, Until, Version,
-    decode_text,
+    Ban, BanError, ChangeError, Concern, Cursor, CursorError, FileError, FileWarning, List,
+    ListEvent, ListFile, ListSettings, Listing, Loaded, Opened, Progress, REMOVALS_KEPT, Revision,
+    Role, Source, Until, Version, decode_text,
 };
-pub use list::{Concern, FileWarning, ListFile, Loaded, Opened};
 pub use memory::region::{Inheritance, Pages, Region, memory_file};
 pub use state::{Folder, FolderError, Report};
 pub use stats::blocks::{Lead, Stats, StatsBlock};
 pub use stats::metrics::{BOUNDS, Metric, Metrics};
 pub use stats::top_keys::Offender;
-use table::placement::Placement;
+pub use table::waiters::{PRIORITIES, QueueRank, Waiting};
 pub use table::zone::{Zone, ZoneError};

@@ -5,11 +5,13 @@ use limits::{
     Shift,
 };
 
-use crate::decision::claim::Context;
+use crate::decision::claim::{Claim, Context};
 use crate::decision::pending::PendingWrite;
+use crate::decision::verdict::{Outcome, Verdict};
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::Entry;
 use crate::table::chain::Chain;
-use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
+use crate::table::zone::Zone;
 
 /// A request that a breaker has let through.
 #[derive(Clone, Copy)]

@@ -4,10 +4,15 @@ use std::rc::Rc;
 
 use limits::{Calendar, Now, Quota, with_algorithm};
 
+use crate::decision::measure::{Feedback, Measure};
 use crate::decision::pending::PendingWrite;
+use crate::decision::shared::Shared;
+use crate::decision::verdict::{Outcome, Verdict};
+use crate::keys::fingerprint::Fingerprint;
 use crate::memory::region::prefetch;
 use crate::table::chain::Chain;
-use crate::{Feedback, Fingerprint, Measure, Outcome, QueueRank, Shared, Verdict, Zone};
+use crate::table::waiters::QueueRank;
+use crate::table::zone::Zone;
 
 /// What one request asks of one rule. [`decide`](crate::decision::decide) fills in its verdict.
 #[derive(Clone, Copy)]

@@ -3,10 +3,11 @@
 use arrayvec::ArrayVec;
 use limits::Now;
 
-use crate::decision::claim::Intent;
+use crate::decision::claim::{Claim, Intent};
 use crate::decision::pending::PendingWrite;
+use crate::decision::verdict::{Outcome, Verdict};
 use crate::table::chain::Chain;
-use crate::{Claim, Outcome, Placement, Verdict};
+use crate::table::placement::Placement;
 
 /// A claim's chain, while it is locked.
 struct Held<'a> {

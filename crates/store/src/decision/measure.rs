@@ -7,7 +7,9 @@ use limits::{
     WarmBucket, with_algorithm,
 };
 
-use crate::{Fingerprint, Zone, decision::rates};
+use crate::decision::rates;
+use crate::keys::fingerprint::Fingerprint;
+use crate::table::zone::Zone;
 
 #[derive(Clone)]
 #[repr(u8)] // As `Limit` is.

@@ -11,4 +11,3 @@ pub(crate) mod rounds;
 pub(crate) mod shared;
 pub(crate) mod slots;
 pub(crate) mod verdict;
-pub(crate) mod wakeups;

@@ -2,9 +2,10 @@
 
 use limits::{Now, Packed};
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
-use crate::{Fingerprint, Placement};
+use crate::table::placement::Placement;
 
 /// A charge that has been worked out under its chain's lock, and is not yet written.
 #[derive(Clone, Copy)]

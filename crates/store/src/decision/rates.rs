@@ -4,12 +4,15 @@ use limits::{
     Algorithm, Kind, Lease, Millis, Now, RuleKind, Stored, TokenBucket, Usage, with_algorithm,
 };
 
-use crate::decision::claim::Context;
+use crate::decision::claim::{Claim, Context};
+use crate::decision::measure::Measure;
 use crate::decision::pending::PendingWrite;
+use crate::decision::verdict::{Outcome, Verdict};
+use crate::keys::fingerprint::Fingerprint;
+use crate::keys::tag::is_heavy;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::placement::Placement;
-use crate::table::tag::is_heavy;
-use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone};
+use crate::table::zone::Zone;
 
 /// The usage in a key's cell at `now`, moved to the rule's present settings.
 #[inline(always)]

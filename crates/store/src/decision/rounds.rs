@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use limits::{Millis, Now};
 
-use crate::Zone;
+use crate::table::zone::Zone;
 
 /// The time between rounds, which bounds how late an exit or a change is noticed.
 const BETWEEN_ROUNDS: Millis = 250;

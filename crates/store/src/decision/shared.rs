@@ -5,13 +5,17 @@ use limits::{
     with_algorithm,
 };
 
-use crate::decision::claim::Context;
+use crate::decision::claim::{Claim, Context};
+use crate::decision::measure::Measure;
 use crate::decision::pending::PendingWrite;
+use crate::decision::rates;
 use crate::decision::slots::ESTIMATED_WAIT;
+use crate::decision::verdict::{Outcome, Verdict};
+use crate::keys::fingerprint::Fingerprint;
+use crate::keys::tag::is_heavy;
 use crate::table::bucket::Entry;
 use crate::table::chain::Chain;
-use crate::table::tag::is_heavy;
-use crate::{Claim, Fingerprint, Measure, Outcome, Verdict, Zone, decision::rates};
+use crate::table::zone::Zone;
 
 /// What a shared claim is judged by.
 #[derive(Clone, Copy, Debug)]
@@ -273,17 +277,5 @@ impl Zone {
             }
         });
         keys
-    }
-}
-
-impl Entry {
-    /// A copy of a lease must not spend, or give back, what the original does.
-    pub(crate) fn without_units(self) -> Self {
-        if self.fingerprint.kind() != Some(Kind::Lease) {
-            return self;
-        }
-        let mut lease = Lease::unpack(self.words);
-        lease.take();
-        Self { words: lease.pack(), ..self }
     }
 }

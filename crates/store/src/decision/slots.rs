@@ -5,11 +5,13 @@
 
 use limits::{Millis, Now};
 
-use crate::decision::claim::Context;
+use crate::decision::claim::{Claim, Context};
 use crate::decision::pending::PendingWrite;
+use crate::decision::verdict::{Outcome, Verdict};
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
-use crate::{Claim, Fingerprint, Outcome, Verdict, Zone};
+use crate::table::zone::Zone;
 
 /// Nobody knows when a request will end.
 pub(crate) const ESTIMATED_WAIT: Millis = 1000;

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use limits::Kind;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
-use crate::table::tag::Tag;
+use crate::keys::tag::Tag;
 
 const FLAG_BITS: u32 = 3;
 const KIND_BITS: u32 = 4;
@@ -89,6 +89,12 @@ impl Fingerprint {
     #[inline(always)]
     pub(crate) fn was_refused(self) -> bool {
         self.0 & REFUSED != 0
+    }
+
+    /// The same key, to be tagged as heavy or not when it is next stored.
+    #[inline(always)]
+    pub(crate) fn with_heavy(self, heavy: bool) -> Self {
+        Self(self.0, self.1.with_heavy(heavy))
     }
 
     #[inline(always)]

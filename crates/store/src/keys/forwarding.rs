@@ -7,9 +7,9 @@ use std::{fmt, io};
 
 use limits::{Millis, Now};
 
+use crate::keys::address::client_address;
 use crate::keys::proxies::PRIVATE;
-use crate::memory::region::{View, close_on_exec};
-use crate::{Region, client_address, memory_file};
+use crate::memory::region::{Region, View, close_on_exec, memory_file};
 
 /// How many sampled requests make a report. A stray header or a test by hand makes none.
 const SAMPLES_NEEDED: u64 = 5;

@@ -8,7 +8,9 @@ use std::net::IpAddr;
 use siphasher::sip::SipHasher13;
 use siphasher::sip128::SipHasher24;
 
-use crate::{Entry, Fingerprint, KeySpace, Subnet};
+use crate::keys::entry::Entry;
+use crate::keys::fingerprint::{Fingerprint, KeySpace};
+use crate::keys::subnet::Subnet;
 
 /// Leaves room in a log line for what nginx adds.
 pub(crate) const LONGEST_LABEL: usize = 200;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::Entry;
+use crate::keys::entry::Entry;
 
 const fn v4(first: u8, second: u8, length: u8) -> IpNet {
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(first, second, 0, 0)), length)

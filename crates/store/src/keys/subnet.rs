@@ -3,8 +3,8 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::Entry;
 use crate::keys::address::{is_6to4, shares_its_network};
+use crate::keys::entry::Entry;
 
 /// A rule's `subnet=`: the IPv4 and IPv6 masks that group addresses into one client.
 #[derive(Clone, Copy)]

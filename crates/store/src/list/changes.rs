@@ -5,8 +5,9 @@ use std::io;
 use ahash::AHashSet;
 use limits::{Millis, Now};
 
-use super::{Ban, Entry, List, Listing};
-use crate::{Folder, Report};
+use super::{Ban, List, Listing};
+use crate::keys::entry::Entry;
+use crate::state::{Folder, Report};
 
 /// A save with nothing new checks that the file is still there.
 const BETWEEN_SAVES: Millis = 1000;

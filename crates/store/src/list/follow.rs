@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU64;
 
 use super::journal::{Position, Put, Record};
-use super::{Entry, Header, List, Until};
+use super::{Header, List, Until};
+use crate::keys::entry::Entry;
 use crate::memory::region::View;
 
 /// A number that changes whenever the list does.

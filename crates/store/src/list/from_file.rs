@@ -12,12 +12,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::fs::{FallocateFlags, fallocate};
+use zerocopy::FromBytes;
 
 use super::ranges::{Range, SharedTable, Table};
 use super::reading::{ListFile, Watch};
 use super::{Key, Until};
-use crate::memory::region::{View, close_on_exec};
-use crate::{Region, memory_file};
+use crate::memory::region::{Region, View, close_on_exec, memory_file};
 
 pub(super) const LARGEST_FILE: u64 = 256 << 20;
 pub(super) const MOST_ENTRIES: usize = 8_000_000;
@@ -27,14 +27,16 @@ const SIDE_WORDS: usize = 56 << 20;
 const MAPPED: u64 = (size_of::<FileHeader>() + 2 * SIDE_WORDS * 8) as u64;
 const SIDE_TEXT: u64 = 3 * LARGEST_FILE;
 
+#[derive(FromBytes)]
 #[repr(C, align(4096))]
-pub(crate) struct FileHeader {
+struct FileHeader {
     /// Its lowest bit is the side in use.
     version: AtomicU64,
     sides: [Side; 2],
     watch: Watch,
 }
 
+#[derive(FromBytes)]
 struct Side {
     v4: SharedTable,
     v6: SharedTable,

@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
-use super::entry::canonical_range;
 use super::journal::Record;
 use super::replica::BACKDATED;
-use super::{Entry, List, REMOVALS_KEPT, Until};
+use super::{List, REMOVALS_KEPT, Until};
+use crate::keys::entry::{Entry, canonical_range};
+use crate::keys::fingerprint::Fingerprint;
+use crate::keys::proxies::TrustedProxies;
+use crate::memory::turn::Turn;
 use crate::table::bucket::{self, Cell};
-use crate::{Fingerprint, TrustedProxies, memory::turn::Turn};
 
 /// In the list's header.
 #[repr(C)]
@@ -296,7 +298,7 @@ impl List {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{ListSettings, Listing, Role, Source};
+    use crate::list::{ListSettings, Listing, Role, Source};
 
     #[test]
     fn an_inherited_nat64_entry_moves_to_its_ipv4_address() {

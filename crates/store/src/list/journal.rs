@@ -11,14 +11,15 @@ use std::{io, iter};
 use limits::{Millis, Now};
 use rustix::fs::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
+use zerocopy::FromBytes;
 
 use super::index::Slot;
 use super::replica::Stamp;
-use super::{Entry, List, Role, Until};
+use super::{List, Role, Until};
+use crate::keys::entry::Entry;
 use crate::memory::lock::Lock;
 use crate::memory::turn::Turn;
-use crate::state::{Contents, Format, encode};
-use crate::{Folder, Report};
+use crate::state::{Contents, Folder, Format, Report, encode};
 
 /// Version 2 added stamped records, and version 3 blocks.
 const FORMAT: Format = Format { magic: *b"thrtllst", version: 3, latest: 3 };
@@ -91,6 +92,7 @@ impl Position {
     }
 }
 
+#[derive(FromBytes)]
 #[repr(align(128))]
 pub(super) struct Journal {
     lock: Lock,

@@ -4,8 +4,8 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::download::{DownloadError, check_prefix};
-use super::entry::parse_range;
-use super::{Entry, EntryError, Listing, Source, Until};
+use super::{Listing, Source, Until};
+use crate::keys::entry::{Entry, EntryError, parse_range};
 
 pub(super) const COMMENT: [char; 2] = ['#', ';'];
 

@@ -2,13 +2,14 @@
 
 use limits::Now;
 
+use super::List;
 use super::download::{self, DownloadError, Finding};
 use super::from_file::{FromFile, MOST_ENTRIES, aligned};
 use super::lines::{self, Line, LineError};
 use super::ranges::Range;
 use super::reading::{FileError, ListFile};
 use super::warnings::{Concern, FileWarning, add_first};
-use super::{Entry, List};
+use crate::keys::entry::Entry;
 
 /// A version of the file that has taken effect.
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -6,12 +6,12 @@
 
 mod changes;
 mod download;
-mod entry;
 mod follow;
 mod from_file;
 mod index;
 mod journal;
 mod lines;
+mod listing;
 mod loading;
 mod pages;
 mod ranges;
@@ -29,20 +29,21 @@ use ipnet::IpNet;
 use limits::{Millis, Now};
 
 pub use changes::ChangeError;
-pub use entry::{Entry, EntryError, Listing, Source, Until};
 pub use follow::{ListEvent, Revision};
-pub(crate) use from_file::FileHeader;
 pub use index::{Ban, BanError};
 pub use lines::decode_text;
+pub use listing::{Listing, Source, Until};
 pub use loading::Loaded;
 pub use pages::{Cursor, CursorError};
 pub use reading::{FileError, ListFile, Opened};
 pub use replica::{Progress, REMOVALS_KEPT, Version};
 pub use warnings::{Concern, FileWarning};
 
-use crate::keys::fingerprint::LISTED;
-use crate::memory::region::{View, close_on_exec};
-use crate::{Fingerprint, Inheritance, KeySpace, Region, Zone, ZoneError, memory_file};
+use crate::keys::entry::{Entry, readable};
+use crate::keys::fingerprint::{Fingerprint, KeySpace, LISTED};
+use crate::keys::proxies::TrustedProxies;
+use crate::memory::region::{Inheritance, Region, Shared, View, close_on_exec, memory_file};
+use crate::table::zone::{Zone, ZoneError};
 use from_file::FromFile;
 
 /// Changes with anything here that another binary would misread.
@@ -99,12 +100,16 @@ impl ListSettings {
 }
 
 #[repr(C)]
-pub(crate) struct Header {
+struct Header {
     layout: AtomicU64,
     census: index::Census,
     journal: journal::Journal,
     replica: replica::Replica,
 }
+
+#[expect(unsafe_code, reason = "the index's part does not derive `FromBytes`")]
+// SAFETY: its fields are atomic integers, and structs of them.
+unsafe impl Shared for Header {}
 
 /// One thread's handle on a list.
 pub struct List {
@@ -115,7 +120,7 @@ pub struct List {
     ranges: KeySpace,
     texts: KeySpace,
     file: Option<FromFile>,
-    proxies: Arc<crate::TrustedProxies>,
+    proxies: Arc<TrustedProxies>,
 }
 
 /// What a request is looked up by.
@@ -201,7 +206,7 @@ impl List {
     /// As [`List::find_client`], for a text.
     #[inline]
     pub fn find_text(&self, text: &[u8]) -> Option<Until> {
-        let key = self.texts.fingerprint(entry::readable(text).as_bytes());
+        let key = self.texts.fingerprint(readable(text).as_bytes());
         self.find_in_file(Key::Text(key)).max(self.slot(key).map(|slot| slot.until))
     }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use limits::{Millis, Now};
+use zerocopy::FromBytes;
 
 use super::List;
 use super::download::{DownloadError, is_archive};
@@ -60,6 +61,7 @@ impl FileError {
 }
 
 /// The file's stamps: when it was last looked at, judged, and found unreadable.
+#[derive(FromBytes)]
 #[repr(align(128))]
 pub(super) struct Watch {
     lock: Lock,

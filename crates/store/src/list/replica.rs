@@ -10,9 +10,11 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use ahash::AHashSet;
 use limits::{Millis, Now};
 use serde::{Deserialize, Serialize};
+use zerocopy::FromBytes;
 
 use super::journal::{Position, Put, Record};
-use super::{Entry, List, Until};
+use super::{List, Until};
+use crate::keys::entry::Entry;
 use crate::memory::lock::Lock;
 
 /// How long a removal is remembered, against nodes that have not heard of it.
@@ -69,6 +71,7 @@ pub struct Progress {
 }
 
 /// In the list's header.
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(super) struct Replica {
     /// Held for a whole exchange.

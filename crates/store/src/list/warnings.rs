@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
+use super::List;
 use super::lines::{Line, written_range};
-use super::{Entry, List};
+use crate::keys::entry::Entry;
 use crate::keys::proxies::{LOOPBACK, overlap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

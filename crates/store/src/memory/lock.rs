@@ -1,14 +1,12 @@
 //! A spinlock that records its owner, so that it outlives the owner's death.
 
 use std::num::NonZeroU32;
-#[cfg(not(all(test, loom)))]
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 use std::{hint, thread};
 
-#[cfg(all(test, loom))]
-use loom::sync::atomic::AtomicU32;
+use zerocopy::FromBytes;
 
 /// Names one thread of one process. A zone never gives the same ticket twice.
 pub(crate) type Ticket = NonZeroU32;
@@ -24,14 +22,20 @@ const SPINS: u32 = if cfg!(loom) { 1 } else { 200 };
 /// An owner that stays away for this many yields is stopped, and not worth a processor.
 const YIELDS: u32 = 1000;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, FromBytes)]
 pub(crate) struct Lock(AtomicU32);
 
 impl Lock {
+    #[cfg(not(all(test, loom)))]
+    #[inline(always)]
+    fn word(&self) -> &AtomicU32 {
+        &self.0
+    }
+
     /// Takes the lock, or says who has it.
     #[inline(always)]
     pub(crate) fn try_acquire(&self, me: Ticket) -> Result<(), u32> {
-        self.0.compare_exchange(0, me.get(), Acquire, Relaxed).map(drop)
+        self.word().compare_exchange(0, me.get(), Acquire, Relaxed).map(drop)
     }
 
     pub(crate) fn acquire(&self, me: Ticket, roll: &impl Roll) {
@@ -42,17 +46,17 @@ impl Lock {
 
     #[inline(always)]
     pub(crate) fn release(&self) {
-        self.0.store(0, Release);
+        self.word().store(0, Release);
     }
 
     /// Waits for a live owner to let go, and lets go for a dead one.
     #[cold]
     pub(crate) fn await_release(&self, roll: &impl Roll) {
         let mut round = 0;
-        while let Some(owner) = Ticket::new(self.0.load(Relaxed)) {
+        while let Some(owner) = Ticket::new(self.word().load(Relaxed)) {
             if round >= SPINS && !roll.is_alive(owner) {
                 // Fails if another waiter was first, whose lock it may be by now.
-                let _ = self.0.compare_exchange(owner.get(), 0, Release, Relaxed);
+                let _ = self.word().compare_exchange(owner.get(), 0, Release, Relaxed);
             } else {
                 pause(round);
             }
@@ -82,6 +86,18 @@ mod loom_model {
 
     const DOOMED: u32 = 9;
 
+    loom::lazy_static! {
+        static ref WORD: loom::sync::atomic::AtomicU32 = loom::sync::atomic::AtomicU32::new(0);
+    }
+
+    impl Lock {
+        /// loom's atomics are not plain bytes, so the model's one lock keeps its word apart.
+        pub(super) fn word(&self) -> &loom::sync::atomic::AtomicU32 {
+            let _unused = &self.0;
+            &WORD
+        }
+    }
+
     /// loom fails a run in which two accesses to `guarded` are not ordered.
     #[derive(Default)]
     struct World {
@@ -100,7 +116,7 @@ mod loom_model {
         fn enter(&self, ticket: u32) {
             self.lock.acquire(Ticket::new(ticket).unwrap(), self);
             self.guarded.with_mut(|_| ());
-            assert_eq!(self.lock.0.load(Relaxed), ticket);
+            assert_eq!(self.lock.word().load(Relaxed), ticket);
         }
 
         fn visit(&self, ticket: u32) {
@@ -117,6 +133,8 @@ mod loom_model {
     fn race(before: fn(&World), first: fn(&World), second: fn(&World)) {
         loom::model(move || {
             let world = Arc::new(World::default());
+            // The word is made before the threads start, so that making it orders nothing.
+            world.lock.word();
             before(&world);
             let theirs = world.clone();
             let other = loom::thread::spawn(move || second(&theirs));

@@ -1,5 +1,5 @@
 //! Memory that processes share, and the roll of those that use it. All of the crate's
-//! unsafe code is here.
+//! unsafe blocks are here.
 //!
 //! The memory belongs to an anonymous file. Its descriptor outlives `exec`, which hands a
 //! zone to a new binary, and the kernel's locks on it tell who is alive, with no pid that
@@ -11,37 +11,30 @@ use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::{io, slice};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
+use zerocopy::FromBytes;
 
 use crate::memory::lock::{Roll, Ticket};
-use crate::state::LOCK_FILE;
-use crate::table::bucket::Bucket;
-use crate::{list, stats::blocks as board, table::zone};
+
+/// The lock file in the state folder. It passes to a new binary as the memory files do.
+pub(crate) const LOCK_FILE: &str = "throttle.lock";
 
 const FILE_PREFIX: &str = "throttle:";
 
+/// A type that may live in shared memory. Only shared references to it are given out, so every
+/// field that is ever written is an atomic.
+///
 /// # Safety
-/// The type holds only atomic integers, so any bits are valid and any process may write them.
+/// Any bits are a valid value, and the type is `Sync`.
 pub(crate) unsafe trait Shared {}
 
-// SAFETY: it is an atomic integer.
-unsafe impl Shared for AtomicU64 {}
-// SAFETY: its fields are atomic integers, and structs of them.
-unsafe impl Shared for Bucket {}
-// SAFETY: as above.
-unsafe impl Shared for zone::Header {}
-// SAFETY: as above.
-unsafe impl Shared for list::Header {}
-// SAFETY: as above.
-unsafe impl Shared for list::FileHeader {}
-// SAFETY: as above.
-unsafe impl Shared for board::Header {}
+// SAFETY: the bounds say just that.
+unsafe impl<T: FromBytes + Sync> Shared for T {}
 
 /// Pages of someone else's mapping, for a region to take the place of.
 pub struct Pages {

@@ -4,8 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use limits::{Millis, Now};
+use zerocopy::FromBytes;
 
 /// When the work is next due, on the system's steady clock.
+#[derive(FromBytes)]
 pub(crate) struct Turn(AtomicU64);
 
 impl Turn {

@@ -8,9 +8,10 @@ use limits::{Millis, Now, Packed};
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, Folder, Format, Report};
-use crate::keys::fingerprint::Secret;
+use crate::keys::fingerprint::{Fingerprint, Secret};
+use crate::memory::region::Region;
 use crate::table::bucket::Entry;
-use crate::{Fingerprint, Region, Zone, ZoneError};
+use crate::table::zone::{Zone, ZoneError};
 
 /// The version also covers the hash and the packing of each kind of usage.
 const FORMAT: Format = Format { magic: *b"thrtlcnt", version: 2, latest: 2 };

@@ -11,10 +11,7 @@ use rustix::fs::{Access, AtFlags, Mode, OFlags, accessat, openat};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::geteuid;
 
-use crate::Inheritance;
-use crate::memory::region::close_on_exec;
-
-pub(crate) const LOCK_FILE: &str = "throttle.lock";
+use crate::memory::region::{Inheritance, LOCK_FILE, close_on_exec};
 
 /// An nginx that has been told to stop gets this many tenths of a second to let go.
 const PATIENCE: u32 = 30;

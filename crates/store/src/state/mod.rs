@@ -4,13 +4,11 @@ mod blocks;
 mod counts;
 mod file;
 mod folder;
-mod saving;
+mod schedule;
 mod unused;
 
 pub(crate) use file::{Contents, Format, encode};
-pub(crate) use folder::LOCK_FILE;
 pub use folder::{Folder, FolderError};
-pub(crate) use saving::Saving;
 
 /// Takes the things that an operator must hear of, though work goes on.
 pub type Report<'a> = &'a mut dyn FnMut(String);

@@ -11,8 +11,8 @@ use std::os::unix::fs::FileExt;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::memory::lock::Ticket;
-use crate::memory::region::is_any_alive;
-use crate::{Inheritance, Zone};
+use crate::memory::region::{Inheritance, is_any_alive};
+use crate::table::zone::Zone;
 
 impl Inheritance {
     /// Adds a copy of the descriptor, which a binary upgrade will pass on.

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{fs::File, io};
 
 use rapidhash::v3::rapidhash_v3;
+use zerocopy::FromBytes;
 
 use crate::memory::lock::{Roll, Ticket};
-use crate::memory::region::{View, close_on_exec};
-use crate::{Inheritance, Region, ZoneError, memory_file};
+use crate::memory::region::{Inheritance, Region, View, close_on_exec, memory_file};
+use crate::table::zone::ZoneError;
 
 /// Changes with anything here, or in a panel, that another binary would misread.
 const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-b1");
@@ -41,8 +42,9 @@ pub const LEVELS: usize = 2;
 /// Where this process's row starts in a panel.
 static OWN_ROW: AtomicUsize = AtomicUsize::new(HEAD);
 
+#[derive(FromBytes)]
 #[repr(C, align(4096))]
-pub(crate) struct Header {
+struct Header {
     layout: AtomicU64,
     /// How many configurations have used the board.
     editions: AtomicU64,

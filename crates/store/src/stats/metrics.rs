@@ -1,7 +1,6 @@
 //! What the counters in a panel's rows stand for.
 
-use crate::StatsBlock;
-use crate::stats::blocks::{LEVELS, ROW};
+use crate::stats::blocks::{LEVELS, ROW, StatsBlock};
 
 /// The upper ends of a histogram's buckets, in microseconds.
 pub const BOUNDS: [u64; 15] = [

@@ -10,9 +10,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
 
-use crate::keys::key::LONGEST_LABEL;
-use crate::stats::blocks::HEAD;
-use crate::{Fingerprint, Key, KeySpaces, Label, StatsBlock};
+use crate::keys::fingerprint::Fingerprint;
+use crate::keys::key::{Key, KeySpaces, LONGEST_LABEL, Label};
+use crate::stats::blocks::{HEAD, StatsBlock};
 
 const SEATS: usize = 30;
 

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use limits::{Now, Packed, Stored};
+use zerocopy::FromBytes;
 
-use crate::Fingerprint;
+use crate::keys::fingerprint::Fingerprint;
 use crate::memory::lock::Lock;
 
 const CELLS: usize = 4;
@@ -17,6 +18,7 @@ pub(crate) const CELL_SIZE: u64 = 40;
 /// A cell is a fingerprint and 176 bits of usage. A wide usage takes an even cell and the
 /// next, whose fingerprint word it uses for data. The fields are split by width to avoid
 /// padding. They are atomic only because the memory is shared: the home's lock guards them.
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct Bucket {
     pub(crate) lock: Lock,
@@ -28,7 +30,6 @@ pub(crate) struct Bucket {
     third_high: [AtomicU16; CELLS],
 }
 
-#[cfg(not(loom))]
 const _: () = assert!(size_of::<Bucket>() == 128);
 
 /// A key and its usage, outside the table.

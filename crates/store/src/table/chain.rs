@@ -3,9 +3,10 @@
 use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Bucket, Cell};
 use crate::table::spares::Pool;
-use crate::{Fingerprint, Zone};
+use crate::table::zone::Zone;
 
 /// Bounds the work of one request. A full zone averages under three buckets a chain, but one
 /// key may have a few cells for each worker.

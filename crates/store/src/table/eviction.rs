@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use limits::Now;
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Bucket, Cell, Entry};
 use crate::table::chain::Chain;
 use crate::table::occupancy::{Group, Occupancy, Rank};
+use crate::table::placement::Placement;
 use crate::table::spares::Pool;
-use crate::{Fingerprint, Placement};
 
 /// How many other chains a new key searches. One of the first few nearly always gives a spare.
 const SHORT_SEARCH: u32 = 32;

@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::fence;
 
-use limits::Now;
+use limits::{Kind, Lease, Now, Stored};
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::memory::region::prefetch;
 use crate::table::bucket::{CELL_SIZE, Cell, Entry};
 use crate::table::chain::Chain;
-use crate::{Fingerprint, Zone};
+use crate::table::zone::Zone;
 
 /// The table grows while more than one home in this many needs a spare. That is about two
 /// keys to a home, and all but one lookup in thirty ends there.
@@ -191,5 +192,18 @@ impl Zone {
             None => _ = chain.insert(entry, now),
         });
         self.grow();
+    }
+}
+
+impl Entry {
+    /// The entry without its leased units, for a copy of the zone.
+    /// A copy of a lease must not spend, or give back, what the original does.
+    pub(crate) fn without_units(self) -> Self {
+        if self.fingerprint.kind() != Some(Kind::Lease) {
+            return self;
+        }
+        let mut lease = Lease::unpack(self.words);
+        lease.take();
+        Self { words: lease.pack(), ..self }
     }
 }

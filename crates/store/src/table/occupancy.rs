@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 
 use limits::{Millis, Now};
 
-use crate::Zone;
 use crate::table::bucket::Entry;
+use crate::table::zone::Zone;
 
 /// About 2,000 cells, which gives a rule's share to within a few percent of the zone.
 const SAMPLED_HOMES: u32 = 256;

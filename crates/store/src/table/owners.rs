@@ -4,10 +4,11 @@ use std::cell::{Cell as Memo, OnceCell};
 
 use limits::{Millis, Now};
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::memory::lock::{Roll, Ticket};
 use crate::table::bucket::Cell;
 use crate::table::chain::Chain;
-use crate::{Fingerprint, Zone};
+use crate::table::zone::Zone;
 
 /// Asking the kernel takes a microsecond, so its answer stands for this long.
 const TRUSTED: Millis = 250;

@@ -2,10 +2,11 @@
 
 use limits::{Now, Stored};
 
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Bucket, Cell, Entry};
 use crate::table::chain::Chain;
 use crate::table::spares::Pool;
-use crate::{Fingerprint, Zone};
+use crate::table::zone::Zone;
 
 /// What it took to store a key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

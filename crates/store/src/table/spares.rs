@@ -3,8 +3,10 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::Zone;
+use zerocopy::FromBytes;
+
 use crate::memory::lock::Lock;
+use crate::table::zone::Zone;
 
 /// One spare in this many is in the reserve.
 const RESERVED: u32 = 32;
@@ -18,6 +20,7 @@ pub(crate) enum Pool {
 }
 
 /// The lock is taken last and held briefly. A death inside loses at most one bucket.
+#[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct Spares {
     lock: Lock,

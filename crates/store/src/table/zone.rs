@@ -7,18 +7,18 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use limits::{Kind, Millis, Now};
+use zerocopy::FromBytes;
 
-use crate::decision::wakeups::Wakeups;
-use crate::keys::fingerprint::{SLOTS, Secret};
+use crate::keys::fingerprint::{KeySpace, SLOTS, Secret};
 use crate::memory::lock::{Lock, Ticket};
-use crate::memory::region::{View, close_on_exec};
-use crate::state::Saving;
+use crate::memory::region::{Region, View, close_on_exec};
 use crate::table::bucket::Bucket;
 use crate::table::homes::Homes;
 use crate::table::occupancy::Occupancy;
 use crate::table::owners::Sightings;
+use crate::table::save_state::Saving;
 use crate::table::spares::Spares;
-use crate::{KeySpace, Region};
+use crate::table::wakeups::Wakeups;
 
 /// Changes with anything that another binary would misread: the header, the buckets,
 /// a packed usage or the hash.
@@ -31,6 +31,7 @@ const UNTAGGED_LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z1");
 const FIRST_HOMES: u32 = 64;
 
 /// The first lines are read by every request and seldom written. The rest are apart from them.
+#[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Header {
     layout: AtomicU64,

@@ -6,54 +6,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::keys::fingerprint::Fingerprint;
+use crate::keys::tag::Tag;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
-use crate::{Fingerprint, Zone};
-
-const HEAVY: u16 = 1 << 15;
+use crate::table::zone::Zone;
 
 /// Outside a table, a tag travels in the top bits of an entry's third word, which no usage has.
 const PACKED_SHIFT: u32 = 48;
-
-/// What eviction needs to know of a key: a 15-bit hash of its rule's name, and whether it is
-/// heavy. A heavy key is one that has used half its limit. The default has no rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tag(u16);
-
-impl Tag {
-    /// It is saved with each key, so it must be the same in every build.
-    pub(crate) fn of_rule(name: &[u8]) -> Self {
-        Self((crc32fast::hash(name) % u32::from(HEAVY - 1)) as u16 + 1)
-    }
-
-    /// `None` for a key that was stored by a version without tags.
-    pub(crate) fn rule(self) -> Option<u16> {
-        Some(self.0 & !HEAVY).filter(|rule| *rule != 0)
-    }
-
-    pub(crate) fn is_heavy(self) -> bool {
-        self.0 & HEAVY != 0
-    }
-
-    #[inline(always)]
-    fn with_heavy(self, heavy: bool) -> Self {
-        Self(self.0 & !HEAVY | if heavy { HEAVY } else { 0 })
-    }
-}
-
-impl Fingerprint {
-    /// The same key, to be tagged as heavy or not when it is next stored.
-    #[inline(always)]
-    pub(crate) fn with_heavy(self, heavy: bool) -> Self {
-        Self(self.0, self.1.with_heavy(heavy))
-    }
-}
-
-/// Whether a key with `remaining` of its `limit` left has used half.
-#[inline(always)]
-pub(crate) fn is_heavy(remaining: u32, limit: u32) -> bool {
-    remaining <= limit / 2
-}
 
 impl Zone {
     pub(crate) fn tag(&self, cell: Cell<'_>) -> Tag {

@@ -1,21 +1,19 @@
-//! What a list holds.
+//! A range of addresses or a text, in the form that lists store and people write.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use limits::{Millis, Now};
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, client_address};
+use crate::keys::address::client_address;
+use crate::keys::key::Key;
 
 /// A longer text is known by its start and a hash of the whole.
 const LONGEST_TEXT: usize = 1024;
 
-/// The order of the variants is part of the state format.
+/// What a list holds. The order of the variants is part of the state format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Entry {
     /// The first address and the length of the prefix.
@@ -92,7 +90,7 @@ impl From<IpNet> for Entry {
 }
 
 /// Reads an address or a CIDR range as it is written, host bits included.
-pub(super) fn parse_range(text: &str) -> Result<IpNet, EntryError> {
+pub(crate) fn parse_range(text: &str) -> Result<IpNet, EntryError> {
     let text = text.trim();
     let (address, length) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
     let address: IpAddr = address.trim_end().parse().map_err(|_| EntryError::Address)?;
@@ -102,7 +100,7 @@ pub(super) fn parse_range(text: &str) -> Result<IpNet, EntryError> {
 }
 
 /// Converts a range of IPv6 addresses that stand for other addresses to a range of those.
-pub(super) fn canonical_range(first: IpAddr, length: u8) -> (IpAddr, u8) {
+pub(crate) fn canonical_range(first: IpAddr, length: u8) -> (IpAddr, u8) {
     let (IpAddr::V6(start), Some(v4_length @ 0..=32)) = (first, length.checked_sub(96)) else {
         return (first, length);
     };
@@ -119,7 +117,7 @@ pub(super) fn canonical_range(first: IpAddr, length: u8) -> (IpAddr, u8) {
 /// Any key as a short text, so that the API can show it and take it back. The hash is the same
 /// everywhere, since its result is stored.
 #[inline]
-pub(super) fn readable(key: &[u8]) -> Cow<'_, str> {
+pub(crate) fn readable(key: &[u8]) -> Cow<'_, str> {
     let text =
         str::from_utf8(key).map_or_else(|_| key.escape_ascii().to_string().into(), Cow::from);
     if text.len() <= LONGEST_TEXT {
@@ -139,49 +137,4 @@ impl fmt::Display for Entry {
             Self::Text(text) => text.fmt(f),
         }
     }
-}
-
-/// When an entry ends, on the wall clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Until(pub Millis);
-
-impl Until {
-    pub const FOREVER: Self = Self(Millis::MAX);
-
-    /// Reads a time with its offset, or a date, which is taken at its start in UTC.
-    pub fn parse(text: &str) -> Result<Self, EntryError> {
-        let date = || {
-            let date = jiff::civil::Date::strptime("%Y-%m-%d", text).ok()?;
-            TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()
-        };
-        let time: Timestamp = text.parse().ok().or_else(date).ok_or(EntryError::Time)?;
-        Ok(Self(time.as_millisecond().try_into().unwrap_or(0)))
-    }
-
-    #[inline(always)]
-    pub fn is_ahead(self, now: Now) -> bool {
-        self.0 > now.wall
-    }
-
-    /// `None` is forever.
-    pub fn timestamp(self) -> Option<Timestamp> {
-        Timestamp::from_millisecond(self.0.try_into().ok()?).ok()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Source {
-    File,
-    Api,
-    Ban,
-}
-
-/// An entry, with all that is known of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listing {
-    pub entry: Entry,
-    pub until: Until,
-    pub source: Source,
-    pub note: String,
 }

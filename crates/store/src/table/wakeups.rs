@@ -16,7 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use limits::Millis;
 
-use crate::{Fingerprint, KeySpace, Zone};
+use crate::keys::fingerprint::{Fingerprint, KeySpace};
+use crate::table::zone::Zone;
 
 const KEYS_PER_DATAGRAM: usize = 256;
 
