@@ -1,76 +1,59 @@
 //! Calls to the API, one a line: `METHOD PATH[?QUERY] [BODY]`.
 #![no_main]
 
-use std::iter::zip;
 use std::sync::Arc;
 
-use admin::api::{Access, Call};
-use admin::{Admin, Changes, ListView, RuleView, Written, ZoneView};
+use admin::Admin;
+use admin::api::{Call, admit};
+use engine::plan::{Environment, Runtime};
+use engine::spec::{ApiSpec, BlockSpec, DIRECTIVES, Origin, Source, Spec};
 use libfuzzer_sys::fuzz_target;
-use limits::{Calendar, RuleKind};
-use store::{Feedback, KeySpaces, List, Naming, Stats, StatsBlock, Subnet, Zone};
-use throttle_fuzz::{NOW, checked_listings, empty_list, small_region};
+use store::{Inheritance, Pages};
+use throttle_fuzz::{NOW, checked_listings};
 
-/// Each is named for its kind, and they are in the order of their names.
-const RULES: [(RuleKind, &str, &str); 6] = [
-    (RuleKind::Bandwidth, "100k", "$account"),
-    (RuleKind::Concurrency, "5", "all"),
-    (RuleKind::FixedWindow, "10r/d", "$account"),
-    (RuleKind::LeakyBucket, "10r/s", "all"),
-    (RuleKind::SlidingWindow, "5r/10m", "$throttle_client"),
-    (RuleKind::TokenBucket, "10r/s", "$throttle_client"),
-];
+const ZONE_SIZE: usize = 64 << 10;
 
-fn rule((kind, limit, key): (RuleKind, &str, &str), zone: &Zone, panel: StatsBlock) -> RuleView {
-    let identity = |space: &str| format!("{} {space}", kind.name());
-    let key_space = |space: &str| zone.key_space(identity(space).as_bytes(), kind.stored_as());
-    RuleView {
-        written: Written {
-            name: kind.name().into(),
-            kind,
-            rate: kind.parse_limit(limit.as_bytes()).unwrap(),
-            burst: None,
-            dry_run: false,
-            tiered: key == "$account",
-            cost: None,
-            care: Feedback::None,
-            key: key.into(),
-        },
-        naming: Naming::new(b"secret", ["rule", kind.name(), key], Subnet::default()),
-        spaces: KeySpaces::new(Subnet::default(), key_space),
-        calendar: Calendar::utc(),
-        zone: 0,
-        link: None,
-        ban: None,
-        by_client: key == "$throttle_client",
-        falls_back: key == "$account",
-        has_queue: false,
-        panel,
+/// One directive a line. Each rule is named for its kind.
+const CONFIGURATION: &str = "\
+throttle_zone default 64k
+throttle_state_path off
+throttle_bandwidth bandwidth rate=$plan default_rate=100k key=$account
+throttle_concurrency concurrency max=5 key=all
+throttle_fixed_window fixed_window rate=$plan default_rate=10r/d key=$account
+throttle_leaky_bucket leaky_bucket rate=10r/s key=all
+throttle_sliding_window sliding_window rate=5r/10m
+throttle_token_bucket token_bucket rate=10r/s
+throttle_blacklist ranges max_entries=8
+throttle_blacklist texts max_entries=8 key=$account
+throttle_api auth=off";
+
+fn spec() -> Spec {
+    let (mut spec, mut block) = (Spec::default(), BlockSpec::default());
+    for (text, line) in CONFIGURATION.lines().zip(1..) {
+        let (name, arguments) = text.split_once(' ').unwrap();
+        let directive = DIRECTIVES.iter().find(|directive| directive.name() == name).unwrap();
+        let arguments: Vec<_> = arguments.split(' ').map(str::as_bytes).collect();
+        let origin = Origin { file: "nginx.conf".into(), line };
+        let source = Source { origin, config_folder: "/".into(), prefix: "/".into() };
+        spec.read(directive, &arguments, &source, &mut block).unwrap();
     }
+    spec.close(&mut block).unwrap();
+    spec
 }
 
-fn admin() -> Admin {
-    let (zone, board) = (Zone::create(small_region(), NOW).unwrap(), Stats::create().unwrap());
-    let panels = board.blocks(&RULES.map(|(kind, ..)| kind.name().into()));
-    let rules: Vec<_> = zip(RULES, panels).map(|(it, panel)| rule(it, &zone, panel)).collect();
-    let changes = List::create(Changes::settings(None), NOW).unwrap();
-    let changes = Changes::new(changes, rules.iter().map(|rule| rule.written.clone()), None, NOW);
-    let (name, size) = ("default".into(), zone.size() as u64);
-    let lists = [empty_list("ranges", false), empty_list("texts", true)];
-    Admin {
-        folder: None,
-        zones: vec![ZoneView { name, zone, size, has_lasting_counts: false, panel: None }],
-        lists: lists.map(|list| ListView { list, link: None, panel: None }).into(),
-        board: Some(board),
-        rules,
-        clients: Vec::new(),
-        changes: vec![changes.into()],
-        strikes: Vec::new(),
-        proxy_detector: None,
-        clock: || NOW,
-        notify: Arc::new(drop),
-        leaving: Arc::default(),
-    }
+fn runtime() -> Runtime {
+    let environment = Environment {
+        previous: None,
+        inheritance: Inheritance::default(),
+        fresh_pages: vec![("default".into(), Pages::anywhere(ZONE_SIZE))],
+        trusted_proxies: Arc::default(),
+        worker_user: 0,
+        is_test: false,
+        clock: &|| NOW,
+        log: &|_, _| (),
+        warn: &|_| (),
+    };
+    Runtime::new(&spec(), environment).unwrap()
 }
 
 fn call(line: &[u8]) -> Option<Call> {
@@ -78,7 +61,7 @@ fn call(line: &[u8]) -> Option<Call> {
     let method = words.next()?;
     let mut target = words.next()?.splitn(2, |byte| *byte == b'?');
     Some(Call {
-        access: Arc::default(),
+        api: Arc::default(),
         method: String::from_utf8_lossy(method).into(),
         path: String::from_utf8_lossy(target.next()?).into(),
         query: target.next().unwrap_or_default().into(),
@@ -87,18 +70,20 @@ fn call(line: &[u8]) -> Option<Call> {
 }
 
 fuzz_target!(|bytes: &[u8]| {
-    let admin = admin();
+    let runtime = runtime();
+    let admin = Admin::new(&runtime, || NOW, Arc::new(drop)).unwrap();
     let listings = || {
-        let changes = admin.changes[0].borrow();
-        [&admin.lists[0].list, &admin.lists[1].list, &changes.list].map(checked_listings)
+        let overrides = runtime.local_overrides.as_ref().unwrap().set.borrow();
+        [&runtime.lists[0].entries, &runtime.lists[1].entries, &overrides.list]
+            .map(checked_listings)
     };
     for call in bytes.split(|byte| *byte == b'\n').filter_map(call) {
         let before = listings();
         let reply = admin.answer(&call);
         let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap();
         assert_ne!(reply.status, 500, "{body}");
-        let read_only = Access { read_only: true, ..Access::default() };
-        if reply.status >= 400 || read_only.admit(&call.method, &call.path, |_| None).is_ok() {
+        let read_only = ApiSpec { read_only: true, ..ApiSpec::default() };
+        if reply.status >= 400 || admit(&read_only, &call.method, &call.path, |_| None).is_ok() {
             assert_eq!(listings(), before, "{body}");
         }
     }
