@@ -6,8 +6,10 @@ use v5.20;
 use warnings;
 
 use lib 't/lib';
+use POSIX ();
 use Test::More;
-use Time::HiRes             qw(sleep);
+use Time::HiRes qw(sleep);
+use Test::Throttle::Client;
 use Test::Throttle::Flood   qw(flood);
 use Test::Throttle::Process qw(process_state wait_until);
 use Test::Throttle::Server  qw(start_nginx);
@@ -22,13 +24,27 @@ my $nginx = start_nginx(
     server  => "location /hot { throttle @names; empty_gif; } location /quota { throttle quota; empty_gif; }",
 );
 
+# Keeps a client's worker busy until it dies. Requests from this process would not do: when the two
+# share a core, the worker answers them all before this process runs again, and is only seen idle.
+sub keep_busy {
+    my ($client) = @_;
+    my $socket   = $client->handle;
+    my $requests = Test::Throttle::Client::request(GET => '/hot') x 1000;
+    for my $step (sub { syswrite $socket, $requests }, sub { sysread $socket, my $answers, 1 << 20 }) {
+        next if fork // die "fork: $!";
+        1 while $step->();
+        POSIX::_exit(0);
+    }
+    return;
+}
+
 # Stops a busy worker at random moments until the other one is kept waiting, which shows
-# that it stopped with a lock in hand. Leaves it stopped, owing 100 answers.
+# that it stopped with a lock in hand. Leaves it stopped.
 sub stop_with_a_lock {
     my ($pid, $busy, $other) = @_;
+    keep_busy($busy);
     for (1 .. 2000) {
-        $busy->send_gets(('/hot') x 100);
-        sleep rand 0.0005;
+        sleep rand 0.002;
         kill STOP => $pid;
         wait_until('the worker has stopped', sub { process_state($pid) eq 'T' });
 
@@ -36,7 +52,6 @@ sub stop_with_a_lock {
         return 1 if !$other->answers_within(0.2);
         $other->response;
         kill CONT => $pid;
-        $busy->responses(100);
     }
     die 'the worker was never caught holding a lock';
 }
