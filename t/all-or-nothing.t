@@ -20,12 +20,9 @@ throttle_fixed_window   fixed   rate=3r/m key=all;
 throttle_sliding_window sliding rate=3r/m key=all;
 --- config
 throttle bucket fixed user sliding;
---- exchanges
-GET /?user=greedy     -> 200
-10x GET /?user=greedy -> 429 [$throttle_rule: user]
-GET /?user=ann        -> 200
-GET /?user=bob        -> 200
-GET /?user=eve        -> 429
+--- request eval: [ ('GET /?user=greedy') x 11, 'GET /?user=ann', 'GET /?user=bob', 'GET /?user=eve' ]
+--- error_code eval: [ 200, (429) x 10, 200, 200, 429 ]
+--- response_headers eval: [ '', ('$throttle_rule: user') x 10, '', '', '' ]
 
 === a user refused by the shared quota keeps their own
 --- http_config
@@ -34,10 +31,9 @@ throttle_token_bucket site rate=1r/m key=all;
 --- config
 throttle user;
 location /shared { throttle site; empty_gif; }
---- exchanges
-GET /shared?user=ann    -> 200
-5x GET /shared?user=bob -> 429 [$throttle_rule: site]
-GET /?user=bob          -> 200 [$throttle_remaining: 4]
+--- request eval: [ 'GET /shared?user=ann', ('GET /shared?user=bob') x 5, 'GET /?user=bob' ]
+--- error_code eval: [ 200, (429) x 5, 200 ]
+--- response_headers eval: [ '', ('$throttle_rule: site') x 5, '$throttle_remaining: 4' ]
 
 === it holds across levels and zones, and before "return"
 --- http_config
@@ -49,11 +45,9 @@ throttle outer;
 --- config
 location /content { throttle inner; empty_gif; }
 location /return  { throttle inner; return 204; }
---- exchanges
-GET /content    -> 200
-3x GET /content -> 429
-3x GET /return  -> 429
-GET /           -> 200 [$throttle_remaining: 3]
+--- request eval: [ ('GET /content') x 4, ('GET /return') x 3, 'GET /' ]
+--- error_code eval: [ 200, (429) x 6, 200 ]
+--- response_headers eval: [ ('') x 7, '$throttle_remaining: 3' ]
 
 === it holds among after_auth rules
 --- http_config
@@ -61,7 +55,5 @@ throttle_token_bucket site rate=2r/m key=all       after_auth;
 throttle_token_bucket user rate=1r/m key=$arg_user after_auth;
 --- config
 throttle site user;
---- exchanges
-GET /?user=greedy    -> 200
-3x GET /?user=greedy -> 429
-GET /?user=ann       -> 200
+--- request eval: [ ('GET /?user=greedy') x 4, 'GET /?user=ann' ]
+--- error_code eval: [ 200, 429, 429, 429, 200 ]

@@ -25,21 +25,18 @@ throttle banned;
 10.0.2.0/23
 2001:db8::7
 2001:db8:2::/47
---- exchanges
-GET / [X-Real-IP: 192.0.2.7]          -> 403 [$throttle_status: BANNED] [$throttle_rule: banned] [!Retry-After]
-GET / [X-Real-IP: 192.0.2.6]          -> 200
-GET / [X-Real-IP: 192.0.2.8]          -> 200
-GET / [X-Real-IP: ::ffff:192.0.2.7]   -> 403
-GET / [X-Real-IP: c000:207::]         -> 200
-GET / [X-Real-IP: 10.0.1.255]         -> 200
-GET / [X-Real-IP: 10.0.2.0]           -> 403
-GET / [X-Real-IP: 10.0.3.255]         -> 403
-GET / [X-Real-IP: 10.0.4.0]           -> 200
-GET / [X-Real-IP: 2001:db8::7]        -> 403
-GET / [X-Real-IP: 2001:db8::8]        -> 200
-GET / [X-Real-IP: 2001:db8:1:ffff::1] -> 200
-GET / [X-Real-IP: 2001:db8:3:ffff::1] -> 403
-GET / [X-Real-IP: 2001:db8:4::]       -> 200
+--- request eval: [ ('GET /') x 14 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    192.0.2.7 192.0.2.6 192.0.2.8 ::ffff:192.0.2.7 c000:207::
+    10.0.1.255 10.0.2.0 10.0.3.255 10.0.4.0
+    2001:db8::7 2001:db8::8 2001:db8:1:ffff::1 2001:db8:3:ffff::1 2001:db8:4::
+) ]
+--- error_code eval
+[ 403, 200, 200, 403, 200,
+  200, 403, 403, 200,
+  403, 200, 200, 403, 200 ]
+--- response_headers eval: [ "\$throttle_status: BANNED\n\$throttle_rule: banned\n!Retry-After", ('') x 13 ]
 
 === a header from an untrusted peer neither escapes a ban nor earns one
 --- http_config
@@ -53,9 +50,11 @@ location /remote { throttle remote; empty_gif; }
 127.0.0.1
 >>> remote.txt
 192.0.2.1
---- exchanges
-GET /local [X-Real-IP: 192.0.2.1] [X-Forwarded-For: 192.0.2.1]  -> 403
-GET /remote [X-Real-IP: 192.0.2.1] [X-Forwarded-For: 192.0.2.1] -> 200
+--- request eval: [ 'GET /local', 'GET /remote' ]
+--- more_headers
+X-Real-IP: 192.0.2.1
+X-Forwarded-For: 192.0.2.1
+--- error_code eval: [ 403, 200 ]
 
 === a timed entry gives Retry-After, and of several that match, the last to end counts
 --- http_config
@@ -72,12 +71,11 @@ throttle banned;
 192.0.2.3
 192.0.2.4    expires=2020-01-01
 198.51.100.1 expires=2030-06-12T10:20:30Z
---- exchanges
-GET / [X-Real-IP: 192.0.2.1]    -> 403 [Retry-After: 600] [$throttle_retry_after: 600]
-GET / [X-Real-IP: 192.0.2.2]    -> 403 [Retry-After: 49170]
-GET / [X-Real-IP: 192.0.2.3]    -> 403 [!Retry-After]
-GET / [X-Real-IP: 192.0.2.4]    -> 403 [Retry-After: 600]
-GET / [X-Real-IP: 198.51.100.1] -> 200
+--- request eval: [ ('GET /') x 5 ]
+--- more_headers eval: [ map {"X-Real-IP: $_"} qw(192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4 198.51.100.1) ]
+--- error_code eval: [ (403) x 4, 200 ]
+--- response_headers eval
+[ "Retry-After: 600\n\$throttle_retry_after: 600", 'Retry-After: 49170', '!Retry-After', 'Retry-After: 600', '' ]
 
 === with key=, entries are exact texts
 --- http_config
@@ -88,13 +86,11 @@ throttle agents;
 >>> agents.txt
 BadBot/1.0
 10.0.0.0/8
---- exchanges
-GET / [User-Agent: BadBot/1.0]  -> 403
-GET / [User-Agent: badbot/1.0]  -> 200
-GET / [User-Agent: BadBot/1.01] -> 200
-GET / [User-Agent: 10.0.0.0/8]  -> 403
-GET / [User-Agent: 10.0.0.1]    -> 200
-GET /                           -> 200
+--- request eval: [ ('GET /') x 6 ]
+--- more_headers eval
+[ 'User-Agent: BadBot/1.0', 'User-Agent: badbot/1.0', 'User-Agent: BadBot/1.01', 'User-Agent: 10.0.0.0/8',
+  'User-Agent: 10.0.0.1', '' ]
+--- error_code eval: [ 403, 200, 200, 403, 200, 200 ]
 
 === empty_key= and if=
 --- http_config
@@ -108,14 +104,11 @@ location /writes  { throttle writes;  empty_gif; }
 --- user_files
 >>> keys.txt
 eve
---- exchanges
-GET /skips                  -> 200
-GET /skips?key=eve          -> 403
-GET /rejects                -> 403 [!Retry-After]
-GET /rejects?key=ann        -> 200
-GET /writes?key=eve         -> 200
-GET /writes?key=eve&write=0 -> 200
-GET /writes?key=eve&write=1 -> 403
+--- request eval
+[ 'GET /skips', 'GET /skips?key=eve', 'GET /rejects', 'GET /rejects?key=ann', 'GET /writes?key=eve',
+  'GET /writes?key=eve&write=0', 'GET /writes?key=eve&write=1' ]
+--- error_code eval: [ 200, 403, 403, 200, 200, 200, 403 ]
+--- response_headers eval: [ '', '', '!Retry-After', ('') x 4 ]
 
 === after_auth takes the key from auth_request_set
 --- http_config
@@ -126,9 +119,10 @@ location = /auth { internal; return 204; }
 --- user_files
 >>> accounts.txt
 eve
---- exchanges
-GET /api [Authorization: ann] -> 200
-GET /api [Authorization: eve] -> 403 [$throttle_status: BANNED]
+--- request eval: [ ('GET /api') x 2 ]
+--- more_headers eval: [ 'Authorization: ann', 'Authorization: eve' ]
+--- error_code eval: [ 200, 403 ]
+--- response_headers eval: [ '', '$throttle_status: BANNED' ]
 
 === levels add up, and a location can drop a list
 --- http_config
@@ -142,10 +136,8 @@ location /off    { throttle off;     empty_gif; }
 --- user_files
 >>> banned.txt
 127.0.0.0/8
---- exchanges
-GET /more   -> 451
-GET /appeal -> 200
-GET /off    -> 200
+--- request eval: [ 'GET /more', 'GET /appeal', 'GET /off' ]
+--- error_code eval: [ 451, 200, 200 ]
 
 === a banned request charges no rule, and neither "return" nor a redirect gets round the list
 --- http_config
@@ -159,11 +151,9 @@ location @app     { throttle banned; empty_gif; }
 --- user_files
 >>> banned.txt
 eve
---- exchanges
-GET /content?key=eve -> 403
-GET /return?key=eve  -> 403
-GET /tried?key=eve   -> 403
-GET /content?key=ann -> 200 [$throttle_remaining: 8]
+--- request eval: [ 'GET /content?key=eve', 'GET /return?key=eve', 'GET /tried?key=eve', 'GET /content?key=ann' ]
+--- error_code eval: [ 403, 403, 403, 200 ]
+--- response_headers eval: [ '', '', '', '$throttle_remaining: 8' ]
 
 === the error page is served, though the list applies there too
 --- http_config
@@ -179,9 +169,10 @@ location @json { return 403 "$throttle_status by $throttle_rule"; }
 127.0.0.1 expires=2030-06-12T10:21:30Z
 >>> banned.html
 You are banned.
---- exchanges
-GET /     -> 403 [Retry-After: 60] "You are banned."
-GET /json -> 403 [Retry-After: 60] "BANNED by banned"
+--- request eval: [ 'GET /', 'GET /json' ]
+--- error_code eval: [ 403, 403 ]
+--- response_headers eval: [ ('Retry-After: 60') x 2 ]
+--- response_body eval: [ "You are banned.\n", 'BANNED by banned' ]
 
 === dry_run only reports, but throttle_dry_run leaves lists enforcing
 --- http_config
@@ -193,9 +184,9 @@ location /block { throttle banned; throttle_dry_run on; empty_gif; }
 --- user_files
 >>> banned.txt
 127.0.0.1 expires=2031-01-01
---- exchanges
-GET /trial -> 200 [$throttle_would_refuse: trial] [!Retry-After]
-GET /block -> 403
+--- request eval: [ 'GET /trial', 'GET /block' ]
+--- error_code eval: [ 200, 403 ]
+--- response_headers eval: [ "\$throttle_would_refuse: trial\n!Retry-After", '' ]
 
 === $throttle_in_LIST works for lists that are not applied, in conditions and tiers
 --- http_config
@@ -216,16 +207,12 @@ location /plan { throttle plan; empty_gif; }
 192.0.2.2 expires=2020-01-01
 >>> partners.txt
 ann
---- exchanges
-GET /show [X-Real-IP: 192.0.2.1]         -> 200 "[1] []"
-GET /show?key=ann [X-Real-IP: 192.0.2.2] -> 200 "[] [1]"
-2x GET /wary [X-Real-IP: 192.0.2.2]      -> 200
-GET /wary [X-Real-IP: 192.0.2.1]         -> 200
-GET /wary [X-Real-IP: 192.0.2.1]         -> 429
-2x GET /plan?key=ann                     -> 200
-GET /plan?key=ann                        -> 429
-GET /plan?key=bob                        -> 200
-GET /plan?key=bob                        -> 429
+--- request eval
+[ 'GET /show', 'GET /show?key=ann', ('GET /wary') x 4, ('GET /plan?key=ann') x 3, ('GET /plan?key=bob') x 2 ]
+--- more_headers eval: [ 'X-Real-IP: 192.0.2.1', ('X-Real-IP: 192.0.2.2') x 3, ('X-Real-IP: 192.0.2.1') x 2, ('') x 5 ]
+--- error_code eval: [ (200) x 5, 429, 200, 200, 429, 200, 429 ]
+--- response_body eval
+[ '[1] []', '[] [1]', (qr/^GIF/) x 3, qr/<title>429/, qr/^GIF/, qr/^GIF/, qr/<title>429/, qr/^GIF/, qr/<title>429/ ]
 
 === $throttle_in_LIST follows a key or an address that changes within the request
 --- http_config
@@ -250,8 +237,8 @@ location /host {
 eve
 >>> hosts.txt
 192.0.2.1
---- exchanges
-GET /user?first=ann&then=eve     -> 200 "[] [1]"
-GET /user?first=eve&then=ann     -> 200 "[1] []"
-GET /host [X-Real-IP: 192.0.2.1] -> 200 [X-Listed: <> <1>]
-GET /host [X-Real-IP: 192.0.2.2] -> 200 [X-Listed: <> <>]
+--- request eval: [ 'GET /user?first=ann&then=eve', 'GET /user?first=eve&then=ann', ('GET /host') x 2 ]
+--- more_headers eval: [ '', '', 'X-Real-IP: 192.0.2.1', 'X-Real-IP: 192.0.2.2' ]
+--- error_code eval: [ (200) x 4 ]
+--- response_headers eval: [ '', '', 'X-Listed: <> <1>', 'X-Listed: <> <>' ]
+--- response_body eval: [ '[] [1]', '[1] []', qr/^GIF/, qr/^GIF/ ]

@@ -17,11 +17,10 @@ __DATA__
 throttle_token_bucket perip rate=1r/m;
 --- config
 throttle perip;
---- exchanges
-GET /                              -> 200 [$throttle_client: 127.0.0.1]
-GET / [X-Forwarded-For: 192.0.2.1] -> 429 [$throttle_client: 127.0.0.1]
-GET / [X-Real-IP: 192.0.2.2]       -> 429 [$throttle_client: 127.0.0.1]
-GET / [Forwarded: for=192.0.2.3]   -> 429 [$throttle_client: 127.0.0.1]
+--- request eval: [ ('GET /') x 4 ]
+--- more_headers eval: [ '', 'X-Forwarded-For: 192.0.2.1', 'X-Real-IP: 192.0.2.2', 'Forwarded: for=192.0.2.3' ]
+--- error_code eval: [ 200, 429, 429, 429 ]
+--- response_headers eval: [ ('$throttle_client: 127.0.0.1') x 4 ]
 
 === behind a trusted proxy, what the client put in X-Forwarded-For is ignored
 --- http_config
@@ -30,10 +29,10 @@ real_ip_header X-Forwarded-For;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle perip;
---- exchanges
-GET / [X-Forwarded-For: 192.0.2.1]               -> 200 [$throttle_client: 192.0.2.1]
-GET / [X-Forwarded-For: 198.51.100.7, 192.0.2.1] -> 429 [$throttle_client: 192.0.2.1]
-GET / [X-Forwarded-For: 192.0.2.2]               -> 200
+--- request eval: [ ('GET /') x 3 ]
+--- more_headers eval: [ map {"X-Forwarded-For: $_"} '192.0.2.1', '198.51.100.7, 192.0.2.1', '192.0.2.2' ]
+--- error_code eval: [ 200, 429, 200 ]
+--- response_headers eval: [ ('$throttle_client: 192.0.2.1') x 2, '' ]
 
 === a location's own realip settings apply, also before "return"
 --- http_config
@@ -43,12 +42,11 @@ real_ip_header X-Real-IP;
 throttle perip;
 location /content { set_real_ip_from 127.0.0.1; empty_gif; }
 location /return  { set_real_ip_from 127.0.0.1; return 200 $throttle_client; }
---- exchanges
-GET /content [X-Real-IP: 192.0.2.1] -> 200 [$throttle_client: 192.0.2.1]
-GET /content [X-Real-IP: 192.0.2.2] -> 200
-GET /return [X-Real-IP: 192.0.2.3]  -> 200 "192.0.2.3"
-GET /return [X-Real-IP: 192.0.2.1]  -> 429
-GET /content [X-Real-IP: 192.0.2.3] -> 429
+--- request eval: [ ('GET /content') x 2, ('GET /return') x 2, 'GET /content' ]
+--- more_headers eval: [ map {"X-Real-IP: $_"} qw(192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.1 192.0.2.3) ]
+--- error_code eval: [ 200, 200, 200, 429, 429 ]
+--- response_headers eval: [ '$throttle_client: 192.0.2.1', ('') x 4 ]
+--- response_body eval: [ qr/^GIF/, qr/^GIF/, '192.0.2.3', (qr/<title>429/) x 2 ]
 
 === $throttle_client, read before a location's realip, is not remembered
 --- http_config
@@ -57,9 +55,10 @@ real_ip_header X-Real-IP;
 --- config
 set $early $throttle_client;
 location /late { throttle perip; set_real_ip_from 127.0.0.1; empty_gif; }
---- exchanges
-GET /late [X-Real-IP: 192.0.2.1] -> 200 [$throttle_client: 192.0.2.1]
-GET /late [X-Real-IP: 192.0.2.2] -> 200 [$throttle_client: 192.0.2.2]
+--- request eval: [ ('GET /late') x 2 ]
+--- more_headers eval: [ 'X-Real-IP: 192.0.2.1', 'X-Real-IP: 192.0.2.2' ]
+--- error_code eval: [ 200, 200 ]
+--- response_headers eval: [ '$throttle_client: 192.0.2.1', '$throttle_client: 192.0.2.2' ]
 
 === a new address in the same /64 is the same client
 --- http_config
@@ -68,10 +67,10 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle perip;
---- exchanges
-GET / [X-Real-IP: 2001:db8:0:1::1]                  -> 200 [$throttle_client: 2001:db8:0:1::/64]
-GET / [X-Real-IP: 2001:DB8:0:1:ffff:ffff:ffff:ffff] -> 429 [$throttle_client: 2001:db8:0:1::/64]
-GET / [X-Real-IP: 2001:db8::1]                      -> 200 [$throttle_client: 2001:db8::/64]
+--- request eval: [ ('GET /') x 3 ]
+--- more_headers eval: [ map {"X-Real-IP: $_"} qw(2001:db8:0:1::1 2001:DB8:0:1:ffff:ffff:ffff:ffff 2001:db8::1) ]
+--- error_code eval: [ 200, 429, 200 ]
+--- response_headers eval: [ ('$throttle_client: 2001:db8:0:1::/64') x 2, '$throttle_client: 2001:db8::/64' ]
 
 === a mapped IPv4 address is that IPv4 address, and no other IPv6 address is
 --- http_config
@@ -80,12 +79,11 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle perip;
---- exchanges
-GET / [X-Real-IP: ::ffff:192.0.2.1] -> 200 [$throttle_client: 192.0.2.1]
-GET / [X-Real-IP: 192.0.2.1]        -> 429
-GET / [X-Real-IP: ::ffff:192.0.2.2] -> 200
-GET / [X-Real-IP: c000:201::]       -> 200
-GET / [X-Real-IP: 0:0:c000:201::]   -> 200
+--- request eval: [ ('GET /') x 5 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(::ffff:192.0.2.1 192.0.2.1 ::ffff:192.0.2.2 c000:201:: 0:0:c000:201::) ]
+--- error_code eval: [ 200, 429, 200, 200, 200 ]
+--- response_headers eval: [ '$throttle_client: 192.0.2.1', ('') x 4 ]
 
 === a client behind NAT64 is its IPv4 address
 --- http_config
@@ -94,13 +92,15 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle perip;
---- exchanges
-GET / [X-Real-IP: 64:ff9b::192.0.2.1]       -> 200 [$throttle_client: 192.0.2.1]
-GET / [X-Real-IP: 64:ff9b::192.0.2.2]       -> 200 [$throttle_client: 192.0.2.2]
-GET / [X-Real-IP: 192.0.2.1]                -> 429
-GET / [X-Real-IP: 64:ff9b:1:a::192.0.2.2]   -> 429 [$throttle_client: 192.0.2.2]
-GET / [X-Real-IP: 64:ff9b:1:0:c0:2:100:0]   -> 200 [$throttle_client: 64:ff9b:1:0:c0:2:100:0]
-GET / [X-Real-IP: 64:ff9b:1:0:c0:2:200:0]   -> 200
+--- request eval: [ ('GET /') x 6 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    64:ff9b::192.0.2.1 64:ff9b::192.0.2.2 192.0.2.1 64:ff9b:1:a::192.0.2.2 64:ff9b:1:0:c0:2:100:0 64:ff9b:1:0:c0:2:200:0
+) ]
+--- error_code eval: [ 200, 200, 429, 429, 200, 200 ]
+--- response_headers eval
+[ '$throttle_client: 192.0.2.1', '$throttle_client: 192.0.2.2', '', '$throttle_client: 192.0.2.2',
+  '$throttle_client: 64:ff9b:1:0:c0:2:100:0', '' ]
 
 === a tunnel's host is one client, and spends neither its neighbours' count nor an IPv4 address's
 --- http_config
@@ -109,15 +109,14 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle perip;
---- exchanges
-GET / [X-Real-IP: 2002:c000:201:1::1]                   -> 200 [$throttle_client: 2002:c000:201::/48]
-GET / [X-Real-IP: 2002:c000:201:2::1]                   -> 429
-GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfe] -> 200 [$throttle_client: 2001::3fff:fdfe]
-GET / [X-Real-IP: 2001:0:5ef5:79fd:0:1234:3fff:fdfe]    -> 429
-GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfd] -> 200
-GET / [X-Real-IP: ::192.0.2.1]                          -> 200
-GET / [X-Real-IP: ::192.0.2.2]                          -> 200
-GET / [X-Real-IP: 192.0.2.1]                            -> 200
+--- request eval: [ ('GET /') x 8 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    2002:c000:201:1::1 2002:c000:201:2::1 2001:0:4136:e378:8000:63bf:3fff:fdfe 2001:0:5ef5:79fd:0:1234:3fff:fdfe
+    2001:0:4136:e378:8000:63bf:3fff:fdfd ::192.0.2.1 ::192.0.2.2 192.0.2.1
+) ]
+--- error_code eval: [ 200, 429, 200, 429, (200) x 4 ]
+--- response_headers eval: [ '$throttle_client: 2002:c000:201::/48', '', '$throttle_client: 2001::3fff:fdfe', ('') x 5 ]
 
 === lists know a client behind NAT64, and a tunnel passes no IPv4 whitelist
 --- http_config
@@ -135,14 +134,13 @@ throttle banned office closed;
 >>> office.txt
 192.0.2.1
 64:ff9b::/96
---- exchanges
-GET / [X-Real-IP: 64:ff9b::198.51.100.9]                -> 403
-GET / [X-Real-IP: 203.0.113.7]                          -> 403
-GET / [X-Real-IP: 64:ff9b::192.0.2.1]                   -> 200
-GET / [X-Real-IP: 192.0.2.2]                            -> 429
-GET / [X-Real-IP: 2002:c000:201::1]                     -> 429
-GET / [X-Real-IP: 2001:0:4136:e378:8000:63bf:3fff:fdfe] -> 429
-GET / [X-Real-IP: ::192.0.2.1]                          -> 429
+--- request eval: [ ('GET /') x 7 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    64:ff9b::198.51.100.9 203.0.113.7 64:ff9b::192.0.2.1 192.0.2.2 2002:c000:201::1 2001:0:4136:e378:8000:63bf:3fff:fdfe
+    ::192.0.2.1
+) ]
+--- error_code eval: [ 403, 403, 200, (429) x 4 ]
 
 === subnet= groups addresses, on any bit
 --- http_config
@@ -151,14 +149,13 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle net;
---- exchanges
-GET / [X-Real-IP: 10.0.2.1]           -> 200 [$throttle_client: 10.0.2.1]
-GET / [X-Real-IP: 10.0.3.255]         -> 429
-GET / [X-Real-IP: ::ffff:10.0.2.9]    -> 429
-GET / [X-Real-IP: 10.0.1.255]         -> 200
-GET / [X-Real-IP: 2001:db8:2::1]      -> 200
-GET / [X-Real-IP: 2001:db8:3:ffff::1] -> 429
-GET / [X-Real-IP: 2001:db8:1:ffff::1] -> 200
+--- request eval: [ ('GET /') x 7 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    10.0.2.1 10.0.3.255 ::ffff:10.0.2.9 10.0.1.255 2001:db8:2::1 2001:db8:3:ffff::1 2001:db8:1:ffff::1
+) ]
+--- error_code eval: [ 200, 429, 429, 200, 200, 429, 200 ]
+--- response_headers eval: [ '$throttle_client: 10.0.2.1', ('') x 6 ]
 
 === subnet=24 keeps /64 for IPv6, and subnet=32,128 tells every address apart
 --- http_config
@@ -169,15 +166,12 @@ set_real_ip_from 127.0.0.1;
 --- config
 location /wide   { throttle wide;   empty_gif; }
 location /narrow { throttle narrow; empty_gif; }
---- exchanges
-GET /wide [X-Real-IP: 192.0.2.1]       -> 200
-GET /wide [X-Real-IP: 192.0.2.200]     -> 429
-GET /wide [X-Real-IP: 2001:db8::1]     -> 200
-GET /wide [X-Real-IP: 2001:db8::2]     -> 429
-GET /wide [X-Real-IP: 2001:db8:0:1::1] -> 200
-GET /narrow [X-Real-IP: 2001:db8::1]   -> 200
-GET /narrow [X-Real-IP: 2001:db8::2]   -> 200
-GET /narrow [X-Real-IP: 2001:db8::2]   -> 429
+--- request eval: [ ('GET /wide') x 5, ('GET /narrow') x 3 ]
+--- more_headers eval
+[ map {"X-Real-IP: $_"} qw(
+    192.0.2.1 192.0.2.200 2001:db8::1 2001:db8::2 2001:db8:0:1::1 2001:db8::1 2001:db8::2 2001:db8::2
+) ]
+--- error_code eval: [ 200, 429, 200, 429, 200, 200, 200, 429 ]
 
 === the clients of a unix socket are one client
 --- http_config
@@ -188,6 +182,6 @@ server {
 }
 --- config
 location /unix { proxy_pass http://unix:$TEST_NGINX_SERVER_ROOT/backend.sock:; }
---- exchanges
-GET /unix -> 200 "unix:"
-GET /unix -> 429
+--- request eval: [ ('GET /unix') x 2 ]
+--- error_code eval: [ 200, 429 ]
+--- response_body eval: [ 'unix:', qr/<title>429/ ]

@@ -17,23 +17,16 @@ __DATA__
 throttle_token_bucket user rate=1r/m key=$arg_user;
 --- config
 throttle user;
---- exchanges
-GET /?user=ann  -> 200
-GET /?user=ann  -> 429
-GET /?user=bob  -> 200
-GET /?user=Ann  -> 200
-GET /?user=anna -> 200
+--- request eval: [ ('GET /?user=ann') x 2, 'GET /?user=bob', 'GET /?user=Ann', 'GET /?user=anna' ]
+--- error_code eval: [ 200, 429, 200, 200, 200 ]
 
 === a key may mix text and variables
 --- http_config
 throttle_token_bucket pair rate=1r/m "key=${request_method} of $uri";
 --- config
 throttle pair;
---- exchanges
-GET /a  -> 200
-GET /b  -> 200
-HEAD /a -> 200
-GET /a  -> 429
+--- request eval: [ 'GET /a', 'GET /b', 'HEAD /a', 'GET /a' ]
+--- error_code eval: [ 200, 200, 200, 429 ]
 
 === a key of plain text is one count for all clients
 --- http_config
@@ -42,10 +35,9 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle site;
---- exchanges
-GET / [X-Real-IP: 192.0.2.1] -> 200
-GET / [X-Real-IP: 192.0.2.2] -> 200
-GET / [X-Real-IP: 192.0.2.3] -> 429
+--- request eval: [ ('GET /') x 3 ]
+--- more_headers eval: [ 'X-Real-IP: 192.0.2.1', 'X-Real-IP: 192.0.2.2', 'X-Real-IP: 192.0.2.3' ]
+--- error_code eval: [ 200, 200, 429 ]
 
 === a key may be binary, or come from a map, a capture or "set"
 --- http_config
@@ -61,19 +53,11 @@ location /binary                   { throttle binary;   empty_gif; }
 location /mapped                   { throttle mapped;   empty_gif; }
 location ~ ^/captured/(?<item>\d+) { throttle captured; empty_gif; }
 location /assigned                 { throttle assigned; set $chosen $arg_user; empty_gif; }
---- exchanges
-GET /binary [X-Real-IP: 10.0.0.1] -> 200
-GET /binary [X-Real-IP: 10.0.0.2] -> 200
-GET /binary [X-Real-IP: 10.0.0.1] -> 429
-GET /mapped?user=ann   -> 200
-GET /mapped?user=bob   -> 429
-GET /mapped?user=eve   -> 200
-GET /captured/1/a      -> 200
-GET /captured/1/b      -> 429
-GET /captured/2/a      -> 200
-GET /assigned?user=ann -> 200
-GET /assigned?user=ann -> 429
-GET /assigned?user=bob -> 200
+--- request eval
+[ ('GET /binary') x 3, 'GET /mapped?user=ann', 'GET /mapped?user=bob', 'GET /mapped?user=eve', 'GET /captured/1/a',
+  'GET /captured/1/b', 'GET /captured/2/a', ('GET /assigned?user=ann') x 2, 'GET /assigned?user=bob' ]
+--- more_headers eval: [ 'X-Real-IP: 10.0.0.1', 'X-Real-IP: 10.0.0.2', 'X-Real-IP: 10.0.0.1', ('') x 9 ]
+--- error_code eval: [ 200, 200, 429, 200, 429, 200, 200, 429, 200, 200, 429, 200 ]
 
 === keys longer than limit_req's 65,535 bytes are limited, and told apart by any byte
 --- http_config
@@ -81,15 +65,9 @@ large_client_header_buffers 4 128k;
 throttle_token_bucket long rate=1r/m key=$http_x_key;
 --- config
 throttle long;
---- exchanges eval
-my $half = 'x' x 35_000;
-<<"END";
-GET / [X-Key: a${half}a${half}a] -> 200
-GET / [X-Key: a${half}a${half}a] -> 429
-GET / [X-Key: b${half}a${half}a] -> 200
-GET / [X-Key: a${half}b${half}a] -> 200
-GET / [X-Key: a${half}a${half}b] -> 200
-END
+--- request eval: [ ('GET /') x 5 ]
+--- more_headers eval: [ map { 'X-Key: ' . CORE::join 'x' x 35_000, split // } qw(aaa aaa baa aba aab) ]
+--- error_code eval: [ 200, 429, 200, 200, 200 ]
 
 === leaving out the header does not lift the limit: each address gets its own count
 --- http_config
@@ -100,16 +78,12 @@ set_real_ip_from 127.0.0.1;
 --- config
 location /implied { throttle implied; empty_gif; }
 location /stated  { throttle stated;  empty_gif; }
---- exchanges
-GET /implied [X-Real-IP: 192.0.2.1]            -> 200
-GET /implied [X-Real-IP: 192.0.2.1]            -> 429 [Retry-After: 60]
-GET /implied [X-Real-IP: 192.0.2.1] [X-Key: ]  -> 429
-GET /implied [X-Real-IP: 192.0.2.1] [X-Key: k] -> 200
-GET /implied [X-Real-IP: 192.0.2.2]            -> 200
-GET /implied [X-Real-IP: 2001:db8::1]          -> 200
-GET /implied [X-Real-IP: 2001:db8::2]          -> 429
-GET /stated                                    -> 200
-GET /stated                                    -> 429
+--- request eval: [ ('GET /implied') x 7, ('GET /stated') x 2 ]
+--- more_headers eval
+[ ('X-Real-IP: 192.0.2.1') x 2, "X-Real-IP: 192.0.2.1\nX-Key: ", "X-Real-IP: 192.0.2.1\nX-Key: k",
+  'X-Real-IP: 192.0.2.2', 'X-Real-IP: 2001:db8::1', 'X-Real-IP: 2001:db8::2', '', '' ]
+--- error_code eval: [ 200, 429, 429, 200, 200, 200, 429, 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60', ('') x 7 ]
 
 === a key that looks like an address cannot spend that address's fallback count
 --- http_config
@@ -118,25 +92,22 @@ real_ip_header X-Real-IP;
 set_real_ip_from 127.0.0.1;
 --- config
 throttle user;
---- exchanges
-GET /?key=192.0.2.1             -> 200
-GET / [X-Real-IP: 192.0.2.1]    -> 200
-GET /?key=2001:db8::/64         -> 200
-GET / [X-Real-IP: 2001:db8::1]  -> 200
-# The same four bytes.
-GET /?key=abcd                  -> 200
-GET / [X-Real-IP: 97.98.99.100] -> 200
-GET / [X-Real-IP: 97.98.99.100] -> 429
+--- request eval
+# "abcd" and 97.98.99.100 are the same four bytes.
+[ 'GET /?key=192.0.2.1', 'GET /', 'GET /?key=2001:db8::/64', 'GET /', 'GET /?key=abcd', 'GET /', 'GET /' ]
+--- more_headers eval
+[ '', 'X-Real-IP: 192.0.2.1', '', 'X-Real-IP: 2001:db8::1', '', ('X-Real-IP: 97.98.99.100') x 2 ]
+--- error_code eval: [ (200) x 6, 429 ]
 
 === empty_key=skip exempts a request with no key
 --- http_config
 throttle_token_bucket user rate=1r/m key=$arg_user empty_key=skip;
 --- config
 throttle user;
---- exchanges
-3x GET /       -> 200 [!$throttle_status] [!$throttle_rule] [!$throttle_remaining]
-GET /?user=ann -> 200 [$throttle_status: PASSED]
-GET /?user=ann -> 429
+--- request eval: [ ('GET /') x 3, ('GET /?user=ann') x 2 ]
+--- error_code eval: [ (200) x 4, 429 ]
+--- response_headers eval
+[ ("!\$throttle_status\n!\$throttle_rule\n!\$throttle_remaining") x 3, '$throttle_status: PASSED', '' ]
 
 === empty_key=reject refuses it with the rule's status, and waiting will not help
 --- http_config
@@ -144,23 +115,22 @@ throttle_token_bucket user  rate=1r/m key=$arg_user empty_key=reject status=401;
 throttle_token_bucket perip rate=1r/m;
 --- config
 throttle perip user;
---- exchanges
-2x GET /       -> 401 [!Retry-After] [$throttle_status: REJECTED] [$throttle_rule: user] [!$throttle_retry_after]
-GET /?user=ann -> 200
+--- request eval: [ 'GET /', 'GET /', 'GET /?user=ann' ]
+--- error_code eval: [ 401, 401, 200 ]
+--- response_headers eval
+[ ("!Retry-After\n\$throttle_status: REJECTED\n\$throttle_rule: user\n!\$throttle_retry_after") x 2, '' ]
 
 === if= skips the rule when its value is empty or 0
 --- http_config
 throttle_token_bucket one rate=1r/m if=$arg_on;
 --- config
 throttle one;
---- exchanges
-2x GET /      -> 200 [!$throttle_status] [!$throttle_rule] [!$throttle_remaining]
-2x GET /?on=0 -> 200 [!$throttle_status]
-GET /?on=1    -> 200 [$throttle_status: PASSED]
-GET /?on=1    -> 429
-GET /?on=00   -> 429
-GET /?on=no   -> 429
-GET /?on=0    -> 200
+--- request eval
+[ 'GET /', 'GET /', ('GET /?on=0') x 2, ('GET /?on=1') x 2, 'GET /?on=00', 'GET /?on=no', 'GET /?on=0' ]
+--- error_code eval: [ (200) x 5, 429, 429, 429, 200 ]
+--- response_headers eval
+[ ("!\$throttle_status\n!\$throttle_rule\n!\$throttle_remaining") x 2, ('!$throttle_status') x 2,
+  '$throttle_status: PASSED', ('') x 4 ]
 
 === a rule skipped by if= does not look at its key, and the others still apply
 --- http_config
@@ -168,6 +138,6 @@ throttle_token_bucket writes rate=1r/m if=$arg_write key=$arg_user empty_key=rej
 throttle_token_bucket perip  rate=2r/m;
 --- config
 throttle writes perip;
---- exchanges
-2x GET / -> 200 [$throttle_rule: perip]
-GET /    -> 429 [$throttle_rule: perip]
+--- request eval: [ ('GET /') x 3 ]
+--- error_code eval: [ 200, 200, 429 ]
+--- response_headers eval: [ ('$throttle_rule: perip') x 3 ]

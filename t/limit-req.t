@@ -20,10 +20,12 @@ throttle_token_bucket ours rate=2r/m;
 throttle ours;
 limit_req zone=theirs;
 add_header X-Limit-Req $limit_req_status always;
---- exchanges
-GET / -> 200 [X-Limit-Req: PASSED]
-GET / -> 503 [X-Limit-Req: REJECTED] [$throttle_status: PASSED] [!Retry-After]
-GET / -> 429 [!X-Limit-Req] [$throttle_status: REJECTED]
+--- request eval: [ ('GET /') x 3 ]
+--- error_code eval: [ 200, 503, 429 ]
+--- response_headers eval
+[ 'X-Limit-Req: PASSED',
+  "X-Limit-Req: REJECTED\n\$throttle_status: PASSED\n!Retry-After",
+  "!X-Limit-Req\n\$throttle_status: REJECTED" ]
 
 === limit_conn still refuses, here a second request at once
 --- http_config
@@ -32,5 +34,5 @@ throttle_token_bucket ours rate=10r/m;
 server { listen $TEST_NGINX_BACKEND; location / { throttle ours; limit_conn theirs 1; empty_gif; } }
 --- config
 location /twice { limit_conn theirs 1; proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-GET /twice -> 503
+--- request: GET /twice
+--- error_code: 503

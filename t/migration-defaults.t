@@ -19,11 +19,9 @@ throttle_token_bucket ours rate=3r/m;
 --- config
 location /theirs { empty_gif; limit_req zone=theirs; }
 location /ours   { empty_gif; throttle ours; }
---- exchanges
-GET /theirs  -> 200
-GET /theirs  -> 503 [!Retry-After]
-3x GET /ours -> 200
-GET /ours    -> 429 [Retry-After: 20]
+--- request eval: [ ('GET /theirs') x 2, ('GET /ours') x 4 ]
+--- error_code eval: [ 200, 503, 200, 200, 200, 429 ]
+--- response_headers eval: [ '', '!Retry-After', '', '', '', 'Retry-After: 20' ]
 
 === a location's own limit drops the inherited one there, and here only after "off"
 --- http_config
@@ -41,11 +39,8 @@ location /ours {
     location /ours/inner    { empty_gif; throttle inner; }
     location /ours/replaced { empty_gif; throttle off inner; }
 }
---- exchanges
-2x GET /theirs/inner  -> 200
-GET /ours/inner       -> 200
-GET /ours/inner       -> 429
-2x GET /ours/replaced -> 200
+--- request eval: [ ('GET /theirs/inner') x 2, ('GET /ours/inner') x 2, ('GET /ours/replaced') x 2 ]
+--- error_code eval: [ 200, 200, 200, 429, 200, 200 ]
 
 === an empty key
 --- http_config
@@ -54,10 +49,8 @@ throttle_token_bucket ours rate=1r/m key=$remote_user;
 --- config
 location /theirs { empty_gif; limit_req zone=theirs; }
 location /ours   { empty_gif; throttle ours; }
---- exchanges
-2x GET /theirs -> 200
-GET /ours      -> 200
-GET /ours      -> 429
+--- request eval: [ ('GET /theirs') x 2, ('GET /ours') x 2 ]
+--- error_code eval: [ 200, 200, 200, 429 ]
 
 === two addresses of one /64
 --- http_config
@@ -67,11 +60,9 @@ throttle_token_bucket ours rate=1r/m;
 --- config
 location /theirs { empty_gif; limit_req zone=theirs; }
 location /ours   { empty_gif; throttle ours; }
---- exchanges
-GET /theirs [X-Real-IP: 2001:db8::1] -> 200
-GET /theirs [X-Real-IP: 2001:db8::2] -> 200
-GET /ours [X-Real-IP: 2001:db8::1]   -> 200
-GET /ours [X-Real-IP: 2001:db8::2]   -> 429
+--- request eval: [ ('GET /theirs') x 2, ('GET /ours') x 2 ]
+--- more_headers eval: [ map {"X-Real-IP: $_"} qw(2001:db8::1 2001:db8::2 2001:db8::1 2001:db8::2) ]
+--- error_code eval: [ 200, 200, 200, 429 ]
 
 === return
 --- http_config
@@ -80,10 +71,8 @@ throttle_token_bucket ours rate=1r/m;
 --- config
 location /theirs { return 204; limit_req zone=theirs; }
 location /ours   { return 204; throttle ours; }
---- exchanges
-2x GET /theirs -> 204
-GET /ours      -> 204
-GET /ours      -> 429
+--- request eval: [ ('GET /theirs') x 2, ('GET /ours') x 2 ]
+--- error_code eval: [ 204, 204, 204, 429 ]
 
 === a second limit, after an internal redirect
 --- http_config
@@ -96,7 +85,5 @@ location /theirs  { try_files /none /their-2; limit_req zone=their_first burst=8
 location /their-2 { empty_gif; limit_req zone=their_second; }
 location /ours    { try_files /none /our-2; throttle first; }
 location /our-2   { empty_gif; throttle second; }
---- exchanges
-2x GET /theirs -> 200
-GET /ours      -> 200
-GET /ours      -> 429
+--- request eval: [ ('GET /theirs') x 2, ('GET /ours') x 2 ]
+--- error_code eval: [ 200, 200, 200, 429 ]

@@ -22,17 +22,11 @@ location /empty     { return 204; }
 location /redirect  { return 302 /elsewhere; }
 location /url       { return https://example.com/; }
 location /forbidden { return 403; }
---- exchanges
-GET /text      -> 200 "hello"
-GET /text      -> 429 [Retry-After: 60]
-GET /empty     -> 204
-GET /empty     -> 429
-GET /redirect  -> 302
-GET /redirect  -> 429 [!Location]
-GET /url       -> 302 [Location: https://example.com/]
-GET /url       -> 429 [!Location]
-GET /forbidden -> 403
-GET /forbidden -> 429
+--- request eval: [ map { ("GET /$_") x 2 } qw(text empty redirect url forbidden) ]
+--- error_code eval: [ map { ($_, 429) } 200, 204, 302, 302, 403 ]
+--- response_headers eval
+[ '', 'Retry-After: 60', '', '', '', '!Location', 'Location: https://example.com/', '!Location', '', '' ]
+--- response_body eval: [ map { ($_, qr/<title>429/) } 'hello', '', qr/<title>302/, qr/<title>302/, qr/<title>403/ ]
 
 === "return" inside "if", taken or not, charges once
 --- http_config
@@ -44,12 +38,10 @@ location /maybe {
     if ($arg_b) { set $note b; return 202 $note; }
     empty_gif;
 }
---- exchanges
-GET /maybe?a=1 -> 201 [$throttle_remaining: 2]
-GET /maybe?b=1 -> 202 [$throttle_remaining: 1] "b"
-GET /maybe     -> 200 [$throttle_remaining: 0]
-GET /maybe?a=1 -> 429
-GET /maybe?b=1 -> 429
+--- request eval: [ 'GET /maybe?a=1', 'GET /maybe?b=1', 'GET /maybe', 'GET /maybe?a=1', 'GET /maybe?b=1' ]
+--- error_code eval: [ 201, 202, 200, 429, 429 ]
+--- response_headers eval: [ '$throttle_remaining: 2', '$throttle_remaining: 1', '$throttle_remaining: 0', '', '' ]
+--- response_body eval: [ '', 'b', qr/^GIF/, (qr/<title>429/) x 2 ]
 
 === "return" at the server level
 --- http_config
@@ -58,11 +50,9 @@ throttle_token_bucket two rate=2r/m;
 throttle two;
 if ($arg_old) { return 410; }
 return 301 https://example.com/;
---- exchanges
-GET /?old=1 -> 410
-GET /       -> 301
-GET /?old=1 -> 429 [Retry-After: 30]
-GET /       -> 429 [!Location]
+--- request eval: [ 'GET /?old=1', 'GET /', 'GET /?old=1', 'GET /' ]
+--- error_code eval: [ 410, 301, 429, 429 ]
+--- response_headers eval: [ '', '', 'Retry-After: 30', '!Location' ]
 
 === a server-level "return" that is not taken leaves the decision to the location
 --- http_config
@@ -71,9 +61,8 @@ throttle_token_bucket closed rate=0r/m;
 throttle closed;
 if ($arg_old) { return 410; }
 location /free { throttle off; empty_gif; }
---- exchanges
-GET /free       -> 200
-GET /free?old=1 -> 429
+--- request eval: [ 'GET /free', 'GET /free?old=1' ]
+--- error_code eval: [ 200, 429 ]
 
 === the error page of a server-level refusal is served
 --- http_config
@@ -83,20 +72,19 @@ throttle one;
 error_page 429 @refused;
 location @refused { return 429 "wait $throttle_retry_after"; }
 return 204;
---- exchanges
-GET / -> 204
-GET / -> 429 [Retry-After: 60] "wait 60"
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 204, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ '', 'wait 60' ]
 
 === "set" comes before the decision, and the returned text after it
 --- http_config
 throttle_token_bucket user rate=2r/m key=$user;
 --- config
 location /left { throttle user; set $user $arg_user; return 200 "$throttle_status $throttle_remaining"; }
---- exchanges
-GET /left?user=ann -> 200 "PASSED 1"
-GET /left?user=ann -> 200 "PASSED 0"
-GET /left?user=ann -> 429
-GET /left?user=bob -> 200 "PASSED 1"
+--- request eval: [ ('GET /left?user=ann') x 3, 'GET /left?user=bob' ]
+--- error_code eval: [ 200, 200, 429, 200 ]
+--- response_body eval: [ 'PASSED 1', 'PASSED 0', qr/<title>429/, 'PASSED 1' ]
 
 === a key's regular expression does not disturb the captures that a redirect uses
 --- http_config
@@ -104,9 +92,9 @@ map $uri $section { ~^/(\w+) $1; }
 throttle_token_bucket section rate=1r/m key=$section;
 --- config
 location /moved { throttle section; rewrite ^/moved/(.*) https://example.com/$1 permanent; }
---- exchanges
-GET /moved/page -> 301 [Location: https://example.com/page]
-GET /moved/page -> 429
+--- request eval: [ ('GET /moved/page') x 2 ]
+--- error_code eval: [ 301, 429 ]
+--- response_headers eval: [ 'Location: https://example.com/page', '' ]
 
 === nor those of a location, in "return" and proxy_pass
 --- http_config
@@ -119,9 +107,11 @@ server { listen $TEST_NGINX_BACKEND; return 200 $uri; }
 throttle early late;
 location ~ ^/old/(.*)         { return 301 https://example.com/new/$1; }
 location ~ ^/proxy/(\w+)/(.*) { proxy_pass http://$TEST_NGINX_BACKEND/$2/$1; }
---- exchanges
-GET /old/page      -> 301 [Location: https://example.com/new/page] [$throttle_status: PASSED]
-GET /proxy/one/two -> 200 [$throttle_status: PASSED] "/two/one"
+--- request eval: [ 'GET /old/page', 'GET /proxy/one/two' ]
+--- error_code eval: [ 301, 200 ]
+--- response_headers eval
+[ "Location: https://example.com/new/page\n\$throttle_status: PASSED", '$throttle_status: PASSED' ]
+--- response_body eval: [ qr/<title>301/, '/two/one' ]
 
 === "return" that leads to an error page
 --- http_config
@@ -130,11 +120,9 @@ throttle_token_bucket one rate=1r/m key=$request_uri;
 location /kept    { throttle one; error_page 404 /;      return 404; }
 location /changed { throttle one; error_page 418 = @app; return 418; }
 location @app     { empty_gif; }
---- exchanges
-GET /kept    -> 404 [Content-Type: image/gif]
-GET /kept    -> 429 [Retry-After: 60]
-GET /changed -> 200
-GET /changed -> 429 [Retry-After: 60]
+--- request eval: [ ('GET /kept') x 2, ('GET /changed') x 2 ]
+--- error_code eval: [ 404, 429, 200, 429 ]
+--- response_headers eval: [ 'Content-Type: image/gif', 'Retry-After: 60', '', 'Retry-After: 60' ]
 
 === a location reached through error_page applies its rules before its "return"
 --- http_config
@@ -142,9 +130,10 @@ throttle_token_bucket one rate=1r/m;
 --- config
 location /start { error_page 418 = @app; return 418; }
 location @app   { throttle one; return 200 app; }
---- exchanges
-GET /start -> 200 "app"
-GET /start -> 429 [Retry-After: 60]
+--- request eval: [ ('GET /start') x 2 ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ 'app', qr/<title>429/ ]
 
 === "return 444" is charged, and refused like any other
 --- http_config
@@ -152,9 +141,9 @@ throttle_token_bucket one rate=1r/m;
 server { listen $TEST_NGINX_BACKEND; location / { throttle one; return 444; } }
 --- config
 location /closed { proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-GET /closed -> 502
-GET /closed -> 429 [Retry-After: 60]
+--- request eval: [ ('GET /closed') x 2 ]
+--- error_code eval: [ 502, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
 
 === a rewrite that redirects is charged, and one that does not match charges once
 --- http_config
@@ -168,17 +157,9 @@ location /old {
     rewrite ^/old/url$   https://example.com/;
     empty_gif;
 }
---- exchanges
-GET /server    -> 301
-GET /server    -> 429 [!Location]
-GET /old/found -> 302
-GET /old/found -> 429 [!Location]
-GET /old/moved -> 301
-GET /old/moved -> 429
-GET /old/url   -> 302
-GET /old/url   -> 429
-GET /old/other -> 200
-GET /old/other -> 429
+--- request eval: [ map { ("GET /$_") x 2 } qw(server old/found old/moved old/url old/other) ]
+--- error_code eval: [ map { ($_, 429) } 301, 302, 301, 302, 200 ]
+--- response_headers eval: [ '', '!Location', '', '!Location', ('') x 6 ]
 
 === a location left by "rewrite ... last" applies none of its own rules
 --- http_config
@@ -193,19 +174,17 @@ location /last {
 }
 location /implied { throttle closed; rewrite ^ /target; }
 location /target  { throttle two; empty_gif; }
---- exchanges
-GET /last    -> 200
-GET /implied -> 200
-GET /last    -> 429 [$throttle_rule: two]
+--- request eval: [ 'GET /last', 'GET /implied', 'GET /last' ]
+--- error_code eval: [ 200, 200, 429 ]
+--- response_headers eval: [ '', '', '$throttle_rule: two' ]
 
 === "rewrite ... break" stays, and so do the rules
 --- http_config
 throttle_token_bucket one rate=1r/m;
 --- config
 location /break { throttle one; rewrite ^ /index.html break; return 500; }
---- exchanges
-GET /break -> 200
-GET /break -> 429
+--- request eval: [ ('GET /break') x 2 ]
+--- error_code eval: [ 200, 429 ]
 
 === a script of many branches takes the same ones as without rules
 --- http_config
@@ -225,13 +204,14 @@ location /script {
 --- user_files
 >>> file.txt
 the file
---- exchanges
-GET /script?to=a        -> 200 [$throttle_remaining: 4] "start a"
-GET /script/old         -> 302 [$throttle_remaining: 3]
-GET /script?to=b        -> 200 [$throttle_remaining: 2] "start middle b end"
-GET /script?to=file.txt -> 200 [$throttle_remaining: 1] "the file"
-GET /script             -> 200 [$throttle_remaining: 0] "start middle end"
-GET /script             -> 429
+--- request eval
+[ 'GET /script?to=a', 'GET /script/old', 'GET /script?to=b', 'GET /script?to=file.txt', ('GET /script') x 2 ]
+--- error_code eval: [ 200, 302, 200, 200, 200, 429 ]
+--- response_headers eval
+[ '$throttle_remaining: 4', '$throttle_remaining: 3', '$throttle_remaining: 2', '$throttle_remaining: 1',
+  '$throttle_remaining: 0', '' ]
+--- response_body eval
+[ 'start a', qr/<title>302/, 'start middle b end', "the file\n", 'start middle end', qr/<title>429/ ]
 
 === the error page for a malformed request applies its rules
 --- http_config
@@ -239,15 +219,15 @@ throttle_token_bucket one rate=1r/m key=$http_x_key$uri$args;
 --- config
 error_page 400 /bad;
 location = /bad { throttle one; return 400 "bad request"; }
---- exchanges
-GET /../up -> 400 "bad request"
-GET /../up -> 429 [Retry-After: 60]
+--- request eval: [ ('GET /../up') x 2 ]
+--- error_code eval: [ 400, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ 'bad request', qr/<title>429/ ]
 
 === a request that passes still meets the access phase
 --- http_config
 throttle_token_bucket one rate=1r/m;
 --- config
 location /denied { throttle one; deny all; }
---- exchanges
-GET /denied -> 403
-GET /denied -> 429
+--- request eval: [ ('GET /denied') x 2 ]
+--- error_code eval: [ 403, 429 ]

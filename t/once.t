@@ -21,10 +21,10 @@ location /site/ { index home.txt; }
 --- user_files
 >>> site/home.txt
 home
---- exchanges
-GET /site/ -> 200 [$throttle_remaining: 1] "home"
-GET /site/ -> 200 [$throttle_remaining: 0] "home"
-GET /site/ -> 429
+--- request eval: [ ('GET /site/') x 3 ]
+--- error_code eval: [ 200, 200, 429 ]
+--- response_headers eval: [ '$throttle_remaining: 1', '$throttle_remaining: 0', '' ]
+--- response_body eval: [ "home\n", "home\n", qr/<title>429/ ]
 
 === try_files, to a URI and to a named location, for early and after_auth rules
 --- http_config
@@ -35,10 +35,9 @@ throttle early late;
 location /uri   { try_files /missing /; }
 location /named { try_files /missing @app; }
 location @app   { return 200 app; }
---- exchanges
-2x GET /uri   -> 200
-2x GET /named -> 200 "app"
-GET /uri      -> 429
+--- request eval: [ ('GET /uri') x 2, ('GET /named') x 2, 'GET /uri' ]
+--- error_code eval: [ (200) x 4, 429 ]
+--- response_body eval: [ qr/^GIF/, qr/^GIF/, 'app', 'app', qr/<title>429/ ]
 
 === error_page
 --- http_config
@@ -49,11 +48,9 @@ location /kept    { error_page 404 /; log_not_found off; }
 location /changed { error_page 404 = /; log_not_found off; }
 location /named   { error_page 418 = @app; return 418; }
 location @app     { empty_gif; }
---- exchanges
-GET /kept    -> 404 [$throttle_remaining: 2]
-GET /changed -> 200 [$throttle_remaining: 1]
-GET /named   -> 200 [$throttle_remaining: 0]
-GET /kept    -> 429
+--- request eval: [ 'GET /kept', 'GET /changed', 'GET /named', 'GET /kept' ]
+--- error_code eval: [ 404, 200, 200, 429 ]
+--- response_headers eval: [ '$throttle_remaining: 2', '$throttle_remaining: 1', '$throttle_remaining: 0', '' ]
 
 === X-Accel-Redirect
 --- http_config
@@ -66,9 +63,9 @@ location = /private.txt { internal; }
 --- user_files
 >>> private.txt
 the file
---- exchanges
-2x GET /download -> 200 "the file"
-GET /download    -> 429
+--- request eval: [ ('GET /download') x 3 ]
+--- error_code eval: [ 200, 200, 429 ]
+--- response_body eval: [ ("the file\n") x 2, qr/<title>429/ ]
 
 === a key that changes with the redirect is not charged again
 --- http_config
@@ -76,10 +73,8 @@ throttle_token_bucket page rate=1r/m key=$uri;
 --- config
 throttle page;
 location /old { try_files /missing /new; }
---- exchanges
-GET /old -> 200
-GET /new -> 200
-GET /old -> 429
+--- request eval: [ 'GET /old', 'GET /new', 'GET /old' ]
+--- error_code eval: [ 200, 200, 429 ]
 
 === a rule first met after a redirect applies there
 --- http_config
@@ -92,14 +87,11 @@ location /tried { try_files /missing /app; }
 location /error { error_page 404 = /app; return 404; }
 location /accel { proxy_pass http://$TEST_NGINX_BACKEND; }
 location /app   { throttle app; empty_gif; }
---- exchanges
-GET /tried -> 200 [$throttle_rule: app]
-GET /tried -> 429 [$throttle_rule: app] [Retry-After: 60]
-GET /error -> 200
-GET /error -> 429 [$throttle_rule: app] [Retry-After: 60]
-GET /accel -> 200
-GET /accel -> 429 [$throttle_rule: app] [Retry-After: 60]
-GET /      -> 200 [$throttle_remaining: 3]
+--- request eval: [ (map { ("GET /$_") x 2 } qw(tried error accel)), 'GET /' ]
+--- error_code eval: [ (200, 429) x 3, 200 ]
+--- response_headers eval
+my $refused = "\$throttle_rule: app\nRetry-After: 60";
+[ '$throttle_rule: app', $refused, '', $refused, '', $refused, '$throttle_remaining: 3' ]
 
 === a rule that was skipped has not been met, and applies after the redirect
 --- http_config
@@ -111,13 +103,9 @@ location /if   { throttle by_if;   try_files /missing /app?if=1&rate=off; }
 location /key  { throttle by_key;  try_files /missing /app?key=1&rate=off; }
 location /tier { throttle by_tier; try_files /missing /app?rate=1r/m; }
 location /app  { throttle by_if by_key by_tier; empty_gif; }
---- exchanges
-GET /if            -> 200
-GET /if            -> 429 [$throttle_rule: by_if]
-GET /key           -> 200
-GET /key           -> 429 [$throttle_rule: by_key]
-GET /tier?rate=off -> 200
-GET /tier?rate=off -> 429 [$throttle_rule: by_tier]
+--- request eval: [ ('GET /if') x 2, ('GET /key') x 2, ('GET /tier?rate=off') x 2 ]
+--- error_code eval: [ 200, 429, 200, 429, 200, 429 ]
+--- response_headers eval: [ '', '$throttle_rule: by_if', '', '$throttle_rule: by_key', '', '$throttle_rule: by_tier' ]
 
 === a long chain of redirects can meet more rules than one location holds
 --- http_config eval
@@ -130,9 +118,8 @@ location /2 { throttle @names[30 .. 59]; try_files /missing /3; }
 location /3 { throttle @names[60 .. 89]; try_files /missing /4; }
 location /4 { throttle r1 r45 r90; empty_gif; }
 END
---- exchanges
-2x GET /1 -> 200
-GET /3    -> 429
+--- request eval: [ 'GET /1', 'GET /1', 'GET /3' ]
+--- error_code eval: [ 200, 200, 429 ]
 
 === subrequests are free
 --- http_config
@@ -148,9 +135,10 @@ location = /return    { throttle closed late; return 200 returned; }
 >>> page.html
 <!--# include virtual="/return" --> <!--# include virtual="/part.txt" -->.
 >>> part.txt
---- exchanges
-2x GET /page.html -> 200 [$throttle_rule: site] "returned ."
-GET /page.html    -> 429 [$throttle_rule: site]
+--- request eval: [ ('GET /page.html') x 3 ]
+--- error_code eval: [ 200, 200, 429 ]
+--- response_headers eval: [ ('$throttle_rule: site') x 3 ]
+--- response_body eval: [ ("returned .\n") x 2, qr/<title>429/ ]
 
 === each request on a connection is charged afresh
 --- http_config

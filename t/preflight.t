@@ -8,7 +8,7 @@ use warnings;
 use lib 't/lib';
 use Test::Throttle::Blocks qw(run_blocks);
 
-our $ASKS = '[Origin: https://example.com] [Access-Control-Request-Method: PUT]';
+our $PREFLIGHT = "Origin: https://example.com\nAccess-Control-Request-Method: PUT";
 
 run_blocks();
 
@@ -22,13 +22,9 @@ throttle_token_bucket late  rate=2r/h key=$uri after_auth;
 location /one  { throttle quota;      if ($request_method = OPTIONS) { return 204; }    empty_gif; }
 location /two  { throttle quota late; if ($request_method = OPTIONS) { return 204; }    empty_gif; }
 location /text { throttle quota;      if ($request_method = OPTIONS) { return 200 OK; } empty_gif; }
---- exchanges eval
-CORE::join '', map {<<"END"} [ one => 204 ], [ two => 204 ], [ text => 200 ]
-3x OPTIONS /$_->[0] $::ASKS -> $_->[1]
-2x GET /$_->[0]             -> 200
-OPTIONS /$_->[0] $::ASKS    -> $_->[1]
-GET /$_->[0]                -> 429
-END
+--- request eval: [ map { ("OPTIONS /$_") x 3, ("GET /$_") x 2, "OPTIONS /$_", "GET /$_" } qw(one two text) ]
+--- more_headers eval: [ (($::PREFLIGHT) x 3, '', '', $::PREFLIGHT, '') x 3 ]
+--- error_code eval: [ map { ($_) x 3, 200, 200, $_, 429 } 204, 204, 200 ]
 
 === the same in a server block, where preflights earn no ban either
 --- http_config
@@ -37,13 +33,10 @@ throttle_token_bucket one rate=1r/m ban=banned ban_after=1r/m;
 --- config
 throttle one;
 if ($request_method = OPTIONS) { return 204; }
---- exchanges eval
-<<"END"
-3x OPTIONS / $::ASKS -> 204
-GET /                -> 200
-GET /                -> 429
-OPTIONS / $::ASKS    -> 403 [\$throttle_status: BANNED]
-END
+--- request eval: [ ('OPTIONS /') x 3, 'GET /', 'GET /', 'OPTIONS /' ]
+--- more_headers eval: [ ($::PREFLIGHT) x 3, '', '', $::PREFLIGHT ]
+--- error_code eval: [ 204, 204, 204, 200, 429, 403 ]
+--- response_headers eval: [ ('') x 5, '$throttle_status: BANNED' ]
 
 === a list's refusal of a preflight gets its error page
 --- http_config
@@ -51,22 +44,20 @@ throttle_blacklist banned key=$http_x_user empty_key=reject;
 --- config
 location /api   { throttle banned; error_page 403 @sorry; return 204; }
 location @sorry { return 403 sorry; }
---- exchanges eval
-qq{OPTIONS /api $::ASKS -> 403 "sorry"}
+--- request: OPTIONS /api
+--- more_headers eval: $::PREFLIGHT
+--- error_code: 403
+--- response_body: sorry
 
 === only a true preflight is spared
 --- http_config
 throttle_token_bucket closed rate=0r/m;
 --- config
 location /api { throttle closed; return 204; }
---- exchanges eval
-<<"END"
-OPTIONS /api $::ASKS                               -> 204
-OPTIONS /api                                       -> 429
-OPTIONS /api [Origin: https://example.com]         -> 429
-OPTIONS /api [Access-Control-Request-Method: PUT]  -> 429
-GET /api $::ASKS                                   -> 429
-END
+--- request eval: [ ('OPTIONS /api') x 4, 'GET /api' ]
+--- more_headers eval
+[ $::PREFLIGHT, '', 'Origin: https://example.com', 'Access-Control-Request-Method: PUT', $::PREFLIGHT ]
+--- error_code eval: [ 204, (429) x 4 ]
 
 === a preflight is no way round the rules to an upstream
 --- http_config
@@ -88,10 +79,10 @@ location /api {
 }
 location @app { proxy_pass http://$TEST_NGINX_BACKEND; }
 location /app { proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges eval
-CORE::join "\n", (map {"OPTIONS /api/$_ $::ASKS -> 429"} qw(proxied teapot redirect rewrite after ssi added)),
-    "OPTIONS /api/empty $::ASKS -> 204",
-    "OPTIONS /api/text $::ASKS [If-Match: none] -> 412 [Content-Type: text/html]"
+--- request eval: [ map {"OPTIONS /api/$_"} qw(proxied teapot redirect rewrite after ssi added empty text) ]
+--- more_headers eval: [ ($::PREFLIGHT) x 8, "$::PREFLIGHT\nIf-Match: none" ]
+--- error_code eval: [ (429) x 7, 204, 412 ]
+--- response_headers eval: [ ('') x 8, 'Content-Type: text/html' ]
 
 === a preflight that ends in an error page is counted there
 --- http_config
@@ -99,8 +90,6 @@ throttle_token_bucket failures rate=1r/m;
 --- config
 location /api   { deny all; error_page 403 = @login; }
 location @login { throttle failures; return 200 login; }
---- exchanges eval
-<<"END"
-OPTIONS /api $::ASKS -> 200
-OPTIONS /api $::ASKS -> 429
-END
+--- request eval: [ ('OPTIONS /api') x 2 ]
+--- more_headers eval: $::PREFLIGHT
+--- error_code eval: [ 200, 429 ]

@@ -52,12 +52,10 @@ location /list   { throttle banned; empty_gif; }
 location /return { throttle closed; return 200; }
 CONF
 --- config eval: $::CACHE
---- exchanges eval
-CORE::join '', map {<<"END"} [ rule => 429 ], [ list => 403 ], [ return => 429 ]
-GET /$_->[0] [X-Bad: 1] -> $_->[1] [Cache-Control: no-store]
-GET /$_->[0]            -> 200 [!Cache-Control]
-GET /$_->[0] [X-Bad: 1] -> 200
-END
+--- request eval: [ map { ("GET /$_") x 3 } qw(rule list return) ]
+--- more_headers eval: [ ('X-Bad: 1', '', 'X-Bad: 1') x 3 ]
+--- error_code eval: [ map { ($_, 200, 200) } 429, 403, 429 ]
+--- response_headers eval: [ ('Cache-Control: no-store', '!Cache-Control', '') x 3 ]
 
 === nor do those that error_page shapes, whatever their status
 --- http_config eval
@@ -78,13 +76,12 @@ CONF
 --- user_files
 >>> sorry.txt
 Sorry.
---- exchanges eval
-my %status = (file => 429, return => 429, upstream => 429, ok => 200, handed => 200, away => 302, captcha => 302);
-my $absent = CORE::join ' ', map {"[!$_]"} qw(Expires X-Accel-Expires CDN-Cache-Control Surrogate-Control);
-CORE::join '', map {<<"END"} sort keys %status
-GET /$_ [X-Bad: 1] -> $status{$_} [Cache-Control: no-store] $absent
-GET /$_            -> 200 [Content-Type: image/gif] [Cache-Control: max-age=3600]
-END
+--- request eval: [ map { ("GET /$_") x 2 } qw(away captcha file handed ok return upstream) ]
+--- more_headers eval: [ ('X-Bad: 1', '') x 7 ]
+--- error_code eval: [ map { ($_, 200) } 302, 302, 429, 200, 200, 429, 429 ]
+--- response_headers eval
+[ ("Cache-Control: no-store\n!Expires\n!X-Accel-Expires\n!CDN-Cache-Control\n!Surrogate-Control",
+   "Content-Type: image/gif\nCache-Control: max-age=3600") x 7 ]
 
 === "add_header always" cannot make a refusal cacheable, and its other headers stay
 --- http_config eval
@@ -95,9 +92,12 @@ add_header Access-Control-Allow-Origin * always;
 location /rule { throttle closed; empty_gif; }
 CONF
 --- config eval: $::CACHE
---- exchanges
-GET /rule [X-Bad: 1] -> 429 [Cache-Control: no-store] [!X-Accel-Expires] [Access-Control-Allow-Origin: *]
-GET /rule            -> 200 [Cache-Control: public, max-age=600] [X-Accel-Expires: 600]
+--- request eval: [ ('GET /rule') x 2 ]
+--- more_headers eval: [ 'X-Bad: 1', '' ]
+--- error_code eval: [ 429, 200 ]
+--- response_headers eval
+[ "Cache-Control: no-store\n!X-Accel-Expires\nAccess-Control-Allow-Origin: *",
+  "Cache-Control: public, max-age=600\nX-Accel-Expires: 600" ]
 
 === an error that is not ours, and a dry run, keep their own headers
 --- http_config
@@ -106,9 +106,9 @@ throttle_token_bucket trial rate=0r/m dry_run;
 throttle trial;
 add_header Cache-Control max-age=60 always;
 location /missing { error_page 404 429 /; }
---- exchanges
-GET /        -> 200 [Cache-Control: max-age=60]
-GET /missing -> 404 [Cache-Control: max-age=60]
+--- request eval: [ 'GET /', 'GET /missing' ]
+--- error_code eval: [ 200, 404 ]
+--- response_headers eval: [ ('Cache-Control: max-age=60') x 2 ]
 
 === an open breaker
 --- http_config
@@ -116,9 +116,9 @@ throttle_breaker app min_requests=1;
 server { listen $TEST_NGINX_BACKEND; return 500; }
 --- config
 location /app { throttle app; proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-GET /app -> 500 [!Cache-Control]
-GET /app -> 503 [Cache-Control: no-store]
+--- request eval: [ ('GET /app') x 2 ]
+--- error_code eval: [ 500, 503 ]
+--- response_headers eval: [ '!Cache-Control', 'Cache-Control: no-store' ]
 
 === the 503 of a rule whose Redis is out of reach, through an error page for that status
 --- http_config
@@ -127,5 +127,10 @@ throttle_token_bucket shared rate=1r/m redis=fleet;
 --- config
 location /app  { throttle shared; error_page 503 =200 /page; empty_gif; }
 location /page { expires 1h; return 200 sorry; }
---- exchanges
-GET /app -> 200 [Cache-Control: no-store] [!Expires] [!Retry-After] "sorry"
+--- request: GET /app
+--- error_code: 200
+--- response_headers
+Cache-Control: no-store
+!Expires
+!Retry-After
+--- response_body: sorry

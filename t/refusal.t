@@ -21,14 +21,11 @@ throttle_token_bucket unusual rate=1r/m status=599;
 location /plain   { throttle plain;   empty_gif; }
 location /busy    { throttle busy;    empty_gif; }
 location /unusual { throttle unusual; empty_gif; }
---- exchanges
-GET /plain   -> 200 [!Retry-After]
-GET /plain   -> 429 [Retry-After: 60] [Content-Type: text/html]
-HEAD /plain  -> 429 [Retry-After: 60]
-GET /busy    -> 200
-GET /busy    -> 503 [Retry-After: 60]
-GET /unusual -> 200
-GET /unusual -> 599 [Retry-After: 60]
+--- request eval: [ ('GET /plain') x 2, 'HEAD /plain', ('GET /busy') x 2, ('GET /unusual') x 2 ]
+--- error_code eval: [ 200, 429, 429, 200, 503, 200, 599 ]
+--- response_headers eval
+[ '!Retry-After', "Retry-After: 60\nContent-Type: text/html", 'Retry-After: 60', '', 'Retry-After: 60', '',
+  'Retry-After: 60' ]
 
 === of several rules that refuse, the one with the longest wait answers
 --- http_config
@@ -38,9 +35,9 @@ throttle_token_bucket minute rate=1r/m status=403;
 throttle_token_bucket day    rate=2r/d;
 --- config
 throttle second hour minute day;
---- exchanges
-GET / -> 200
-GET / -> 503 [Retry-After: 3600] [$throttle_rule: hour] [$throttle_retry_after: 3600]
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 503 ]
+--- response_headers eval: [ '', "Retry-After: 3600\n\$throttle_rule: hour\n\$throttle_retry_after: 3600" ]
 
 === no wait is promised when one of the rules will never admit the request
 --- http_config
@@ -48,9 +45,9 @@ throttle_token_bucket minute rate=1r/m;
 throttle_token_bucket size   rate=5r/s cost=$arg_cost status=413;
 --- config
 throttle minute size;
---- exchanges
-GET /        -> 200
-GET /?cost=6 -> 413 [!Retry-After] [$throttle_rule: size]
+--- request eval: [ 'GET /', 'GET /?cost=6' ]
+--- error_code eval: [ 200, 413 ]
+--- response_headers eval: [ '', "!Retry-After\n\$throttle_rule: size" ]
 
 === the connection and its next request survive a refusal, with or without a body
 --- http_config
@@ -74,10 +71,10 @@ location /return { return 204; }
 --- user_files
 >>> slow-down.txt
 Slow down.
---- exchanges
-GET /       -> 200
-GET /       -> 429 [Retry-After: 60] [$throttle_status: REJECTED] "Slow down."
-GET /return -> 429 [Retry-After: 60] [$throttle_status: REJECTED] "Slow down."
+--- request eval: [ 'GET /', 'GET /', 'GET /return' ]
+--- error_code eval: [ 200, 429, 429 ]
+--- response_headers eval: [ '', ("Retry-After: 60\n\$throttle_status: REJECTED") x 2 ]
+--- response_body eval: [ qr/^GIF/, ("Slow down.\n") x 2 ]
 
 === an error page can show the variables
 --- http_config
@@ -86,9 +83,10 @@ throttle_token_bucket one rate=1r/m;
 throttle one;
 error_page 429 @json;
 location @json { return 429 '{"rule": "$throttle_rule", "wait": $throttle_retry_after}'; }
---- exchanges
-GET / -> 200
-GET / -> 429 [Retry-After: 60] "{"rule": "one", "wait": 60}"
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ qr/^GIF/, '{"rule": "one", "wait": 60}' ]
 
 === an error page may be proxied
 --- http_config
@@ -98,9 +96,10 @@ server { listen $TEST_NGINX_BACKEND; return 200 "from the backend"; }
 throttle one;
 error_page 429 @backend;
 location @backend { proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-GET / -> 200
-GET / -> 429 [Retry-After: 60] "from the backend"
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ qr/^GIF/, 'from the backend' ]
 
 === our Retry-After replaces that of a proxied error page
 --- http_config
@@ -110,9 +109,10 @@ server { listen $TEST_NGINX_BACKEND; add_header Retry-After 5 always; return 200
 throttle one;
 error_page 429 @backend;
 location @backend { proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-GET / -> 200
-GET / -> 429 [Retry-After: 60] "from the backend"
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]
+--- response_body eval: [ qr/^GIF/, 'from the backend' ]
 
 === Retry-After is dropped when the answer is no longer an error
 --- http_config
@@ -124,12 +124,10 @@ location /redirect { error_page 429 https://example.com/queue; }
 location /named    { error_page 429 = @stale; }
 location /busy     { error_page 429 =503 /; }
 location @stale    { return 200 stale; }
---- exchanges
-GET /         -> 200
-GET /ok       -> 200 [!Retry-After]
-GET /redirect -> 302 [!Retry-After]
-GET /named    -> 200 [!Retry-After] "stale"
-GET /busy     -> 503 [Retry-After: 60]
+--- request eval: [ 'GET /', 'GET /ok', 'GET /redirect', 'GET /named', 'GET /busy' ]
+--- error_code eval: [ 200, 200, 302, 200, 503 ]
+--- response_headers eval: [ '', ('!Retry-After') x 3, 'Retry-After: 60' ]
+--- response_body eval: [ qr/^GIF/, qr/^GIF/, qr/<title>302/, 'stale', qr/^GIF/ ]
 
 === an error page that keeps an error status meets no rules
 --- http_config
@@ -142,11 +140,10 @@ location = /page.txt { throttle pages; }
 --- user_files
 >>> page.txt
 Sorry.
---- exchanges
-2x GET /same    -> 429 [$throttle_rule: closed] "Sorry."
-2x GET /changed -> 503 [$throttle_rule: closed] "Sorry."
-GET /page.txt   -> 200
-GET /page.txt   -> 403
+--- request eval: [ ('GET /same') x 2, ('GET /changed') x 2, ('GET /page.txt') x 2 ]
+--- error_code eval: [ 429, 429, 503, 503, 200, 403 ]
+--- response_headers eval: [ ('$throttle_rule: closed') x 4, '', '' ]
+--- response_body eval: [ ("Sorry.\n") x 5, qr/<title>403/ ]
 
 === error_page 429 = @other hands the overflow to a location with rules of its own
 --- http_config
@@ -159,10 +156,10 @@ location @overflow { throttle slow; try_files /overflow.txt =404; }
 --- user_files
 >>> overflow.txt
 the slow lane
---- exchanges
-GET /    -> 200 [Content-Type: image/gif]
-2x GET / -> 200 "the slow lane"
-GET /    -> 503 [$throttle_rule: slow] [Retry-After: 1800]
+--- request eval: [ ('GET /') x 4 ]
+--- error_code eval: [ 200, 200, 200, 503 ]
+--- response_headers eval: [ 'Content-Type: image/gif', '', '', "\$throttle_rule: slow\nRetry-After: 1800" ]
+--- response_body eval: [ qr/^GIF/, ("the slow lane\n") x 2, qr/<title>503/ ]
 
 === the overflow does not escape a rule that both locations have
 --- http_config
@@ -172,9 +169,9 @@ throttle_token_bucket site rate=3r/h key=all status=503;
 throttle fast site;
 error_page 429 = @slow;
 location @slow { empty_gif; }
---- exchanges
-3x GET / -> 200
-GET /    -> 503 [$throttle_rule: site] [Retry-After: 1200]
+--- request eval: [ ('GET /') x 4 ]
+--- error_code eval: [ 200, 200, 200, 503 ]
+--- response_headers eval: [ '', '', '', "\$throttle_rule: site\nRetry-After: 1200" ]
 
 === a refusal that is answered by "return" drains no shared quota
 --- http_config
@@ -185,12 +182,11 @@ throttle user site;
 location /kept    { error_page 429 @json;   empty_gif; }
 location /changed { error_page 429 = @json; empty_gif; }
 location @json    { return 429 '{}'; }
---- exchanges
-GET /?user=ann           -> 200
-3x GET /kept?user=ann    -> 429 [Retry-After: 60] "{}"
-3x GET /changed?user=ann -> 429 [Retry-After: 60] "{}"
-GET /?user=bob           -> 200
-GET /?user=eve           -> 503
+--- request eval
+[ 'GET /?user=ann', ('GET /kept?user=ann') x 3, ('GET /changed?user=ann') x 3, 'GET /?user=bob', 'GET /?user=eve' ]
+--- error_code eval: [ 200, (429) x 6, 200, 503 ]
+--- response_headers eval: [ '', ('Retry-After: 60') x 6, '', '' ]
+--- response_body eval: [ qr/^GIF/, ('{}') x 6, qr/^GIF/, qr/<title>503/ ]
 
 === an error page that turns the refusal into a 200 meets its own rules
 --- http_config
@@ -202,9 +198,10 @@ location = /page.txt { throttle pages; }
 --- user_files
 >>> page.txt
 Sorry.
---- exchanges
-GET /start -> 200 "Sorry."
-GET /start -> 503 [$throttle_rule: pages] [Retry-After: 60]
+--- request eval: [ ('GET /start') x 2 ]
+--- error_code eval: [ 200, 503 ]
+--- response_headers eval: [ '', "\$throttle_rule: pages\nRetry-After: 60" ]
+--- response_body eval: [ "Sorry.\n", qr/<title>503/ ]
 
 === a refused POST gets the static error page too
 --- http_config
@@ -216,10 +213,10 @@ location = /page.txt { }
 --- user_files
 >>> page.txt
 Sorry.
---- exchanges
-GET /limited  -> 200 "secret"
-GET /limited  -> 429 "Sorry."
-POST /limited -> 429 [Retry-After: 60] "Sorry."
+--- request eval: [ ('GET /limited') x 2, 'POST /limited' ]
+--- error_code eval: [ 200, 429, 429 ]
+--- response_headers eval: [ '', '', 'Retry-After: 60' ]
+--- response_body eval: [ 'secret', ("Sorry.\n") x 2 ]
 
 === recursive error pages do not loop
 --- http_config
@@ -232,8 +229,10 @@ location = /page.txt { }
 --- user_files
 >>> page.txt
 Sorry.
---- exchanges
-GET / -> 429 "Sorry."
+--- request: GET /
+--- error_code: 429
+--- response_body
+Sorry.
 
 === status=444 closes the connection without a word
 --- http_config

@@ -22,51 +22,36 @@ throttle_sliding_window sliding key=$arg_user rate=$plan_rate default_rate=1r/m;
 location /bucket  { throttle bucket;  empty_gif; }
 location /fixed   { throttle fixed;   empty_gif; }
 location /sliding { throttle sliding; empty_gif; }
---- exchanges eval
-CORE::join '', map {<<"END"} qw(bucket fixed sliding)
-3x GET /$_?user=gold   -> 200
-GET /$_?user=gold      -> 429
-2x GET /$_?user=silver -> 200
-GET /$_?user=silver    -> 429
-GET /$_?user=other     -> 200
-GET /$_?user=other     -> 429
-END
+--- request eval
+[ map { ("GET /$_?user=gold") x 4, ("GET /$_?user=silver") x 3, ("GET /$_?user=other") x 2 } qw(bucket fixed sliding) ]
+--- error_code eval: [ (200, 200, 200, 429, 200, 200, 429, 200, 429) x 3 ]
 
 === plans may differ in their period
 --- http_config
 throttle_token_bucket plan key=$arg_rate rate=$arg_rate default_rate=1r/m;
 --- config
 throttle plan;
---- exchanges
-GET /?rate=1r/s -> 200
-GET /?rate=1r/d -> 200
-GET /?rate=1r/s -> 429 [Retry-After: 1]
-GET /?rate=1r/d -> 429 [Retry-After: 86400]
+--- request eval: [ 'GET /?rate=1r/s', 'GET /?rate=1r/d', 'GET /?rate=1r/s', 'GET /?rate=1r/d' ]
+--- error_code eval: [ 200, 200, 429, 429 ]
+--- response_headers eval: [ '', '', 'Retry-After: 1', 'Retry-After: 86400' ]
 
 === an empty or bad rate takes the default
 --- http_config
 throttle_token_bucket plan rate=$arg_rate default_rate=100r/m;
 --- config
 throttle plan;
---- exchanges
-GET /                     -> 200 [$throttle_remaining: 99]
-GET /?rate=fast           -> 200 [$throttle_remaining: 98]
-GET /?rate=500            -> 200 [$throttle_remaining: 97]
-GET /?rate=500r/M         -> 200 [$throttle_remaining: 96]
-GET /?rate=-5r/m          -> 200 [$throttle_remaining: 95]
-GET /?rate=5r/0s          -> 200 [$throttle_remaining: 94]
-GET /?rate=99999999999r/s -> 200 [$throttle_remaining: 93]
+--- request eval: [ 'GET /', map {"GET /?rate=$_"} qw(fast 500 500r/M -5r/m 5r/0s 99999999999r/s) ]
+--- error_code eval: [ (200) x 7 ]
+--- response_headers eval: [ map {"\$throttle_remaining: $_"} 99, 98, 97, 96, 95, 94, 93 ]
 
 === "off" is no limit, and is not counted
 --- http_config
 throttle_token_bucket plan rate=$arg_rate default_rate=1r/m;
 --- config
 throttle plan;
---- exchanges
-3x GET /?rate=off -> 200 [!$throttle_status] [!$throttle_rule] [!$throttle_remaining]
-GET /             -> 200
-GET /             -> 429
-GET /?rate=off    -> 200
+--- request eval: [ ('GET /?rate=off') x 3, 'GET /', 'GET /', 'GET /?rate=off' ]
+--- error_code eval: [ (200) x 4, 429, 200 ]
+--- response_headers eval: [ ("!\$throttle_status\n!\$throttle_rule\n!\$throttle_remaining") x 3, '', '', '' ]
 
 === a count of 0 refuses all, with the rule's status and no Retry-After
 --- http_config
@@ -77,12 +62,10 @@ throttle_sliding_window sliding rate=0r/s;
 location /bucket  { throttle bucket;  empty_gif; }
 location /fixed   { throttle fixed;   empty_gif; }
 location /sliding { throttle sliding; empty_gif; }
---- exchanges
-GET /bucket?rate=0r/m -> 402 [!Retry-After] [$throttle_remaining: 0]
-GET /bucket           -> 200 [$throttle_remaining: 4]
-GET /fixed            -> 429 [!Retry-After]
-GET /fixed?rate=1r/m  -> 200
-GET /sliding          -> 429 [!Retry-After]
+--- request eval: [ 'GET /bucket?rate=0r/m', 'GET /bucket', 'GET /fixed', 'GET /fixed?rate=1r/m', 'GET /sliding' ]
+--- error_code eval: [ 402, 200, 429, 200, 429 ]
+--- response_headers eval
+[ "!Retry-After\n\$throttle_remaining: 0", '$throttle_remaining: 4', '!Retry-After', '', '!Retry-After' ]
 
 === a key that changes plan keeps what it has used
 --- http_config
@@ -93,16 +76,11 @@ throttle_sliding_window sliding rate=$arg_rate default_rate=2r/h;
 location /bucket  { throttle bucket;  empty_gif; }
 location /fixed   { throttle fixed;   empty_gif; }
 location /sliding { throttle sliding; empty_gif; }
---- exchanges eval
-CORE::join '', map {<<"END"} qw(bucket fixed sliding)
-2x GET /$_        -> 200
-GET /$_           -> 429
-GET /$_?rate=5r/h -> 200 [\$throttle_remaining: 2]
-GET /$_           -> 429 [\$throttle_remaining: 0]
-GET /$_?rate=5r/d -> 200 [\$throttle_remaining: 1]
-GET /$_?rate=5r/m -> 200 [\$throttle_remaining: 0]
-GET /$_?rate=5r/d -> 429
-END
+--- request eval
+[ map { ("GET /$_") x 3, "GET /$_?rate=5r/h", "GET /$_", "GET /$_?rate=5r/d", "GET /$_?rate=5r/m", "GET /$_?rate=5r/d" }
+  qw(bucket fixed sliding) ]
+--- error_code eval: [ (200, 200, 429, 200, 429, 200, 200, 429) x 3 ]
+--- response_headers eval: [ ('', '', '', (map {"\$throttle_remaining: $_"} 2, 0, 1, 0), '') x 3 ]
 
 === a request that falls back to a default of another period is counted apart
 --- http_config
@@ -113,13 +91,9 @@ throttle_sliding_window sliding rate=$arg_rate default_rate=2r/s;
 location /bucket  { throttle bucket;  empty_gif; }
 location /fixed   { throttle fixed;   empty_gif; }
 location /sliding { throttle sliding; empty_gif; }
---- exchanges eval
-CORE::join '', map {<<"END"} qw(bucket fixed sliding)
-3x GET /$_?rate=3r/month -> 200
-2x GET /$_               -> 200
-GET /$_                  -> 429
-GET /$_?rate=3r/month    -> 429
-END
+--- request eval
+[ map { ("GET /$_?rate=3r/month") x 3, ("GET /$_") x 3, "GET /$_?rate=3r/month" } qw(bucket fixed sliding) ]
+--- error_code eval: [ ((200) x 5, 429, 429) x 3 ]
 
 === burst= may be a variable; empty or bad, it is the count of the rate
 --- http_config
@@ -128,12 +102,10 @@ throttle_token_bucket tiered key=$args rate=$arg_rate default_rate=10r/m burst=$
 --- config
 location /plain  { throttle plain;  empty_gif; }
 location /tiered { throttle tiered; empty_gif; }
---- exchanges
-2x GET /plain?burst=2           -> 200
-GET /plain?burst=2              -> 429 [Retry-After: 6]
-GET /plain?burst=50             -> 200 [$throttle_remaining: 49]
-GET /plain?burst=               -> 200 [$throttle_remaining: 9]
-GET /plain?burst=many           -> 200 [$throttle_remaining: 9]
-GET /plain?burst=-3             -> 200 [$throttle_remaining: 9]
-GET /tiered?rate=30r/m&burst=5  -> 200 [$throttle_remaining: 4]
-GET /tiered?rate=30r/m&burst=no -> 200 [$throttle_remaining: 29]
+--- request eval
+[ ('GET /plain?burst=2') x 3, 'GET /plain?burst=50', 'GET /plain?burst=', 'GET /plain?burst=many',
+  'GET /plain?burst=-3', 'GET /tiered?rate=30r/m&burst=5', 'GET /tiered?rate=30r/m&burst=no' ]
+--- error_code eval: [ 200, 200, 429, (200) x 6 ]
+--- response_headers eval
+[ '', '', 'Retry-After: 6', '$throttle_remaining: 49', ('$throttle_remaining: 9') x 3, '$throttle_remaining: 4',
+  '$throttle_remaining: 29' ]

@@ -17,17 +17,21 @@ __DATA__
 location /show {
     return 200 "$throttle_client|$throttle_status|$throttle_rule|$throttle_remaining|$throttle_retry_after|$throttle_delay|$throttle_would_refuse";
 }
---- exchanges
-GET /show -> 200 "127.0.0.1||||||"
+--- request: GET /show
+--- error_code: 200
+--- response_body: 127.0.0.1||||||
 
 === after a pass and after a refusal
 --- http_config
 throttle_token_bucket one rate=1r/m;
 --- config
 throttle one;
---- exchanges
-GET / -> 200 [$throttle_status: PASSED] [$throttle_rule: one] [$throttle_remaining: 0] [!$throttle_retry_after] [$throttle_delay: 0]
-GET / -> 429 [$throttle_status: REJECTED] [$throttle_rule: one] [$throttle_remaining: 0] [$throttle_retry_after: 60] [$throttle_delay: 0]
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval
+my $both = "\$throttle_rule: one\n\$throttle_remaining: 0\n\$throttle_delay: 0";
+[ "\$throttle_status: PASSED\n!\$throttle_retry_after\n$both",
+  "\$throttle_status: REJECTED\n\$throttle_retry_after: 60\n$both" ]
 
 === $throttle_rule is the rule with least left, whichever step decided it
 --- http_config
@@ -36,10 +40,12 @@ throttle_fixed_window b    rate=10r/m cost=$arg_b;
 throttle_token_bucket late rate=10r/m cost=$arg_late after_auth;
 --- config
 throttle a b late;
---- exchanges
-GET /?a=2&b=0&late=0 -> 200 [$throttle_rule: a]    [$throttle_remaining: 8]
-GET /?a=0&b=3&late=0 -> 200 [$throttle_rule: b]    [$throttle_remaining: 7]
-GET /?a=0&b=0&late=4 -> 200 [$throttle_rule: late] [$throttle_remaining: 6]
+--- request eval: [ 'GET /?a=2&b=0&late=0', 'GET /?a=0&b=3&late=0', 'GET /?a=0&b=0&late=4' ]
+--- error_code eval: [ 200, 200, 200 ]
+--- response_headers eval
+[ "\$throttle_rule: a\n\$throttle_remaining: 8",
+  "\$throttle_rule: b\n\$throttle_remaining: 7",
+  "\$throttle_rule: late\n\$throttle_remaining: 6" ]
 
 === the rule that refused comes before one with less left
 --- http_config
@@ -47,9 +53,10 @@ throttle_token_bucket small rate=2r/m;
 throttle_token_bucket large rate=100r/m cost=60;
 --- config
 throttle small large;
---- exchanges
-GET / -> 200 [$throttle_rule: small] [$throttle_remaining: 1]
-GET / -> 429 [$throttle_rule: large] [$throttle_remaining: 40]
+--- request eval: [ 'GET /', 'GET /' ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval
+[ "\$throttle_rule: small\n\$throttle_remaining: 1", "\$throttle_rule: large\n\$throttle_remaining: 40" ]
 
 === reading them before the decision does not freeze them
 --- http_config
@@ -58,8 +65,14 @@ throttle_token_bucket five rate=5r/m;
 throttle five;
 set $early "<$throttle_status$throttle_rule$throttle_remaining$throttle_delay>";
 add_header X-Early $early;
---- exchanges
-GET / -> 200 [X-Early: <>] [$throttle_status: PASSED] [$throttle_rule: five] [$throttle_remaining: 4] [$throttle_delay: 0]
+--- request: GET /
+--- error_code: 200
+--- response_headers
+X-Early: <>
+$throttle_status: PASSED
+$throttle_rule: five
+$throttle_remaining: 4
+$throttle_delay: 0
 
 === they can be passed to a backend, and read in a subrequest
 --- http_config
@@ -72,9 +85,9 @@ location = /page.html { default_type text/html; ssi on; }
 --- user_files
 >>> page.html
 <!--# include virtual="/proxied" -->
---- exchanges
-GET /proxied   -> 200 "backend saw 4"
-GET /page.html -> 200 "backend saw 3"
+--- request eval: [ 'GET /proxied', 'GET /page.html' ]
+--- error_code eval: [ 200, 200 ]
+--- response_body eval: [ 'backend saw 4', "backend saw 3\n" ]
 
 === they outlive a redirect to a location with no rules, but not the request
 --- http_config

@@ -26,13 +26,12 @@ location /return { return 204; }
 >>> office.txt
 192.0.2.0/24
 2001:db8::7
---- exchanges
-3x GET / [X-Real-IP: 192.0.2.1]       -> 200 [$throttle_status: WHITELISTED] [$throttle_rule: office]
-3x GET /return [X-Real-IP: 192.0.2.1] -> 204 [$throttle_status: WHITELISTED]
-GET /                                 -> 200 [$throttle_status: PASSED] [$throttle_remaining: 1]
-GET /                                 -> 200
-GET / [X-Real-IP: 2001:db8::8]        -> 429
-GET / [X-Real-IP: 2001:db8::7]        -> 200
+--- request eval: [ ('GET /') x 3, ('GET /return') x 3, ('GET /') x 4 ]
+--- more_headers eval: [ ('X-Real-IP: 192.0.2.1') x 6, '', '', 'X-Real-IP: 2001:db8::8', 'X-Real-IP: 2001:db8::7' ]
+--- error_code eval: [ 200, 200, 200, 204, 204, 204, 200, 200, 429, 200 ]
+--- response_headers eval
+[ ("\$throttle_status: WHITELISTED\n\$throttle_rule: office") x 3, ('$throttle_status: WHITELISTED') x 3,
+  "\$throttle_status: PASSED\n\$throttle_remaining: 1", '', '', '' ]
 
 === it holds only where it is applied
 --- http_config
@@ -45,9 +44,8 @@ location /dropped   { throttle closed -office; empty_gif; }
 --- user_files
 >>> office.txt
 127.0.0.1
---- exchanges
-GET /inherited -> 200
-GET /dropped   -> 429
+--- request eval: [ 'GET /inherited', 'GET /dropped' ]
+--- error_code eval: [ 200, 429 ]
 
 === it covers after_auth rules, and lasts through redirects
 --- http_config
@@ -64,11 +62,9 @@ location @app   { throttle banned early late; return 204; }
 --- user_files
 >>> office.txt
 127.0.0.1
---- exchanges
-GET /late  -> 200
-GET /tried -> 200 [$throttle_status: WHITELISTED]
-GET /error -> 204 [$throttle_status: WHITELISTED]
-GET /app   -> 403
+--- request eval: [ 'GET /late', 'GET /tried', 'GET /error', 'GET /app' ]
+--- error_code eval: [ 200, 200, 204, 403 ]
+--- response_headers eval: [ '', ('$throttle_status: WHITELISTED') x 2, '' ]
 
 === it does not open what nginx itself has closed
 --- http_config
@@ -79,8 +75,10 @@ location /denied { deny all; }
 --- user_files
 >>> office.txt
 127.0.0.1
---- exchanges
-GET /denied -> 403 [$throttle_status: WHITELISTED]
+--- request: GET /denied
+--- error_code: 403
+--- response_headers
+$throttle_status: WHITELISTED
 
 === texts, if=, and an entry that has ended
 --- http_config
@@ -93,11 +91,8 @@ throttle partners closed;
 ann
 bob expires=2030-06-12T10:20:29Z
 127.0.0.1
---- exchanges
-GET /?on=1&key=ann -> 200
-GET /?on=0&key=ann -> 429
-GET /?on=1&key=bob -> 429
-GET /?on=1         -> 429
+--- request eval: [ 'GET /?on=1&key=ann', 'GET /?on=0&key=ann', 'GET /?on=1&key=bob', 'GET /?on=1' ]
+--- error_code eval: [ 200, 429, 429, 429 ]
 
 === after_auth whitelists an account
 --- http_config
@@ -109,10 +104,10 @@ location = /auth { internal; return 204; }
 --- user_files
 >>> partners.txt
 ann
---- exchanges
-3x GET /api [Authorization: ann] -> 200 [$throttle_status: WHITELISTED]
-GET /api [Authorization: bob]    -> 200
-GET /api [Authorization: bob]    -> 429
+--- request eval: [ ('GET /api') x 5 ]
+--- more_headers eval: [ ('Authorization: ann') x 3, ('Authorization: bob') x 2 ]
+--- error_code eval: [ (200) x 4, 429 ]
+--- response_headers eval: [ ('$throttle_status: WHITELISTED') x 3, '', '' ]
 
 === a whitelisted client earns no strikes
 --- http_config
@@ -125,9 +120,5 @@ location /office { throttle office; empty_gif; }
 --- user_files
 >>> office.txt
 127.0.0.1
---- exchanges
-5x GET /office -> 200
-GET /          -> 200
-2x GET /       -> 429
-GET /          -> 403
-GET /office    -> 200
+--- request eval: [ ('GET /office') x 5, ('GET /') x 4, 'GET /office' ]
+--- error_code eval: [ (200) x 6, 429, 429, 403, 200 ]
