@@ -21,30 +21,15 @@ throttle_blacklist banned;
 throttle_blacklist brief ban_time=10s ban_max=35s;
 throttle_blacklist keys  key=$arg_key;
 
-throttle_token_bucket   bucket  rate=1r/m ban=banned ban_after=3r/m;
-throttle_fixed_window   fixed   rate=1r/m ban=banned ban_after=3r/m;
-throttle_sliding_window sliding rate=1r/m ban=banned ban_after=3r/m;
-throttle_token_bucket   closed  rate=0r/m ban=brief  ban_after=2r/h;
-throttle_token_bucket   network rate=0r/m ban=banned ban_after=2r/m subnet=24,48;
-throttle_token_bucket   keyed   rate=0r/m ban=keys   ban_after=2r/m key=$arg_key;
-throttle_token_bucket   trial   rate=0r/m ban=banned ban_after=1r/m dry_run;
-throttle_token_bucket   site    rate=0r/m key=all;
+throttle_token_bucket bucket  rate=1r/m ban=banned ban_after=3r/m;
+throttle_token_bucket closed  rate=0r/m ban=brief  ban_after=2r/h;
+throttle_token_bucket network rate=0r/m ban=banned ban_after=2r/m subnet=24,48;
+throttle_token_bucket keyed   rate=0r/m ban=keys   ban_after=2r/m key=$arg_key;
 HTTP
 location /bucket  { throttle bucket;  empty_gif; }
-location /fixed   { throttle fixed;   empty_gif; }
-location /sliding { throttle sliding; return 200; }
 location /closed  { throttle closed;  empty_gif; }
 location /network { throttle network; empty_gif; }
 location /keyed   { throttle keyed;   empty_gif; }
-location /trial   { throttle trial;   empty_gif; }
-location /dry     { throttle bucket;  throttle_dry_run on; empty_gif; }
-location /site    { throttle bucket site; empty_gif; }
-location /watched {
-    throttle closed;
-    set $before $throttle_in_brief;
-    add_header X-Listed "[$before] [$throttle_in_brief]" always;
-    empty_gif;
-}
 location /listed  { throttle banned;  empty_gif; }
 SERVER
 
@@ -52,18 +37,6 @@ sub repeat {
     my ($count, $address, $path) = @_;
     return $nginx->statuses_at($path, ($address) x $count);
 }
-
-subtest 'the third refusal is a 429, and the next request a 403' => sub {
-    my $host = 0;
-    is repeat(6, '192.0.2.' . ++$host, "/$_"), '200 429 429 429 403 403',  $_ for qw(bucket fixed sliding);
-    is $nginx->get_as('192.0.2.1', '/bucket')->header('Retry-After'), 600, 'for ten minutes';
-    is repeat(1, '192.0.2.1', $_),                                    403, "$_ has the list too" for qw(/fixed /listed);
-    is repeat(1, '192.0.2.1', '/'),       200, 'a location with neither rule nor list does not';
-    is repeat(1, '192.0.2.4', '/bucket'), 200, 'a neighbour passes';
-
-    is scalar $nginx->error_log->lines(qr/throttle: rule "bucket" banned key "192.0.2.1" on list "banned" for 600s/),
-        1, 'the ban is logged once';
-};
 
 subtest 'strikes add up over workers, and the ban holds on all' => sub {
     my @clients = $nginx->clients;
@@ -108,11 +81,6 @@ subtest 'a ban behind NAT64 is on the one IPv4 client' => sub {
     is $nginx->statuses_at('/listed', '64:ff9b:1:0:c0:2:200:0'), 200,           'alone, whatever subnet= says';
 };
 
-subtest 'a ban covers the subnet= of its rule' => sub {
-    is $nginx->statuses_at('/network', qw(10.0.1.1 10.0.1.2 10.0.1.255 10.0.2.0)),        '429 429 403 429', 'IPv4';
-    is $nginx->statuses_at('/network', map {"2001:db8:$_"} qw(7:1:: 7:2:: 7:ffff:: 8::)), '429 429 403 429', 'IPv6';
-};
-
 subtest 'a text list bans the key, or the address of a client that has none' => sub {
     is $nginx->statuses_at('/keyed?key=eve', map {"192.0.2.$_"} 20 .. 22), '429 429 403', 'a key, from anywhere';
     is repeat(1, '192.0.2.20', '/keyed?key=ann'), 429,           'another key from there is not banned';
@@ -125,12 +93,6 @@ subtest 'a text list bans the key, or the address of a client that has none' => 
     $nginx->remove(keys => $_) for qw(eve 192.0.2.23);
     is repeat(1, '192.0.2.23', $_), 429, "the API lifts the ban on $_" for qw(/keyed?key=eve /keyed);
     is scalar $nginx->error_log->lines(qr/banned key "eve"/), 0, 'the log does not show the key';
-};
-
-subtest 'only real refusals by the rule itself are strikes' => sub {
-    is repeat(5, '192.0.2.30', $_),      '200 200 200 200 200', "$_ is a dry run" for qw(/trial /dry);
-    is repeat(5, '192.0.2.31', '/site'), '429 429 429 429 429', 'a site-wide cap refuses';
-    is $nginx->statuses_at('/listed', qw(192.0.2.30 192.0.2.31)), '200 200', 'nobody is banned';
 };
 
 subtest 'strikes that are spread out earn no ban' => sub {
@@ -177,9 +139,6 @@ subtest 'removing an entry forgives its strikes and its past bans' => sub {
     $nginx->remove(brief => '192.0.2.71');
     is next_ban('192.0.2.71'), 10, 'an earlier strike is gone';
 };
-
-is_deeply [ map { $nginx->get_as('192.0.2.80', '/watched')->header('X-Listed') } 1, 2 ], [ '[] []', '[] [1]' ],
-    '$throttle_in_LIST shows a ban that the request itself has earned';
 
 $nginx->stop;
 

@@ -242,3 +242,35 @@ eve
 --- error_code eval: [ (200) x 4 ]
 --- response_headers eval: [ '', '', 'X-Listed: <> <1>', 'X-Listed: <> <>' ]
 --- response_body eval: [ '[] [1]', '[1] []', qr/^GIF/, qr/^GIF/ ]
+
+=== a file of texts may have a BOM, CRLF, spaces, quotes and comments
+--- http_config
+throttle_blacklist agents key=$http_user_agent file=../html/agents.txt;
+--- config
+throttle agents;
+--- user_files eval
+[ [ 'agents.txt' => <<"LIST" =~ s/\n/\r\n/gr ] ]
+\xef\xbb\xbfplain
+  two words  # a comment
+"Mozilla/5.0 (compatible; Bot #1)" ; another
+"timed" expires=2999-01-01
+caf\xc3\xa9
+# commented
+LIST
+--- request eval: [ ('GET /') x 9 ]
+--- more_headers eval
+[ map {"User-Agent: $_"} 'plain', 'two words', 'Mozilla/5.0 (compatible; Bot #1)', 'timed', "caf\xc3\xa9",
+  'two', '"timed"', '# commented', 'commented' ]
+--- error_code eval: [ (403) x 5, (200) x 4 ]
+
+=== a long file is not bound by max_entries
+--- http_config
+throttle_blacklist long file=../html/long.txt max_entries=1;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle long;
+--- user_files eval
+[ [ 'long.txt' => CORE::join '', map { sprintf "10.%d.%d.%d\n", unpack 'xC3', pack 'N', 2 * $_ } 1 .. 200_000 ] ]
+--- request eval: [ ('GET /') x 6 ]
+--- more_headers eval: [ map {"X-Real-IP: $_"} qw(10.0.0.2 10.0.0.3 10.3.0.0 10.3.0.1 10.6.26.128 10.6.26.130) ]
+--- error_code eval: [ (403, 200) x 3 ]

@@ -75,34 +75,6 @@ subtest 'addresses' => sub {
     $nginx->stop;
 };
 
-subtest 'texts' => sub {
-    my @texts = ('plain', 'two words', 'Mozilla/5.0 (compatible; Bot #1)', 'timed', "caf\xc3\xa9");
-    my $nginx = start_gateway(
-        http  => 'throttle_blacklist agents key=$http_user_agent file=agents.txt; throttle agents;',
-        files => { 'agents.txt' => $BOM . <<"LIST" =~ s/\n/\r\n/gr });
-plain
-  two words  # a comment
-"$texts[2]" ; another
-"timed" expires=2999-01-01
-$texts[4]
-# commented
-LIST
-    is $nginx->get('/', "User-Agent: $_")->code, 403, "refuses $_" for @texts;
-    is $nginx->get('/', "User-Agent: $_")->code, 200, "admits $_" for 'two', '"timed"', '# commented', 'commented';
-    $nginx->stop;
-};
-
-subtest 'a long file' => sub {
-    my $list  = join '', map { sprintf "10.%d.%d.%d\n", unpack 'xC3', pack 'N', 2 * $_ } 1 .. 200_000;
-    my $nginx = start_gateway(
-        files => { 'long.txt' => $list },
-        http  => 'throttle_blacklist long file=long.txt max_entries=1; throttle long;'
-    );
-    is $nginx->statuses(qw(10.0.0.2 10.0.0.3 10.3.0.0 10.3.0.1 10.6.26.128 10.6.26.130)), '403 200 403 200 403 200',
-        'is not bound by max_entries';
-    $nginx->stop;
-};
-
 subtest 'a bad line fails nginx -t, which names the file and the line' => sub {
     my $config = Test::Throttle::Gateway->new;
     my $path   = $config->path('bad.txt');

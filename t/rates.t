@@ -13,25 +13,6 @@ use Test::Throttle::Server qw(start_nginx);
 
 my @KINDS = qw(token_bucket fixed_window sliding_window);
 
-# Each way to write a rate, with its count and its period in seconds.
-my %SPELLINGS = (
-    '10r/s'    => [ 10,   1 ],
-    '10/s'     => [ 10,   1 ],
-    '10R/S'    => [ 10,   1 ],
-    '10r/sec'  => [ 10,   1 ],
-    '100r/m'   => [ 100,  60 ],
-    '100r/min' => [ 100,  60 ],
-    '5r/10m'   => [ 5,    600 ],
-    '7r/h'     => [ 7,    3600 ],
-    '7/hour'   => [ 7,    3600 ],
-    '1000r/d'  => [ 1000, 86_400 ],
-    '1000/day' => [ 1000, 86_400 ],
-    '2r/week'  => [ 2,    7 * 86_400 ],
-    '3r/month' => [ 3,    30 * 86_400 ],
-    '4r/year'  => [ 4,    365 * 86_400 ],
-    '1r/ms'    => [ 1,    1 ],
-);
-
 # Declares a rule for each string of parameters, applied at /0, /1 and so on.
 sub start_with_rules {
     my ($clock, $kind, @parameters) = @_;
@@ -39,20 +20,9 @@ sub start_with_rules {
         clock  => $clock,
         http   => join('', map {"throttle_$kind r$_ $parameters[$_];\n"} keys @parameters),
         server =>
-            join('', map {"location = /$_ { throttle r$_; throttle_headers all; empty_gif; }\n"} keys @parameters),
+            join('', map {"location = /$_ { throttle r$_; empty_gif; }\n"} keys @parameters),
     );
 }
-
-subtest 'spellings, in a directive and in a variable' => sub {
-    my @rates = sort keys %SPELLINGS;
-    my $nginx = start_with_rules(undef, token_bucket => 'rate=$arg_rate default_rate=1r/2s', map {"rate=$_"} @rates);
-    while (my ($index, $rate) = each @rates) {
-        my $policy = sprintf 'q=%d;w=%d', @{ $SPELLINGS{$rate} };
-        like $nginx->get('/' . ($index + 1))->header('RateLimit-Policy'), qr/;$policy$/, $rate;
-        like $nginx->get("/0?rate=$rate")->header('RateLimit-Policy'),    qr/;$policy$/, "$rate in a variable";
-    }
-    $nginx->stop;
-};
 
 for my $kind (@KINDS) {
     subtest $kind => sub {

@@ -56,6 +56,7 @@ sub run_blocks {
     master_on();
     log_level('info');
     timeout($PATIENCE);
+    check_accum_error_log();
     no_shuffle();
     no_long_string();
     no_root_location();
