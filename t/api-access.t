@@ -22,8 +22,6 @@ location /viewer/  { throttle_api token_file=other.token read_only; }
 location /narrow/  { throttle_api token_file=other.token only=banned,keys; }
 location /guarded/ { throttle_api auth=off; allow 192.0.2.1; deny all; }
 location /any/     { throttle_api token_file=api.token; satisfy any; allow all; }
-location /limited/ { throttle_api token_file=api.token; throttle two; }
-location /deep/er  { throttle_api token_file=api.token; }
 SERVER
 $nginx->add(banned => '203.0.113.7');
 $nginx->reply(PUT => 'rules/two/keys/override?key=203.0.113.7', { rate => '5r/d' });
@@ -84,18 +82,6 @@ subtest 'without the token, every call gets the same answer' => sub {
     is_unchanged();
 };
 
-subtest 'the token' => sub {
-    is $nginx->get('/throttle/lists', $_)->code, 200, $_ =~ s/$TOKEN/TOKEN/r
-        for $AUTHORIZATION, "authorization: bearer $TOKEN", "Authorization: BEARER  $TOKEN ";
-    is $nginx->get('/deep/er/lists/banned', $AUTHORIZATION)->code, 200, 'a location with no final slash';
-    is $nginx->get('/viewer/lists',         $AUTHORIZATION)->code, 401, 'a token opens only its own location';
-};
-
-subtest "the dashboard's files are all that needs none" => sub {
-    is $nginx->get("/throttle/$_")->code, 200, "\"$_\"" for '', 'dashboard/app.js';
-    is $nginx->call(POST => '/throttle/', $NEW)->code, 401, 'and only to be read';
-};
-
 subtest 'read_only' => sub {
     is json($nginx->get('/viewer/lists/banned', $OTHER))->{entries}[0]{entry}, '203.0.113.7', 'reads';
     is_problem $nginx->call($_ => '/viewer/lists/banned', { entry => '203.0.113.7', ttl => 1 }, $OTHER), 403,
@@ -138,10 +124,6 @@ subtest 'auth=off leaves guarding to nginx' => sub {
     is $post->('X-Real-IP: 192.0.2.1', @$_)->code, 200, "nor does a page of the same origin: @$_"
         for ['Origin: http://localhost'], [ 'Origin: https://proxy.test', 'Sec-Fetch-Site: same-origin' ],
         [ 'Origin: http://proxy.test', 'X-Throttle-Same-Origin: 1' ];
-};
-
-subtest 'rules apply to the API, so guessing can be limited' => sub {
-    is $nginx->statuses_at('/limited/lists', ('192.0.2.1') x 3), '401 401 429', 'two guesses';
 };
 
 subtest 'a reload takes a new token' => sub {

@@ -54,15 +54,6 @@ subtest 'an address has one spelling' => sub {
     is $nginx->reply(DELETE => 'lists/banned', \@others)->{removed}, 4, 'and any will do to remove it, in a body too';
 };
 
-subtest 'a range of no bits covers its own family' => sub {
-    $nginx->add(banned => '::/0');
-    is $nginx->statuses(qw(2001:db8::1 192.0.2.1)), '403 200', 'IPv6';
-    $nginx->remove(banned => '::/0');
-    $nginx->add(banned => '0.0.0.0/0');
-    is $nginx->statuses(qw(2001:db8::1 192.0.2.1)), '200 403', 'IPv4';
-    $nginx->remove(banned => '0.0.0.0/0');
-};
-
 subtest 'the ways to say when it ends' => sub {
     for my $case (
         [ ttl     => 90,                          90 ],

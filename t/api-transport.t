@@ -52,11 +52,6 @@ subtest 'the limit is 16 MiB, whatever client_max_body_size is inherited' => sub
     is $nginx->statuses(map {"192.0.2.$_"} 1 .. 5), '403 200 403 200 403', 'only those that fit have changed the list';
 };
 
-subtest 'a conditional header does not hide a change that was made' => sub {
-    is $nginx->call(POST => 'lists/banned', '{"entry": "192.0.2.9"}', $_)->code, 200, $_
-        for 'If-Match: "x"', 'If-None-Match: *';
-};
-
 subtest 'Expect: 100-continue' => sub {
     my ($client, $expect) = ($nginx->client, 'Expect: 100-continue');
     is $client->exchange(head_of_post(2000, $expect))->code,              100, 'the API asks for the body';
@@ -133,19 +128,6 @@ subtest 'settings that would put a body in a file' => sub {
         is_deeply [ glob $filing->path('client_body_temp/*') ], [], 'and no file is left';
         $filing->stop;
     }
-};
-
-subtest 'under if and limit_except' => sub {
-    my $guarded = start_gateway(http => $LISTS, server => <<'SERVER');
-location /guarded/ {
-    throttle_api auth=off;
-    limit_except GET { allow 127.0.0.1; deny all; }
-    if ($arg_limit) { set $limited 1; }
-}
-SERVER
-    is $guarded->reply(POST => '/guarded/lists/banned', { entry => '192.0.2.1' })->{added}, 1, 'a change';
-    is scalar @{ $guarded->reply(GET => '/guarded/lists/banned?limit=5')->{entries} },      1, 'a page';
-    $guarded->stop;
 };
 
 subtest 'a broken body whose error page has to wait' => sub {

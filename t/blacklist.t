@@ -274,3 +274,18 @@ throttle long;
 --- request eval: [ ('GET /') x 6 ]
 --- more_headers eval: [ map {"X-Real-IP: $_"} qw(10.0.0.2 10.0.0.3 10.3.0.0 10.3.0.1 10.6.26.128 10.6.26.130) ]
 --- error_code eval: [ (403, 200) x 3 ]
+
+=== a range of no bits, added through the API, covers its own family
+--- http_config
+throttle_blacklist banned;
+set_real_ip_from 127.0.0.1;
+--- config
+throttle banned;
+location /throttle/ { throttle off; throttle_api auth=off; }
+--- request eval
+my $list = '/throttle/lists/banned';
+[ map { (qq(POST $list\n{"entry": "$_"}), 'GET /', 'GET /', "DELETE $list?entry=$_") } '::/0', '0.0.0.0/0' ]
+--- more_headers eval: [ ('', 'X-Real-IP: 2001:db8::1', 'X-Real-IP: 192.0.2.1', '') x 2 ]
+--- error_code eval
+[ 200, 403, 200, 200,
+  200, 200, 403, 200 ]

@@ -3,15 +3,17 @@ package Test::Throttle::Blocks;
 # Runs a file's Test::Nginx::Socket blocks against the module. Each block gets a fresh nginx
 # whose clock stands at 2030-06-12 10:20:30 UTC, and whose "location /" answers 200.
 #
+# Each variable of the module comes back in a header of its own name, absent when the variable
+# is empty. $TEST_NGINX_BACKEND is an address that a block's second server can listen on.
+# A section about the error log sees all that its block has logged so far.
+#
 # Besides the usual sections, a block may list its requests beside their answers:
 #
 #     --- exchanges
 #     2x GET /login [X-Real-IP: 192.0.2.1] -> 200 [!Retry-After]
 #     GET /login [X-Real-IP: 192.0.2.1]    -> 429 [Retry-After: 60] [$throttle_rule: login] "body"
 #
-# "2x" repeats a line, and "!" says that a header is absent. Each variable of the module
-# comes back in a header of its own name, absent when the variable is empty.
-# $TEST_NGINX_BACKEND is an address that a block's second server can listen on.
+# "2x" repeats a line, and "!" says that a header is absent.
 
 use v5.20;
 use warnings;
