@@ -23,7 +23,7 @@ pub(crate) struct RuleView {
 }
 
 impl RuleView {
-    pub(crate) fn measure(&self, settings: Settings) -> Measure<'_> {
+    pub(crate) fn measure(&self, settings: Settings) -> Measure {
         let calendar = Rc::new(Calendar::new(self.spec.time_zone.clone()));
         Measure::new(
             self.spec.quota(settings.rate, settings.burst, false),

@@ -100,6 +100,9 @@ pub(crate) fn is_drained(mut usage: impl Usage, now: Now) -> bool {
 pub trait Algorithm {
     type Usage: Usage;
 
+    /// Whether all that a key has used comes back at once, when a window ends.
+    const HAS_WINDOWS: bool = false;
+
     /// The most units that a key may have in use.
     fn capacity(&self) -> u32;
 

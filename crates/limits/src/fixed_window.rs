@@ -91,6 +91,8 @@ impl FixedWindow {
 impl Algorithm for FixedWindow {
     type Usage = Tally;
 
+    const HAS_WINDOWS: bool = true;
+
     #[inline(always)]
     fn capacity(&self) -> u32 {
         self.rate.count

@@ -26,7 +26,7 @@ mod stats;
 mod table;
 
 pub use decision::backend::Admission;
-pub use decision::claim::Claim;
+pub use decision::claim::{Claim, Terms};
 pub use decision::decide::decide;
 pub use decision::measure::{Feedback, Inspection, Measure};
 pub use decision::queue::QueueSignals;

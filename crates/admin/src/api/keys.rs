@@ -69,7 +69,7 @@ impl Admin {
         &self,
         redis: usize,
         name: u64,
-        measure: &Measure<'_>,
+        measure: &Measure,
     ) -> Result<Inspection, Reply> {
         let mut client = self.client(redis).ok_or_else(|| out_of_reach(None))?;
         let standing = match measure {

@@ -3,30 +3,25 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use limits::RuleKind;
 use smallvec::SmallVec;
 
-use super::{AccessList, Rule, Runtime};
+use super::{AccessList, Rule, Runtime, Variant};
 use crate::spec::{BlockSpec, Logging, Stage};
 
 /// A rule, as one block applies it.
 #[derive(Clone)]
 pub struct Step {
     pub rule: Rc<Rule>,
-    /// Whether it appears in the `RateLimit` headers, when it is enforced.
-    pub is_shown: bool,
+    pub variant: Variant,
 }
 
-/// Which instance of the decision serves some checks. Those named for a kind of rule are for
-/// a single [plain](Rule::is_plain) rule of that kind, with any lists.
+/// Which instance of the decision serves some checks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Shape {
     #[default]
     Empty,
-    TokenBucket,
-    FixedWindow,
-    SlidingWindow,
-    Concurrency,
+    /// A single [plain](Rule::is_plain) rule, with any lists.
+    OnePlainRule,
     Any,
 }
 
@@ -34,8 +29,6 @@ pub enum Shape {
 #[derive(Default)]
 pub struct Checks {
     pub shape: Shape,
-    /// Whether the block has `throttle_dry_run on`.
-    pub is_dry: bool,
     pub logging: Logging,
     /// How many more decisions pass before one is sampled for an untrusted proxy.
     pub(crate) until_sample: Cell<u8>,
@@ -67,9 +60,13 @@ impl Runtime {
     /// The plan of a block of the configuration that this was built from.
     pub fn plan(&self, block: &BlockSpec) -> Plan {
         let steps = block.rules().filter_map(|index| self.rules.get(index));
-        let steps: Vec<_> = steps
-            .map(|rule| Step { rule: rule.clone(), is_shown: block.shows(&rule.spec) })
-            .collect();
+        let variant = |rule: &Rule| match block.shows(&rule.spec) {
+            _ if block.is_dry() => Variant::InDryBlock,
+            true => Variant::Shown,
+            false => Variant::Hidden,
+        };
+        let steps: Vec<_> =
+            steps.map(|rule| Step { rule: rule.clone(), variant: variant(rule) }).collect();
         let checks = |list_stages: &[Stage], rule_stages: &[Stage]| {
             let lists = block.lists().iter().filter(|(_, stage)| list_stages.contains(stage));
             let lists: Box<_> =
@@ -78,8 +75,7 @@ impl Runtime {
                 steps.iter().filter(|step| rule_stages.contains(&step.rule.spec.common.stage));
             let steps: SmallVec<_> = steps.cloned().collect();
             let shape = shape_of(&steps, !lists.is_empty());
-            let (is_dry, logging) = (block.is_dry(), block.logging());
-            Checks { shape, is_dry, logging, until_sample: Cell::new(0), lists, steps }
+            Checks { shape, logging: block.logging(), until_sample: Cell::new(0), lists, steps }
         };
         Plan {
             early: checks(&[Stage::Early], &[Stage::Early]),
@@ -93,13 +89,7 @@ impl Runtime {
 fn shape_of(steps: &[Step], has_lists: bool) -> Shape {
     match steps {
         [] if !has_lists => Shape::Empty,
-        [Step { rule, .. }] if rule.is_plain() => match rule.spec.kind {
-            RuleKind::TokenBucket => Shape::TokenBucket,
-            RuleKind::FixedWindow => Shape::FixedWindow,
-            RuleKind::SlidingWindow => Shape::SlidingWindow,
-            RuleKind::Concurrency => Shape::Concurrency,
-            _ => Shape::Any,
-        },
+        [Step { rule, .. }] if rule.is_plain() => Shape::OnePlainRule,
         _ => Shape::Any,
     }
 }

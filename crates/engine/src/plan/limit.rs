@@ -1,9 +1,22 @@
 //! The limit that applies to one request: which source wins, and what it comes to.
 
-use limits::{Quota, Rate};
+use std::rc::Rc;
+
+use limits::{Calendar, Quota, Rate};
+use store::{QueueRank, Shared, Terms, Zone};
 
 use super::overrides::Override;
 use crate::spec::RuleSpec;
+
+/// The ways in which a block can apply a rule.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    Hidden,
+    /// In the `RateLimit` headers, when it is enforced.
+    Shown,
+    /// Under `throttle_dry_run on`.
+    InDryBlock,
+}
 
 /// What a request brings in `rate=$variable`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,24 +89,56 @@ pub struct ResolvedLimit {
     pub quota: Quota,
     pub cost: u32,
     pub dry: bool,
-    pub has_set_burst: bool,
-    pub tier_was_missing: bool,
+    /// Whether it appears in the `RateLimit` headers.
+    pub is_shown: bool,
 }
+
+/// A request's rank in a rule's queue, and what it is judged by if a fleet shares the rule.
+pub type Context = (Option<QueueRank>, Option<Shared>);
 
 impl ResolvedLimit {
     /// `cost` is the one that the request brings, if any.
     #[inline(always)]
-    pub fn new(spec: &RuleSpec, settings: Settings, cost: Option<u32>, block_is_dry: bool) -> Self {
-        let Settings { rate, burst, tier_was_missing, .. } = settings;
-        let dry = settings.dry_run || block_is_dry;
+    pub fn new(spec: &RuleSpec, settings: Settings, cost: Option<u32>, variant: Variant) -> Self {
+        let Settings { rate, burst, .. } = settings;
+        let dry = settings.dry_run || variant == Variant::InDryBlock;
         let limit = Self {
             quota: spec.quota(rate, burst, dry),
             cost: cost.unwrap_or(spec.cost.default),
             dry,
-            has_set_burst: burst.is_some(),
-            tier_was_missing,
+            is_shown: variant == Variant::Shown && !dry,
         };
         if rate.count == 0 || burst == Some(0) { limit.closed() } else { limit }
+    }
+
+    /// The terms of a claim under this limit.
+    #[inline(always)]
+    pub fn terms(
+        &self,
+        spec: &RuleSpec,
+        zone: &Rc<Zone>,
+        calendar: &Rc<Calendar>,
+        (rank, shared): Context,
+    ) -> Terms {
+        let (cost, usual_cost, dry, detailed) =
+            (self.cost, spec.cost.default, self.dry, self.is_shown);
+        Terms {
+            cost,
+            usual_cost,
+            dry,
+            detailed,
+            rank,
+            shared,
+            ..Terms::new(zone.clone(), self.quota, &spec.feedback, calendar)
+        }
+    }
+
+    /// Whether terms of the same rule are those that [`ResolvedLimit::terms`] would give.
+    #[inline(always)]
+    pub fn has_terms(&self, terms: &Terms, context: Context) -> bool {
+        self.quota == terms.quota
+            && (self.cost, self.dry, self.is_shown) == (terms.cost, terms.dry, terms.detailed)
+            && context == (terms.rank, terms.shared)
     }
 
     /// The same limit, made to admit nothing. Other rules then see a refusal like any other.

@@ -21,7 +21,7 @@ use limits::Millis;
 use store::{Folder, Inheritance, List, ProxyDetector, Stats, StatsBlock, Zone};
 
 pub use checks::{Checks, Plan, Shape, Step};
-pub use limit::{KeyOverrides, ResolvedLimit, Settings, Tier};
+pub use limit::{Context, KeyOverrides, ResolvedLimit, Settings, Tier, Variant};
 pub use list::AccessList;
 pub use log_limiter::LogLimiter;
 pub use memory::Environment;

@@ -1,18 +1,21 @@
 //! A rule, with its memory and all that can be worked out before a request comes.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use limits::{Calendar, Now, Quota, RuleKind};
-use store::{Feedback, Key, KeySpaces, Naming, Revision, Stats, StatsBlock, Zone};
+use limits::{Address, Calendar, Now, RuleKind};
+use store::{
+    Fallback, Feedback, Key, KeySpaces, Naming, Revision, Shared, Stats, StatsBlock, Terms, Zone,
+};
 
 use super::overrides::{OverrideCopy, OverrideWatch};
 use super::{
-    AccessList, KeyOverrides, LogLimiter, NamedZone, Redis, ResolvedLimit, Settings, Tier, list,
+    AccessList, KeyOverrides, LogLimiter, NamedZone, Redis, ResolvedLimit, Settings, Tier, Variant,
+    list,
 };
-use crate::spec::{EmptyKey, KeyReader, RuleSpec, RuleUse, Stage};
+use crate::spec::{EmptyKey, KeyReader, OnFailure, RuleSpec, RuleUse, Stage};
 
 /// A site has a handful of tiers. These bounds only limit what a faulty source of them can cost.
 const MOST_TIERS_KEPT: usize = 256;
@@ -22,29 +25,40 @@ const LONGEST_TIER_KEPT: usize = 64;
 pub struct Banning {
     pub list: Rc<AccessList>,
     /// The sliding window of refusals that earns a ban.
-    pub threshold: Quota,
+    pub threshold: Terms,
+}
+
+/// What a rule holds a request to, while that brings no limit of its own and no override is in force.
+pub(crate) struct Usual {
+    pub terms: Terms,
+    /// Where the request counts.
+    pub spaces: KeySpaces,
 }
 
 /// A rule, with its memory. What every request reads comes first, so that it takes few cache lines.
 #[repr(C)]
 pub struct Rule {
     pub(crate) key: KeyReader,
-    /// The limit of a request that brings none of its own, while no override is in force.
-    pub(crate) usual: ResolvedLimit,
-    /// Whether that limit, or whether the rule applies at all, may differ between requests.
+    /// Whether a request needs more than its key to be resolved: a condition, a limit of its own,
+    /// authentication, a rank in a queue, or Redis.
     pub(crate) varies: bool,
-    /// Whether a check needs more than its key and limit: authentication, a rank or Redis.
+    /// Whether it needs one of the last three.
     pub(crate) needs_context: bool,
     /// Whether a charge leaves something for later, other than the release of local slots.
     pub(crate) is_followed_up: bool,
-    pub(crate) table: Rc<Zone>,
-    pub(crate) calendar: Rc<Calendar>,
+    /// Whether it bans, but the file makes it a dry run. No plan then has its list.
+    pub(crate) bans_only_if_overridden: bool,
     pub stats: Option<StatsBlock>,
     overrides: Option<OverrideWatch>,
+    /// By [`Variant`].
+    usual: [Usual; 3],
+    pub(crate) table: Rc<Zone>,
+    pub(crate) calendar: Rc<Calendar>,
     pub enforced_spaces: KeySpaces,
     /// Where its dry runs count, if they count apart.
     dry_spaces: KeySpaces,
-    pub(crate) feedback: Feedback,
+    /// Its item in `RateLimit-Policy` under its usual rate, once a request has needed that.
+    pub(crate) usual_policy: OnceCell<Box<[u8]>>,
     pub spec: Arc<RuleSpec>,
     /// Its place among the configuration's rules.
     pub index: usize,
@@ -71,39 +85,50 @@ pub(super) struct RuleParts<'a> {
 impl Rule {
     pub(super) fn new(spec: &Arc<RuleSpec>, parts: RuleParts<'_>) -> Self {
         let RuleParts { index, used, zone, redis, ban_list, overrides, stats } = parts;
-        let usual = ResolvedLimit::new(spec, Settings::of(spec), None, false);
-        let is_after_auth = spec.common.stage == Stage::AfterAuth;
+        let (table, calendar) =
+            (zone.table.clone(), Rc::new(Calendar::new(spec.time_zone.clone())));
+        let is_saved = used != RuleUse::Unused && table.expect_counts_of(spec.rate.default.period);
         // Dry runs count apart wherever the rule may also be enforced, in another block or on
         // another node. Otherwise they could get someone refused.
-        let dry_runs_count_apart = used == RuleUse::Enforced || redis.is_some();
-        let is_saved =
-            used != RuleUse::Unused && zone.table.expect_counts_of(usual.quota.rate.period);
-        let secret = redis.as_ref().map_or("", |redis| &redis.spec.secret);
-        let ban = ban_list.zip(spec.ban.as_ref()).map(|(list, ban)| Banning {
-            list,
-            threshold: RuleKind::SlidingWindow.quota(ban.after, None, 0),
+        let dry_suffix = if used == RuleUse::Enforced || redis.is_some() { "/dry" } else { "" };
+        let [enforced_spaces, dry_spaces] =
+            ["", dry_suffix].map(|it| key_spaces(spec, &table, it, is_saved));
+
+        let usual = [Variant::Hidden, Variant::Shown, Variant::InDryBlock].map(|variant| {
+            let limit = ResolvedLimit::new(spec, Settings::of(spec), None, variant);
+            let context =
+                (spec.usual_rank().filter(|_| !limit.dry), redis.as_ref().map(|_| Shared::Lease));
+            let counts_apart = counts_apart(limit.dry, variant, redis.is_some());
+            let spaces = if counts_apart { dry_spaces } else { enforced_spaces };
+            Usual { terms: limit.terms(spec, &table, &calendar, context), spaces }
         });
+        let ban = ban_list.zip(spec.ban.as_ref()).map(|(list, ban)| {
+            let quota = RuleKind::SlidingWindow.quota(ban.after, None, 0);
+            Banning {
+                list,
+                threshold: Terms::new(table.clone(), quota, &Feedback::None, &calendar),
+            }
+        });
+        let needs_context =
+            spec.common.stage == Stage::AfterAuth || spec.queue.is_some() || redis.is_some();
+        let secret = redis.as_ref().map_or("", |redis| &redis.spec.secret);
         Self {
             key: spec.common.key.reader,
-            usual,
-            varies: spec.has_variable_terms()
+            varies: needs_context
+                || spec.has_variable_terms()
                 || spec.common.condition.is_some()
                 || spec.common.key.reader.when_empty == EmptyKey::Reject
-                || spec.queue.is_some()
-                || usual.is_closed(),
-            needs_context: is_after_auth || spec.queue.is_some() || redis.is_some(),
+                || usual.iter().any(|usual| usual.terms.quota.rate.count == 0),
+            needs_context,
             is_followed_up: spec.final_cost.is_some() || spec.feedback.learns() || redis.is_some(),
-            table: zone.table.clone(),
-            calendar: Calendar::new(spec.time_zone.clone()).into(),
+            bans_only_if_overridden: spec.common.dry_run && ban.is_some(),
             overrides: overrides.and_then(|copy| OverrideWatch::new(copy, spec.name())),
-            enforced_spaces: key_spaces(spec, &zone.table, "", is_saved),
-            dry_spaces: key_spaces(
-                spec,
-                &zone.table,
-                if dry_runs_count_apart { "/dry" } else { "" },
-                is_saved,
-            ),
-            feedback: spec.feedback,
+            usual,
+            table,
+            calendar,
+            enforced_spaces,
+            dry_spaces,
+            usual_policy: OnceCell::new(),
             spec: spec.clone(),
             index,
             naming: list::naming(
@@ -125,23 +150,45 @@ impl Rule {
         self.spec.name()
     }
 
-    /// Whether it is a local rule with a constant limit, that needs nothing of a request but its key.
+    /// Whether it needs nothing of a request but its key, and has no more to do once it is decided.
     pub fn is_plain(&self) -> bool {
-        !self.varies
-            && !self.needs_context
-            && !self.is_followed_up
-            && matches!(self.feedback, Feedback::None)
+        !self.varies && !self.is_followed_up && self.spec.kind != RuleKind::Bandwidth
     }
 
-    /// Where a request counts. A local rule that is itself `dry` uses its ordinary counts, so that
-    /// they carry over when it begins to be enforced.
     #[inline(always)]
-    pub(crate) fn spaces(&self, dry: bool, block_is_dry: bool) -> &KeySpaces {
-        if dry && (block_is_dry || self.redis.is_some()) {
+    pub(crate) fn usual(&self, variant: Variant) -> &Usual {
+        let [hidden, shown, in_dry_block] = &self.usual;
+        match variant {
+            Variant::Hidden => hidden,
+            Variant::Shown => shown,
+            Variant::InDryBlock => in_dry_block,
+        }
+    }
+
+    /// Where a request counts.
+    #[inline(always)]
+    pub(crate) fn spaces(&self, dry: bool, variant: Variant) -> &KeySpaces {
+        if counts_apart(dry, variant, self.redis.is_some()) {
             &self.dry_spaces
         } else {
             &self.enforced_spaces
         }
+    }
+
+    /// What it does while its Redis is out of reach. A `dry` run refuses nobody even then.
+    pub(crate) fn on_failure(&self, redis: &Redis, dry: bool) -> OnFailure {
+        let own = self.spec.sharing.as_ref().and_then(|sharing| sharing.on_failure);
+        match own.unwrap_or(redis.spec.on_failure) {
+            OnFailure::Deny if dry => OnFailure::Allow,
+            on_failure => on_failure,
+        }
+    }
+
+    /// How the node counts the key of that name while its Redis is out of reach.
+    pub(crate) fn fallback(&self, redis: &Redis, dry: bool, name: u64) -> Fallback {
+        let address = Address { link: redis.spec.server.mark(), name };
+        let enforced = self.on_failure(redis, dry) != OnFailure::Allow;
+        Fallback { address, nodes: if enforced { redis.nodes() } else { 1 }, enforced }
     }
 
     /// Whether the rule, or any of its keys, has an override in force.
@@ -182,12 +229,19 @@ impl Rule {
     }
 }
 
-/// A rule's counts are known by its name, kind and key. `variant` sets its dry runs apart.
-fn key_spaces(spec: &RuleSpec, zone: &Zone, variant: &str, is_saved: bool) -> KeySpaces {
+/// A local rule that is itself `dry` uses its ordinary counts, so that they carry over when it
+/// begins to be enforced.
+#[inline(always)]
+fn counts_apart(dry: bool, variant: Variant, is_shared: bool) -> bool {
+    dry && (variant == Variant::InDryBlock || is_shared)
+}
+
+/// A rule's counts are known by its name, kind and key. `suffix` sets its dry runs apart.
+fn key_spaces(spec: &RuleSpec, zone: &Zone, suffix: &str, is_saved: bool) -> KeySpaces {
     let (name, key) = (spec.name(), &spec.common.key);
     let kind = spec.feedback.stored_as().or(spec.kind.stored_as());
     KeySpaces::new(key.reader.subnet, |space| {
-        let identity = format!("{name}{}{variant} {space} {}", spec.kind.mark(), key.written);
+        let identity = format!("{name}{}{suffix} {space} {}", spec.kind.mark(), key.written);
         zone.key_space(identity.as_bytes(), kind).in_rule(name).lasting(is_saved)
     })
 }

@@ -93,7 +93,7 @@ impl<'r, H: Host<'r>> Session<H> {
         let status = answer.and_then(|answer| answer.status);
         let has_failed = status.is_some_and(|status| status >= 500);
 
-        match (claim.measure(), millis) {
+        match (&claim.measure, millis) {
             (Measure::Breaker(breaker), millis) => {
                 // A client that gave up shows only that the upstream was at least so slow.
                 let millis = millis.unwrap_or(0);
@@ -111,7 +111,7 @@ impl<'r, H: Host<'r>> Session<H> {
                 let in_flight = claim.verdict.adapted.saturating_sub(claim.verdict.remaining);
                 claim.zone.report_to_adaptive(
                     claim.key,
-                    adaptive,
+                    *adaptive,
                     Sample { micros, failed, in_flight },
                     now,
                 );
@@ -145,7 +145,7 @@ impl<'r, H: Host<'r>> Session<H> {
     fn abandon_probe(self, observer: &UpstreamObserver<'r>) {
         let claim = &observer.check.claim;
         if let (Some(admission), Measure::Breaker(breaker)) =
-            (observer.admission.take(), claim.measure())
+            (observer.admission.take(), &claim.measure)
         {
             claim.zone.report_to_breaker(claim.key, breaker, admission, None, self.host.now());
         }
@@ -183,11 +183,11 @@ impl<'r, H: Host<'r>> Session<H> {
             return worker.send(redis, Command::Charge(None, charge));
         }
         // A refund comes first off what the node has yet to be charged.
-        let Measure::Rate(limit) = check.claim.measure() else { return };
+        let Measure::Rate(limit) = &check.claim.measure else { return };
         let mut fallback = check.fallback(redis);
         fallback.address.name = target.name;
         let (amendment, now) = ((change, settlement.paid), self.host.now());
-        let units = check.claim.zone.amend_debt(target.key, &limit, fallback, amendment, now);
+        let units = check.claim.zone.amend_debt(target.key, limit, fallback, amendment, now);
         if change > 0 {
             redis.health.owe();
         } else if units > 0 {

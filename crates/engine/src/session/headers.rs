@@ -12,17 +12,9 @@ use crate::spec::{LONGEST_NAME, MOST_RULES};
 const LONGEST_ITEM: usize = 3 + LONGEST_NAME + 2 * 25;
 
 /// A structured-field list, with room for an item for each rule. Names need no escaping.
-#[derive(Default)]
 struct FieldList(ArrayVec<u8, { MOST_RULES * LONGEST_ITEM }>);
 
 impl FieldList {
-    /// Starts an item with the name of the check's rule.
-    #[inline(always)]
-    fn start_item(&mut self, check: &Check<'_>) {
-        self.push(if self.0.is_empty() { b"\"" } else { b",\"" });
-        self.push(check.rule.name().as_bytes());
-    }
-
     #[inline(always)]
     fn push(&mut self, text: &[u8]) {
         let _ = self.0.try_extend_from_slice(text);
@@ -34,8 +26,20 @@ impl FieldList {
         self.push(itoa::Buffer::new().format(number).as_bytes());
     }
 
+    #[inline(always)]
     fn add_policy(&mut self, check: &Check<'_>) {
-        self.start_item(check);
+        let (rule, rate) = (check.rule, check.rate());
+        if rate == rule.spec.rate.default {
+            self.push(rule.usual_policy.get_or_init(|| policy_item(check)));
+        } else {
+            self.write_policy(check);
+        }
+    }
+
+    #[inline(never)]
+    fn write_policy(&mut self, check: &Check<'_>) {
+        self.push(b"\"");
+        self.push(check.rule.name().as_bytes());
         self.push_number(b"\";q=", check.rate().count.into());
         if check.counts_slots() {
             self.push(b";qu=\"concurrent-requests\"");
@@ -44,8 +48,10 @@ impl FieldList {
         }
     }
 
+    #[inline(always)]
     fn add_standing(&mut self, check: &Check<'_>) {
-        self.start_item(check);
+        self.push(b"\"");
+        self.push(check.rule.name().as_bytes());
         self.push_number(b"\";r=", check.claim.verdict.remaining.into());
         if !check.counts_slots() {
             self.push_number(b";t=", check.claim.verdict.more_in.div_ceil(1000));
@@ -53,23 +59,37 @@ impl FieldList {
     }
 }
 
+#[cold]
+fn policy_item(check: &Check<'_>) -> Box<[u8]> {
+    let mut item = FieldList(ArrayVec::new());
+    item.write_policy(check);
+    item.0.as_slice().into()
+}
+
 impl<'r, H: Host<'r>> Session<H> {
     /// Sets both fields from all the rules that are shown. The newest `count` checks are new.
+    #[inline(never)]
     pub(super) fn show_limits(self, count: usize) -> Result<(), OutOfMemory> {
         // A rule that has judged the request twice is shown as it last did.
         let (mut shown, mut replace) = (ArrayVec::<&Check, MOST_RULES>::new(), false);
-        for (index, check) in self.host.history().checks().enumerate().filter(|(_, it)| it.is_shown)
-        {
-            replace |= index >= count;
-            if !shown.iter().any(|later| ptr::eq(later.rule, check.rule)) {
-                let _ = shown.try_push(check);
+        for (index, check) in self.host.history().checks().enumerate() {
+            if check.is_shown() {
+                replace |= index >= count;
+                if !shown.iter().any(|later| ptr::eq(later.rule, check.rule)) {
+                    let _ = shown.try_push(check);
+                }
             }
         }
 
-        let (mut policy, mut standing) = (FieldList::default(), FieldList::default());
-        for check in shown.iter().rev() {
+        let mut policy = FieldList(ArrayVec::new());
+        let mut standing = FieldList(ArrayVec::new());
+        while let Some(check) = shown.pop() {
             policy.add_policy(check);
             standing.add_standing(check);
+            if !shown.is_empty() {
+                policy.push(b",");
+                standing.push(b",");
+            }
         }
         self.host.show_limits(&policy.0, &standing.0, replace)
     }

@@ -59,12 +59,11 @@ impl<'r, H: Host<'r>> Session<H> {
         if list.is_being_read.replace(true) {
             return false;
         }
-        let key = self.key(&list.key, || list.spec.common.stage == Stage::Early);
+        let key = self.whole_key(&list.key, || list.spec.common.stage == Stage::Early);
         list.is_being_read.set(false);
         let Some(key) = key else { return false };
 
-        let occasion =
-            BuildHasherDefault::<AHasher>::new().hash_one((occasion, key, self.host.client()));
+        let occasion = BuildHasherDefault::<AHasher>::new().hash_one((occasion, key));
         match list.last_read.get() {
             Some((last, is_listed)) if last == occasion => is_listed,
             _ => {

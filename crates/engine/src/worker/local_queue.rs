@@ -238,7 +238,7 @@ impl<'r> QueuePlace<'r> {
 
     /// Whether it is the place that the claim would take.
     pub fn is_for(&self, claim: &Claim<'_>) -> bool {
-        std::ptr::eq(&*self.rule.table, claim.zone)
+        Rc::ptr_eq(&self.rule.table, &claim.zone)
             && self.key == claim.key
             && claim.rank.is_some_and(|rank| rank.priority == self.priority)
     }

@@ -46,7 +46,7 @@ impl<'a> Claim<'a> {
     /// [`Claim::prepare`] for a breaker. Only its probe is written down.
     #[inline(never)]
     pub(crate) fn prepare_breaker(
-        &self,
+        self,
         breaker: &Breaker,
         context: Context<'a>,
     ) -> (Verdict, PendingWrite<'a>) {
@@ -69,7 +69,7 @@ impl<'a> Claim<'a> {
     /// request that `max` has room for.
     #[inline(never)]
     pub(crate) fn prepare_adaptive(
-        &self,
+        self,
         adaptive: Adaptive,
         context: Context<'a>,
     ) -> (Verdict, PendingWrite<'a>) {

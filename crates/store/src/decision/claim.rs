@@ -1,5 +1,6 @@
 //! What one request asks of one rule, and the first half of deciding it.
 
+use std::ops::Deref;
 use std::rc::Rc;
 
 use limits::{Calendar, Now, Quota, with_algorithm};
@@ -14,26 +15,66 @@ use crate::table::chain::Chain;
 use crate::table::waiters::QueueRank;
 use crate::table::zone::Zone;
 
-/// What one request asks of one rule. [`decide`](crate::decision::decide) fills in its verdict.
-#[derive(Clone, Copy)]
-pub struct Claim<'a> {
-    pub zone: &'a Zone,
-    pub key: Fingerprint,
-    pub quota: Quota,
-    pub feedback: &'a Feedback,
-    pub calendar: &'a Rc<Calendar>,
+/// What a claim is held to. Most rules have the same terms for every request.
+#[derive(Clone)]
+pub struct Terms {
+    pub zone: Rc<Zone>,
     pub cost: u32,
     /// What each request ahead in the queue is taken to cost, for the estimate of a wait.
     pub usual_cost: u32,
-    /// The request's rank in the rule's queue, if the rule has one.
-    pub rank: Option<QueueRank>,
     /// A dry claim that does not fit holds back no other claim.
     pub dry: bool,
     /// Whether to work out [`Verdict::more_in`], which takes a division.
     pub detailed: bool,
+    pub quota: Quota,
+    /// The algorithm that `quota` comes to.
+    pub measure: Measure,
+    /// The request's rank in the rule's queue, if the rule has one.
+    pub rank: Option<QueueRank>,
     /// What the claim is judged by, if a fleet shares its rule.
     pub shared: Option<Shared>,
+}
+
+/// What one request asks of one rule. [`decide`](crate::decide) fills in its verdict.
+/// The fields of its terms can be read as its own.
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    pub terms: &'a Terms,
+    pub key: Fingerprint,
     pub verdict: Verdict,
+}
+
+impl Deref for Claim<'_> {
+    type Target = Terms;
+
+    #[inline(always)]
+    fn deref(&self) -> &Terms {
+        self.terms
+    }
+}
+
+impl Terms {
+    /// The terms of a local rule that is enforced and has no queue, at a cost of one.
+    #[inline(always)]
+    pub fn new(zone: Rc<Zone>, quota: Quota, feedback: &Feedback, calendar: &Rc<Calendar>) -> Self {
+        let measure = Measure::new(quota, feedback, calendar);
+        Self {
+            zone,
+            cost: 1,
+            usual_cost: 1,
+            dry: false,
+            detailed: false,
+            quota,
+            measure,
+            rank: None,
+            shared: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn claim(&self, key: Fingerprint) -> Claim<'_> {
+        Claim { terms: self, key, verdict: Verdict::default() }
+    }
 }
 
 /// Whether a claim that fits is to be charged.
@@ -69,36 +110,6 @@ impl Context<'_> {
 }
 
 impl<'a> Claim<'a> {
-    /// A claim on a local rule that is enforced, and has no queue and no feedback.
-    #[inline(always)]
-    pub fn new(
-        zone: &'a Zone,
-        key: Fingerprint,
-        quota: Quota,
-        calendar: &'a Rc<Calendar>,
-        cost: u32,
-    ) -> Self {
-        Self {
-            zone,
-            key,
-            quota,
-            feedback: &Feedback::None,
-            calendar,
-            cost,
-            usual_cost: cost,
-            rank: None,
-            dry: false,
-            detailed: false,
-            shared: None,
-            verdict: Verdict::default(),
-        }
-    }
-
-    #[inline(always)]
-    pub fn measure(&self) -> Measure<'a> {
-        Measure::new(self.quota, self.feedback, self.calendar)
-    }
-
     /// Starts to fetch the key's bucket, so that several claims wait for memory together.
     #[inline(always)]
     pub fn prefetch(&self) {
@@ -129,12 +140,12 @@ impl<'a> Claim<'a> {
         if let Some(shared) = self.shared {
             return self.prepare_shared(shared, context);
         }
-        match self.measure() {
+        match &self.terms.measure {
             Measure::Rate(limit) => {
-                with_algorithm!(&limit, |rule| self.prepare_rate(rule, context))
+                with_algorithm!(limit, |rule| self.prepare_rate(rule, context))
             }
-            Measure::Slots(max) => self.prepare_slots(max, context),
-            Measure::Adaptive(adaptive) => self.prepare_adaptive(adaptive, context),
+            Measure::Slots(max) => self.prepare_slots(*max, context),
+            Measure::Adaptive(adaptive) => self.prepare_adaptive(*adaptive, context),
             Measure::Breaker(breaker) => self.prepare_breaker(breaker, context),
         }
     }

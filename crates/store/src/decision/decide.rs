@@ -3,63 +3,76 @@
 use arrayvec::ArrayVec;
 use limits::Now;
 
-use crate::decision::claim::{Claim, Intent};
+use crate::decision::claim::{Claim, Intent, Terms};
 use crate::decision::pending::PendingWrite;
 use crate::decision::verdict::{Outcome, Verdict};
 use crate::table::chain::Chain;
 use crate::table::placement::Placement;
 
-/// A claim's chain, while it is locked.
-struct Held<'a> {
-    chain: Chain<'a>,
-    /// False where an earlier claim has the same home, and so has taken the lock.
-    owns_lock: bool,
-    write: PendingWrite<'a>,
+/// The chains of a request's claims, while they are locked. Claims may share one.
+struct Locks<'a, const N: usize> {
+    chains: ArrayVec<Chain<'a>, N>,
+    /// A bit for each claim whose chain an earlier claim has locked.
+    repeated: u64,
 }
 
 /// Decides the claims of one request together, and gives each its verdict. Returns whether the
 /// request was admitted, in which case every claim that fits has been charged.
 ///
-/// `N` bounds the number of claims. `clock` is read once the locks are held, so that a key's
-/// times never run backwards by more than the clock's resolution.
+/// `N` bounds the number of claims, and is at most 64. `clock` is read once the locks are held, so
+/// that a key's times never run backwards by more than the clock's resolution.
 #[inline(always)]
 pub fn decide<'a, const N: usize>(
     claims: &mut [impl AsMut<Claim<'a>>],
     clock: impl FnOnce() -> Now,
 ) -> bool {
-    let mut held = ArrayVec::<Held, N>::new();
-    while let Err(busy) = lock_all(claims, &mut held) {
+    let Some(claims @ [_, ..]) = claims.get_mut(..claims.len().min(N)) else { return true };
+    let mut locks = Locks::<N> { chains: ArrayVec::new(), repeated: 0 };
+    while let Err(busy) = locks.try_all(claims) {
         // Waiting with no lock held cannot deadlock.
-        unlock_all(&mut held);
-        busy.await_release();
+        locks.release();
+        if let Some(chain) = busy {
+            chain.await_release();
+        }
     }
     let now = clock();
 
-    let (mut admitted, mut has_new_key, mut shares_a_chain) = (true, false, false);
-    for (claim, held) in claims.iter_mut().zip(&mut held).take(N) {
+    let mut writes = ArrayVec::<PendingWrite, N>::new();
+    let (mut admitted, mut has_new_key) = (true, false);
+    for (claim, chain) in claims.iter_mut().zip(locks.chains.iter()) {
         let claim = claim.as_mut();
-        (claim.verdict, held.write) = claim.prepare(held.chain, Intent::Charge, now);
+        let (verdict, write) = claim.prepare(*chain, Intent::Charge, now);
+        claim.verdict = verdict;
         admitted &= !claim.holds_back_others();
-        has_new_key |= held.write.may_add_a_key();
-        shares_a_chain |= !held.owns_lock;
+        has_new_key |= write.may_add_a_key();
+        let _ = writes.try_push(write);
     }
     if admitted && has_new_key {
-        admitted = reserve_cells(claims, &held, now);
+        admitted = reserve_cells(claims, &locks.chains, &writes, now);
     }
 
-    for (claim, held) in claims.iter_mut().zip(&held).take(N) {
-        let claim = claim.as_mut();
-        if admitted {
-            let moved = (shares_a_chain && has_new_key).then_some(claim.key);
-            held.write.commit(held.chain, moved, claim.zone.local(now));
-        } else if claim.verdict.fits() {
-            claim.verdict = claim.look(held.chain, now);
+    if admitted {
+        let may_have_moved = has_new_key && locks.repeated != 0;
+        for ((claim, chain), write) in claims.iter_mut().zip(locks.chains.iter()).zip(writes.iter())
+        {
+            write.commit(claim.as_mut(), *chain, may_have_moved, now);
+        }
+    } else {
+        for (claim, chain) in claims.iter_mut().zip(locks.chains.iter()) {
+            let claim = claim.as_mut();
+            if claim.verdict.fits() {
+                claim.verdict = claim.look(*chain, now);
+            }
         }
     }
-    unlock_all(&mut held);
+    locks.release();
 
     if has_new_key {
-        claims.iter_mut().take(N).for_each(|claim| claim.as_mut().zone.grow());
+        for (claim, write) in claims.iter_mut().zip(writes.iter()) {
+            if write.may_add_a_key() {
+                claim.as_mut().zone.grow();
+            }
+        }
     }
     admitted
 }
@@ -72,69 +85,69 @@ impl Claim<'_> {
         decide::<1>(&mut claims, || now);
         claims[0].verdict
     }
+
+    /// The verdict on a claim that has no cell. A slot may come free at any time.
+    #[inline(always)]
+    fn without_room(&self) -> Verdict {
+        let wait = self.key.is_owned().then_some(super::slots::ESTIMATED_WAIT);
+        Verdict { adapted: self.verdict.adapted, ..Verdict::declined(Outcome::NoRoom, wait) }
+    }
 }
 
 /// Gives each new key its cell. If an enforced claim finds no room, none keeps one.
 #[inline(always)]
-fn reserve_cells<'a, const N: usize>(
+fn reserve_cells<'a>(
     claims: &mut [impl AsMut<Claim<'a>>],
-    held: &ArrayVec<Held<'a>, N>,
+    chains: &[Chain<'a>],
+    writes: &[PendingWrite<'a>],
     now: Now,
 ) -> bool {
-    for (index, (claim, Held { chain, write, .. })) in
-        claims.iter_mut().zip(held).take(N).enumerate()
-    {
+    for (index, ((claim, chain), write)) in claims.iter_mut().zip(chains).zip(writes).enumerate() {
         let claim = claim.as_mut();
         match write.reserve(*chain, claim.zone.local(now)) {
-            Placement::Known | Placement::Added => {}
+            Placement::Known | Placement::Added => continue,
             Placement::Displacing => claim.verdict.evicted = true,
             Placement::NoRoom => claim.verdict = claim.without_room(),
         }
         if claim.holds_back_others() {
-            held.iter().take(index).for_each(|earlier| earlier.write.cancel(earlier.chain));
+            writes.iter().zip(chains).take(index).for_each(|(write, chain)| write.cancel(*chain));
             return false;
         }
     }
     true
 }
 
-impl Claim<'_> {
-    /// The verdict on a claim that has no cell. A slot may come free at any time.
+impl<'a, const N: usize> Locks<'a, N> {
+    /// Locks the home of each claim. The error has the home that is busy, if that is why it failed.
     #[inline(always)]
-    fn without_room(&self) -> Verdict {
-        let wait = self.key.is_owned().then_some(crate::decision::slots::ESTIMATED_WAIT);
-        Verdict { adapted: self.verdict.adapted, ..Verdict::declined(Outcome::NoRoom, wait) }
-    }
-}
-
-/// Locks the home of each claim, or names one that is busy.
-#[inline(always)]
-fn lock_all<'a, const N: usize>(
-    claims: &mut [impl AsMut<Claim<'a>>],
-    held: &mut ArrayVec<Held<'a>, N>,
-) -> Result<(), Chain<'a>> {
-    for claim in claims.iter_mut().take(N) {
-        let Claim { zone, key, .. } = *claim.as_mut();
-        let (me, homes) = (zone.ticket(), zone.homes());
-        let Some(chain) = zone.home_of(key, homes) else { break };
-        let owns_lock = match chain.home.lock.try_acquire(me) {
-            Ok(()) => true,
-            Err(owner) if N > 1 && owner == me.get() => false,
-            Err(_) => return Err(chain),
-        };
-        let _ = held.try_push(Held { chain, owns_lock, write: PendingWrite::None });
-        // A split may have moved the key meanwhile. Start again: this home will be free at once.
-        if zone.homes() != homes {
-            return Err(chain);
+    fn try_all(&mut self, claims: &mut [impl AsMut<Claim<'a>>]) -> Result<(), Option<Chain<'a>>> {
+        for (index, claim) in claims.iter_mut().enumerate() {
+            let Claim { terms: Terms { zone, .. }, key, .. } = *claim.as_mut();
+            let (me, homes) = (zone.ticket(), zone.homes());
+            // Only a damaged header has a home outside the zone. The claim then keeps its verdict.
+            let Some(chain) = zone.home_of(key, homes) else { break };
+            match chain.home.lock.try_acquire(me) {
+                Ok(()) => {}
+                Err(owner) if N > 1 && owner == me.get() => self.repeated |= 1 << index,
+                Err(_) => return Err(Some(chain)),
+            }
+            let _ = self.chains.try_push(chain);
+            // A split may have moved the key meanwhile.
+            if zone.homes() != homes {
+                return Err(None);
+            }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-#[inline(always)]
-fn unlock_all<const N: usize>(held: &mut ArrayVec<Held<'_>, N>) {
-    for held in held.iter().take(N).filter(|held| held.owns_lock) {
-        held.chain.home.lock.release();
+    #[inline(always)]
+    fn release(&mut self) {
+        for (index, chain) in self.chains.iter().enumerate() {
+            if self.repeated >> index & 1 == 0 {
+                chain.home.lock.release();
+            }
+        }
+        self.chains.clear();
+        self.repeated = 0;
     }
-    held.clear();
 }

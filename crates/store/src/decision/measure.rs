@@ -13,13 +13,13 @@ use crate::table::zone::Zone;
 
 #[derive(Clone)]
 #[repr(u8)] // As `Limit` is.
-pub enum Measure<'a> {
+pub enum Measure {
     Rate(Limit),
     /// At most this many requests in flight. A claim that is charged must be released.
     Slots(u32),
     /// Slots, up to a limit that the backend's answers set.
     Adaptive(Adaptive),
-    Breaker(&'a Breaker),
+    Breaker(Breaker),
 }
 
 /// How a rule heeds its backend, beyond a quota.
@@ -55,16 +55,16 @@ impl Feedback {
     }
 }
 
-impl<'a> Measure<'a> {
+impl Measure {
     #[inline(always)]
-    pub fn new(quota: Quota, feedback: &'a Feedback, calendar: &Rc<Calendar>) -> Self {
+    pub fn new(quota: Quota, feedback: &Feedback, calendar: &Rc<Calendar>) -> Self {
         match feedback {
             Feedback::None => quota.limit(calendar).map_or(Self::Slots(quota.capacity), Self::Rate),
             Feedback::Warmup(time) => {
                 Self::Rate(Limit::WarmBucket(WarmBucket::new(quota.rate, quota.capacity, *time)))
             }
             Feedback::Adaptive(min) => Self::Adaptive(Adaptive { min: *min, max: quota.capacity }),
-            Feedback::Breaker(breaker) => Self::Breaker(breaker),
+            Feedback::Breaker(breaker) => Self::Breaker(*breaker),
         }
     }
 }
@@ -81,7 +81,7 @@ impl Inspection {
 }
 
 impl Zone {
-    pub fn inspect(&self, key: Fingerprint, measure: &Measure<'_>, now: Now) -> Inspection {
+    pub fn inspect(&self, key: Fingerprint, measure: &Measure, now: Now) -> Inspection {
         let now = self.local(now);
         let inspection = self.with_key(key, |chain, cell| {
             let slots = |limit| Inspection::of_slots(limit, chain.slots(key, || now).0);

@@ -2,6 +2,7 @@
 
 use limits::{Now, Packed};
 
+use super::claim::Claim;
 use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
@@ -23,14 +24,14 @@ pub(crate) enum PendingWrite<'a> {
     Insert(Entry),
     /// A shared key's count and debt while Redis is out of reach. No claim is refused for want
     /// of room for these.
-    Fallback([Entry; 2]),
+    Fallback,
 }
 
 impl<'a> PendingWrite<'a> {
     /// Whether it may take a new cell, which can move the other keys of its chain.
     #[inline(always)]
     pub(crate) fn may_add_a_key(&self) -> bool {
-        matches!(self, Self::Insert(_) | Self::Fallback(_))
+        matches!(self, Self::Insert(_) | Self::Fallback)
     }
 
     /// Reserves a cell for a new key, which is the only part of a charge that can fail. The entry
@@ -54,22 +55,24 @@ impl<'a> PendingWrite<'a> {
         }
     }
 
-    /// Writes the charge. `moved` is the claim's key, if another claim may have changed the chain
-    /// since this one was prepared. Its cell is then looked up again.
+    /// Writes the charge of `claim`. With `may_have_moved`, another claim may have changed the
+    /// chain since this one was prepared, so its cell is looked up again.
     #[inline(always)]
-    pub(crate) fn commit(&self, chain: Chain<'a>, moved: Option<Fingerprint>, now: Now) {
-        match (self, moved) {
-            (Self::None | Self::Insert(_), _) => {}
-            (&Self::Update { cell, words, wide }, None) => cell.update(words, wide),
-            (&Self::Update { words, .. }, Some(fingerprint)) => {
-                chain.store(Entry { fingerprint, words }, now);
+    pub(crate) fn commit(
+        &self,
+        claim: &Claim<'a>,
+        chain: Chain<'a>,
+        may_have_moved: bool,
+        now: Now,
+    ) {
+        match *self {
+            Self::Update { cell, words, wide } if !may_have_moved => cell.update(words, wide),
+            Self::None | Self::Insert(_) => {}
+            Self::Update { words, .. } => {
+                _ = chain.store(Entry { fingerprint: claim.key, words }, claim.zone.local(now))
             }
-            (&Self::Replace(entry), _) => _ = chain.store(entry, now),
-            (&Self::Fallback(entries), _) => {
-                for entry in entries {
-                    chain.store(entry, now);
-                }
-            }
+            Self::Replace(entry) => _ = chain.store(entry, claim.zone.local(now)),
+            Self::Fallback => claim.commit_fallback(chain, claim.zone.local(now)),
         }
     }
 }

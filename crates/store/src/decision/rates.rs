@@ -1,8 +1,6 @@
 //! A claim on a rate: one of the algorithms, on the key's cell.
 
-use limits::{
-    Algorithm, Kind, Lease, Millis, Now, RuleKind, Stored, TokenBucket, Usage, with_algorithm,
-};
+use limits::{Algorithm, Kind, Lease, Millis, Now, Stored, TokenBucket, Usage, with_algorithm};
 
 use crate::decision::claim::{Claim, Context};
 use crate::decision::measure::Measure;
@@ -51,7 +49,7 @@ impl<'a> Claim<'a> {
             return (uncharged(rule, usage, outcome, (self.cost, ahead), now), PendingWrite::None);
         };
 
-        let starts_a_window = self.quota.kind == RuleKind::FixedWindow && usage.used() == 0;
+        let starts_a_window = A::HAS_WINDOWS && usage.used() == 0;
         usage.charge(self.cost, now);
         let more_in = if self.detailed { more_in(rule, &usage, remaining, now) } else { 0 };
         let heavy = is_heavy(remaining, rule.capacity());
@@ -69,20 +67,20 @@ impl<'a> Claim<'a> {
 
     /// How long until a claim on a rate would fit, if ever. It charges nothing.
     pub fn wait(&self, now: Now) -> Option<Millis> {
-        let Measure::Rate(limit) = self.measure() else { return None };
+        let Measure::Rate(limit) = &self.measure else { return None };
         let now = self.zone.local(now);
         self.zone.with_key(self.key, |_, cell| {
-            with_algorithm!(&limit, |rule| rule.wait_for(&settle(rule, cell, now), self.cost, now))
+            with_algorithm!(limit, |rule| rule.wait_for(&settle(rule, cell, now), self.cost, now))
         })?
     }
 
     /// Whether the key has use under a longer period, which would outlast the claim's own.
     pub fn has_longer_count(&self, now: Now) -> bool {
-        let Measure::Rate(limit) = self.measure() else { return false };
+        let Measure::Rate(limit) = &self.measure else { return false };
         let (now, period) = (self.zone.local(now), self.quota.rate.period.millis());
         let found = self.zone.with_key(self.key, |chain, cell| {
             let is_longer_here = cell.is_some_and(|cell| {
-                with_algorithm!(&limit, |rule| outlasts(rule, cell, period, now))
+                with_algorithm!(limit, |rule| outlasts(rule, cell, period, now))
             });
             let lease = || chain.get::<Lease>(self.key.companion(Kind::Lease));
             is_longer_here || self.shared.is_some() && lease().known(now).empty_in > period
@@ -93,11 +91,11 @@ impl<'a> Claim<'a> {
     /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt, and
     /// a refund calls the first who waits.
     pub fn amend(&self, change: i64, paid: Now, now: Now) {
-        let (Measure::Rate(limit), zone) = (self.measure(), self.zone) else { return };
+        let (Measure::Rate(limit), zone) = (&self.measure, &self.zone) else { return };
         let (paid, now) = (zone.local(paid), zone.local(now));
         let next = zone.changing(self.key, |chain, cell| {
             let was_refused = cell.is_some_and(|it| it.fingerprint().was_refused());
-            let placement = with_algorithm!(&limit, |rule| {
+            let placement = with_algorithm!(limit, |rule| {
                 let mut usage = settle(rule, cell, now);
                 amend(rule, &mut usage, change, paid, now);
                 let key = self.key.with_refused(was_refused && usage.used() > 0);

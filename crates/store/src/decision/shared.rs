@@ -18,7 +18,7 @@ use crate::table::chain::Chain;
 use crate::table::zone::Zone;
 
 /// What a shared claim is judged by.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shared {
     /// The node's lease on the key.
     Lease,
@@ -28,7 +28,7 @@ pub enum Shared {
     Fallback(Fallback),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fallback {
     pub address: Address,
     /// The node has one part in this many of what is left.
@@ -45,10 +45,10 @@ impl<'a> Claim<'a> {
         shared: Shared,
         context: Context<'a>,
     ) -> (Verdict, PendingWrite<'a>) {
-        let Measure::Rate(limit) = self.measure() else {
+        let Measure::Rate(limit) = &self.terms.measure else {
             return self.prepare_shared_slots(shared, context);
         };
-        with_algorithm!(&limit, |rule| match shared {
+        with_algorithm!(limit, |rule| match shared {
             Shared::Fallback(fallback) => self.prepare_fallback(rule, fallback, context),
             Shared::Answered if context.ahead == 0 =>
                 (self.redis_verdict(context), PendingWrite::None),
@@ -131,7 +131,7 @@ impl<'a> Claim<'a> {
         let mut write = PendingWrite::None;
         if outcome == Outcome::Charged && has_room && cost > 0 {
             account.amend(rule, cost.into(), now, now);
-            write = PendingWrite::Fallback(account.entries(rule));
+            write = PendingWrite::Fallback;
         }
 
         let mut usage = account.usage;
@@ -145,6 +145,20 @@ impl<'a> Claim<'a> {
         });
         let remaining = if ahead > 0 { 0 } else { left / nodes };
         (Verdict { remaining, more_in, ..Verdict::declined(outcome, wait) }, write)
+    }
+
+    /// Writes the charge that [`Claim::prepare_fallback`] has admitted.
+    #[cold]
+    pub(crate) fn commit_fallback(self, chain: Chain<'a>, now: Now) {
+        let (Measure::Rate(limit), Some(Shared::Fallback(fallback))) = (&self.measure, self.shared)
+        else {
+            return;
+        };
+        with_algorithm!(limit, |rule| {
+            let mut account = Account::read(rule, self.key, fallback, chain, now);
+            account.amend(rule, self.cost.into(), now, now);
+            account.store(rule, chain, now);
+        });
     }
 
     /// Judges shared slots. The node counts its own slots too, for its queues and its share.
@@ -215,9 +229,10 @@ impl<U: Usage> Account<U> {
         self.debt = Debt { owed, ends, counting: true, ..self.debt };
     }
 
-    fn entries<A: Algorithm<Usage = U>>(&self, rule: &A) -> [Entry; 2] {
+    fn store<A: Algorithm<Usage = U>>(self, rule: &A, chain: Chain<'_>, now: Now) {
         let key = self.key.with_heavy(rates::has_used_half(rule, &self.usage));
-        [Entry::of(key, self.usage), Entry::of(key.companion(Kind::Debt), self.debt)]
+        chain.put(key, self.usage, now);
+        chain.put(key.companion(Kind::Debt), self.debt, now);
     }
 }
 
@@ -239,7 +254,7 @@ impl Zone {
                 let made = change.max(-i64::from(account.debt.owed));
                 if made != 0 {
                     account.amend(rule, made, paid, now);
-                    PendingWrite::Fallback(account.entries(rule)).commit(chain, None, now);
+                    account.store(rule, chain, now);
                 }
                 made
             })

@@ -1,6 +1,6 @@
 //! A rule's refusals, counted towards a ban.
 
-use store::{BanError, Claim, Entry, Key, Metric};
+use store::{BanError, Entry, Key, Metric};
 
 use crate::plan::{AccessList, Checks};
 use crate::session::state::{Check, Event};
@@ -19,9 +19,7 @@ impl<'r, H: Host<'r>> Session<H> {
         };
         let (list, now) = (&*ban.list, self.host.now());
         let refusals = rule.enforced_spaces.fingerprint(key).of_refusals();
-        if Claim::new(&rule.table, refusals, ban.threshold, &rule.calendar, 1).decide(now).remaining
-            > 0
-        {
+        if ban.threshold.claim(refusals).decide(now).remaining > 0 {
             return Ok(());
         }
 

@@ -6,7 +6,6 @@ use std::cell::Cell;
 use fleet::{Command, Grant};
 use store::{Shared, Verdict};
 
-use super::AnyRules;
 use crate::plan::Redis;
 use crate::session::state::{Check, Event, Pacing, Settlement, UpstreamObserver};
 use crate::session::{Host, OutOfMemory, Session};
@@ -26,7 +25,7 @@ impl<'r, H: Host<'r>> Session<H> {
             let grant = granted.or_else(|| check.redis().map(leased));
             self.record(Event::Unsettled(Settlement { check, paid, grant }))?;
         }
-        if check.rule.feedback.learns() {
+        if check.rule.spec.feedback.learns() {
             self.observe_upstream(check)?;
         }
         Ok(())
@@ -91,7 +90,7 @@ impl<'r, H: Host<'r>> Session<H> {
         };
         check.claim.verdict = Verdict::charged(0);
         if pacing.add(check, self.host.start_pacing()?) {
-            self.count::<AnyRules>(&check);
+            self.count(&check);
         }
         Ok(())
     }

@@ -20,6 +20,19 @@ impl<'r, H: Host<'r>> Session<H> {
         reader: &KeyReader,
         may_reject: impl FnOnce() -> bool,
     ) -> Option<Key<'r>> {
+        Some(match self.whole_key(reader, may_reject)? {
+            Key::Client(Some(address)) => Key::Client(Some(reader.subnet.cut(address))),
+            key => key,
+        })
+    }
+
+    /// As [`Session::key`], with a client's whole address and not its subnet. Lists match by that.
+    #[inline(always)]
+    pub(in crate::session) fn whole_key(
+        self,
+        reader: &KeyReader,
+        may_reject: impl FnOnce() -> bool,
+    ) -> Option<Key<'r>> {
         if let Some(id) = reader.value {
             match (self.host.value(id), reader.when_empty) {
                 (text @ [_, ..], _) => return Some(Key::Text(text)),
@@ -28,6 +41,6 @@ impl<'r, H: Host<'r>> Session<H> {
                 _ => {}
             }
         }
-        Some(Key::Client(self.host.client().map(|address| reader.subnet.cut(address))))
+        Some(Key::Client(self.host.client()))
     }
 }

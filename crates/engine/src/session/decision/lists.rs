@@ -71,7 +71,8 @@ impl<'r, H: Host<'r>> Session<H> {
         let mut longest = None::<(&AccessList, RetryAfter)>;
         for list in lists {
             if self.applies(list.condition)
-                && let Some(key) = self.key(&list.key, || self.may_reject(&list.spec.common, visit))
+                && let Some(key) =
+                    self.whole_key(&list.key, || self.may_reject(&list.spec.common, visit))
                 && let Some(left) = self.time_listed(list, key)
                 && self.note_match(list, key, left, visit)?
             {
@@ -126,8 +127,7 @@ impl<'r, H: Host<'r>> Session<H> {
         let until = match key {
             Key::Text(text) => list.entries.find_text(text)?,
             Key::Client(_) if list.key.value.is_some() && list.is_whitelist() => return None,
-            // Entries match the whole address, not its subnet.
-            Key::Client(_) => list.entries.find_client(self.host.client()?)?,
+            Key::Client(address) => list.entries.find_client(address?)?,
             Key::Barred if list.is_whitelist() => return None,
             Key::Barred => Until::FOREVER,
         };

@@ -2,14 +2,13 @@
 
 use store::{Key, Metric, Outcome, Shared, StatsBlock};
 
-use super::Known;
 use crate::session::state::Check;
 use crate::session::{Host, Session};
 
 impl<'r, H: Host<'r>> Session<H> {
     /// Counts a decided check. One that fits, in a request that another rule refused, counts for nothing.
     #[inline(always)]
-    pub(super) fn count<K: Known>(self, check: &Check<'r>) {
+    pub(super) fn count(self, check: &Check<'r>) {
         let Some(stats) = &check.rule.stats else { return };
         match check.outcome() {
             Outcome::Uncharged => return,
@@ -25,7 +24,7 @@ impl<'r, H: Host<'r>> Session<H> {
         if check.key_was_empty() {
             stats.count(Metric::EmptyKey);
         }
-        if K::ONLY.is_none() && check.tier_was_missing {
+        if check.tier_was_missing {
             stats.count(Metric::DefaultTier);
         }
         if matches!(check.claim.shared, Some(Shared::Fallback(_))) {

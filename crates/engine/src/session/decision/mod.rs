@@ -26,34 +26,6 @@ use crate::plan::{Checks, Rule, Shape};
 use crate::spec::MOST_RULES;
 use lists::Screening;
 
-/// What the compiler may assume of the rules in one instance of [`Session::decide_as`].
-trait Known {
-    /// Set if there is just one rule, which is of this kind and is [plain](Rule::is_plain).
-    const ONLY: Option<RuleKind>;
-}
-
-struct AnyRules;
-struct OneTokenBucket;
-struct OneFixedWindow;
-struct OneSlidingWindow;
-struct OneConcurrency;
-
-impl Known for AnyRules {
-    const ONLY: Option<RuleKind> = None;
-}
-impl Known for OneTokenBucket {
-    const ONLY: Option<RuleKind> = Some(RuleKind::TokenBucket);
-}
-impl Known for OneFixedWindow {
-    const ONLY: Option<RuleKind> = Some(RuleKind::FixedWindow);
-}
-impl Known for OneSlidingWindow {
-    const ONLY: Option<RuleKind> = Some(RuleKind::SlidingWindow);
-}
-impl Known for OneConcurrency {
-    const ONLY: Option<RuleKind> = Some(RuleKind::Concurrency);
-}
-
 /// One arrival of a request at a checkpoint.
 #[derive(Clone, Copy)]
 struct Visit<'r> {
@@ -76,21 +48,20 @@ impl<'r, H: Host<'r>> Session<H> {
     pub(super) fn decide(self, checks: &'r Checks, at: Checkpoint) -> Result<Action, OutOfMemory> {
         match checks.shape {
             Shape::Empty => Ok(Action::Pass),
-            Shape::TokenBucket => self.decide_as::<OneTokenBucket, 1>(checks, at),
-            Shape::FixedWindow => self.decide_as::<OneFixedWindow, 1>(checks, at),
-            Shape::SlidingWindow => self.decide_as::<OneSlidingWindow, 1>(checks, at),
-            Shape::Concurrency => self.decide_as::<OneConcurrency, 1>(checks, at),
-            Shape::Any => self.decide_as::<AnyRules, MOST_RULES>(checks, at),
+            Shape::OnePlainRule => self.decide_as::<1>(checks, at),
+            Shape::Any => self.decide_as::<MOST_RULES>(checks, at),
         }
     }
 
-    /// Decides a request against checks that have at most `N` rules.
+    /// Decides a request against checks that have at most `N` rules. If `N` is one, that rule is
+    /// [plain](Rule::is_plain), and the compiler leaves out what such a rule never needs.
     #[inline(never)]
-    fn decide_as<K: Known, const N: usize>(
+    fn decide_as<const N: usize>(
         self,
         checks: &'r Checks,
         checkpoint: Checkpoint,
     ) -> Result<Action, OutOfMemory> {
+        let is_plain = N == 1;
         self.sample_for_untrusted_proxy(checks);
         let visit = Visit { checks, checkpoint, is_first: self.host.history().is_empty() };
         let is_whitelisted = match self.screen(visit)? {
@@ -109,17 +80,22 @@ impl<'r, H: Host<'r>> Session<H> {
             {
                 continue;
             }
-            let Some(check) = self.resolve::<K>(step, visit) else { continue };
+            let Some(check) = self.resolve(step, visit, is_plain)? else { continue };
             if !visit.is_first && self.has_been_judged(check) {
                 continue;
             }
-            if rule.usual.dry && !check.claim.dry && self.is_banned_by_dry_rule(rule, visit)? {
+            if rule.bans_only_if_overridden
+                && !check.claim.dry
+                && self.is_banned_by_dry_rule(rule, visit)?
+            {
                 return Ok(Action::Refuse);
             }
-            if K::ONLY.is_none() && check.only_paces() {
+            if !is_plain && check.only_paces() {
                 paced.push(check);
             } else {
-                check.claim.prefetch();
+                if !is_plain {
+                    check.claim.prefetch();
+                }
                 let _ = resolved.try_push(check);
             }
         }
@@ -130,7 +106,7 @@ impl<'r, H: Host<'r>> Session<H> {
             #[inline(always)]
             || self.host.now(),
         );
-        if K::ONLY.is_none()
+        if !is_plain
             && !admitted
             && let Some(longest) = self.try_waiting(&mut resolved)?
         {
@@ -143,8 +119,8 @@ impl<'r, H: Host<'r>> Session<H> {
                 resolved.iter().take(N).skip(index).for_each(|check| self.release_slots(check));
                 return Err(error);
             }
-            self.count::<K>(check);
-            is_routine &= check.is_routine() && (K::ONLY.is_some() || !check.rule.is_followed_up);
+            self.count(check);
+            is_routine &= check.is_routine() && (is_plain || !check.rule.is_followed_up);
         }
         if is_routine { Ok(Action::Pass) } else { self.conclude(visit, resolved.len(), paced) }
     }
@@ -159,7 +135,7 @@ impl<'r, H: Host<'r>> Session<H> {
     ) -> Result<Action, OutOfMemory> {
         let (mut is_shown, mut refusing) = (false, None::<&Check>);
         for check in self.host.history().checks().take(count) {
-            is_shown |= check.is_shown;
+            is_shown |= check.is_shown();
             if check.claim.verdict.is_charged() && check.rule.is_followed_up {
                 self.follow_up(check)?;
             }

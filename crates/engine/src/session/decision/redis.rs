@@ -17,27 +17,22 @@ use crate::worker::{CallState, RedisCall};
 const OUTAGE_WAIT: Millis = 1000;
 
 impl<'r, H: Host<'r>> Session<H> {
-    /// Sets what a shared rule's claim is judged by: an answer, the node's lease, or its fallback.
-    pub(super) fn share(self, check: &mut Check<'r>, redis: &Redis) {
-        let name = check.rule.naming.name(check.key);
-        check.name_in_redis = if check.claim.dry { Target::dry(name) } else { name };
-        let call = self.host.history().redis_calls().and_then(|calls| calls.state(check.rule));
-        let answer = match call {
+    /// What a shared rule's claim is judged by: an answer, the node's lease, or its fallback.
+    /// Gives the check its name in Redis, and any answer as its verdict.
+    pub(super) fn share(self, check: &mut Check<'r>, redis: &Redis, dry: bool) -> Shared {
+        let (rule, name) = (check.rule, check.rule.naming.name(check.key));
+        check.name_in_redis = if dry { Target::dry(name) } else { name };
+        let call = self.host.history().redis_calls().and_then(|calls| calls.state(rule));
+        check.claim.verdict = match call {
             Some(CallState::Answered(answer)) => answer.verdict,
             Some(CallState::Waiting(_)) => Verdict::declined(Outcome::AskRedis, None),
-            None if !redis.health.is_down() => {
-                check.claim.shared = Some(Shared::Lease);
-                return;
-            }
-            _ if check.on_failure(redis) == OnFailure::Deny => {
+            None if !redis.health.is_down() => return Shared::Lease,
+            _ if rule.on_failure(redis, dry) == OnFailure::Deny => {
                 Verdict::declined(Outcome::RedisDown, Some(OUTAGE_WAIT))
             }
-            _ => {
-                check.claim.shared = Some(Shared::Fallback(check.fallback(redis)));
-                return;
-            }
+            _ => return Shared::Fallback(rule.fallback(redis, dry, check.name_in_redis)),
         };
-        (check.claim.shared, check.claim.verdict) = (Some(Shared::Answered), answer);
+        Shared::Answered
     }
 
     /// Asks Redis, if nothing else stands between the request and a decision. Gives the longest

@@ -1,60 +1,40 @@
 //! Works out what a request asks of one rule: its key, its limit and its cost.
 
-use limits::{Quota, RuleKind, parse_cost};
-use store::{Claim, Feedback, Fingerprint, Key, QueueRank, Verdict};
+use std::ptr;
 
-use super::{Known, Visit};
-use crate::plan::{KeyOverrides, ResolvedLimit, Rule, Step};
-use crate::session::state::Check;
-use crate::session::{Host, Session};
+use limits::{RuleKind, parse_cost};
+use store::{Claim, Key, QueueRank, Terms};
+
+use super::Visit;
+use crate::plan::{Context, KeyOverrides, ResolvedLimit, Rule, Settings, Step};
+use crate::session::state::{Check, Event};
+use crate::session::{Host, OutOfMemory, Session};
 use crate::spec::{CommonSpec, QueueSpec, Stage};
 
 impl<'r, H: Host<'r>> Session<H> {
-    /// `None` if the rule does not apply to this request, or gives it no limit.
+    /// `None` if the rule does not apply to this request, or gives it no limit. With `is_plain`,
+    /// the rule is known not to vary.
     #[inline(always)]
-    pub(super) fn resolve<K: Known>(self, step: &'r Step, visit: Visit<'r>) -> Option<Check<'r>> {
-        let (rule, block_is_dry) = (&*step.rule, visit.checks.is_dry);
-        let varies = K::ONLY.is_none() && rule.varies;
+    pub(super) fn resolve(
+        self,
+        step: &'r Step,
+        visit: Visit<'r>,
+        is_plain: bool,
+    ) -> Result<Option<Check<'r>>, OutOfMemory> {
+        let rule = &*step.rule;
+        let varies = !is_plain && rule.varies;
         if varies && !self.applies(rule.spec.common.condition) {
-            return None;
+            return Ok(None);
         }
-        let key = self.key(&rule.key, || varies && self.may_reject(&rule.spec.common, visit))?;
-
-        let (limit, fingerprint) = if varies || rule.has_overrides(|| self.host.now()) {
-            self.dynamic_limit(rule, key, block_is_dry)?
-        } else {
-            let limit = ResolvedLimit { dry: rule.usual.dry || block_is_dry, ..rule.usual };
-            (limit, rule.spaces(limit.dry, block_is_dry).fingerprint(key))
+        let Some(key) = self.key(&rule.key, || varies && self.may_reject(&rule.spec.common, visit))
+        else {
+            return Ok(None);
         };
-        let is_shown = step.is_shown && !limit.dry;
-        let claim = Claim {
-            zone: &rule.table,
-            key: fingerprint,
-            quota: Quota { kind: K::ONLY.unwrap_or(limit.quota.kind), ..limit.quota },
-            feedback: if K::ONLY.is_some() { &Feedback::None } else { &rule.feedback },
-            calendar: &rule.calendar,
-            cost: limit.cost,
-            usual_cost: rule.usual.cost,
-            rank: None,
-            dry: limit.dry,
-            detailed: is_shown,
-            shared: None,
-            verdict: Verdict::default(),
-        };
-        let mut check = Check {
-            rule,
-            key,
-            claim,
-            name_in_redis: 0,
-            has_set_burst: limit.has_set_burst,
-            tier_was_missing: K::ONLY.is_none() && limit.tier_was_missing,
-            is_unauthenticated: false,
-            is_shown,
-        };
-        if K::ONLY.is_none() && (rule.needs_context || check.tier_was_missing) {
-            self.add_context(&mut check, visit);
+        if varies || rule.has_overrides(|| self.host.now()) {
+            return self.resolve_own_limit(step, key, visit);
         }
-        Some(check)
+        let usual = rule.usual(step.variant);
+        Ok(Some(Check::new(rule, key, usual.terms.claim(usual.spaces.fingerprint(key)))))
     }
 
     /// Whether an empty key may be refused. Neither a `return` nor an error page comes by way of
@@ -64,15 +44,39 @@ impl<'r, H: Host<'r>> Session<H> {
             || !(visit.checkpoint.is_return() || self.host.is_showing_error())
     }
 
-    /// The limit that the request's variables and the overrides in force come to, with the
-    /// fingerprint that it is counted under. `None` is no limit.
+    /// Resolves a rule by the request's variables and the overrides in force.
     #[inline(never)]
-    fn dynamic_limit(
+    fn resolve_own_limit(
         self,
-        rule: &'r Rule,
+        step: &'r Step,
         key: Key<'r>,
-        block_is_dry: bool,
-    ) -> Option<(ResolvedLimit, Fingerprint)> {
+        visit: Visit<'r>,
+    ) -> Result<Option<Check<'r>>, OutOfMemory> {
+        let (rule, spec) = (&*step.rule, &*step.rule.spec);
+        let Some(settings) = self.settings(rule, key) else { return Ok(None) };
+        let cost = spec.cost.variable.and_then(|id| parse_cost(self.host.value(id)));
+        let mut limit = ResolvedLimit::new(spec, settings, cost, step.variant);
+        if matches!(key, Key::Barred) {
+            limit = limit.closed();
+        }
+        // Nothing is ever stored for a limit that admits nothing.
+        let counted = if limit.is_closed() { Key::Barred } else { key };
+        let fingerprint = rule.spaces(limit.dry, step.variant).fingerprint(counted);
+        let fingerprint = rule.table.key_under(fingerprint, limit.quota.rate.period);
+
+        let mut check = Check::new(rule, key, rule.usual(step.variant).terms.claim(fingerprint));
+        (check.tier_was_missing, check.has_own_burst) =
+            (settings.tier_was_missing, settings.burst.is_some());
+        if rule.needs_context || check.tier_was_missing {
+            return self.add_context(check, limit, visit).map(Some);
+        }
+        check.claim.terms = self.terms(&check, limit, (None, None), visit)?;
+        Ok(Some(check))
+    }
+
+    /// `None` is no limit.
+    #[inline(always)]
+    fn settings(self, rule: &Rule, key: Key<'r>) -> Option<Settings> {
         let spec = &*rule.spec;
         let overrides = match rule.has_overrides(|| self.host.now()) {
             true => rule.overrides_for(key, self.host.now()),
@@ -80,38 +84,27 @@ impl<'r, H: Host<'r>> Session<H> {
         };
         let tier = || Some(rule.tier(self.host.value(spec.rate.variable?)));
         let burst = || spec.kind.parse_burst(self.host.value(spec.burst.variable?));
-        let settings = overrides.apply(spec, tier, burst)?;
-        let cost = spec.cost.variable.and_then(|id| parse_cost(self.host.value(id)));
-
-        let mut limit = ResolvedLimit::new(spec, settings, cost, block_is_dry);
-        if matches!(key, Key::Barred) {
-            limit = limit.closed();
-        }
-        // Nothing is ever stored for a limit that admits nothing.
-        let key = if limit.is_closed() { Key::Barred } else { key };
-        let fingerprint = rule.spaces(limit.dry, block_is_dry).fingerprint(key);
-        Some((limit, rule.table.key_under(fingerprint, limit.quota.rate.period)))
+        overrides.apply(spec, tier, burst)
     }
 
     /// Adds what depends on the request's past and on the fleet: its authentication, its rank in
     /// the rule's queue, and what Redis has said.
     #[inline(never)]
-    fn add_context(self, check: &mut Check<'r>, visit: Visit<'r>) {
+    fn add_context(
+        self,
+        mut check: Check<'r>,
+        limit: ResolvedLimit,
+        visit: Visit<'r>,
+    ) -> Result<Check<'r>, OutOfMemory> {
         let rule = check.rule;
         if rule.spec.common.stage == Stage::AfterAuth {
             check.is_unauthenticated =
                 visit.checkpoint.is_return() || !self.host.is_authenticated();
         }
-        if let Some(queue) = rule.spec.queue.as_ref().filter(|_| !check.claim.dry) {
-            let brought = queue.priority.variable.map(|id| self.host.value(id));
-            let priority = brought.and_then(QueueSpec::parse_priority);
-            let since = self.host.history().waiter().map(|waiter| waiter.since);
-            check.claim.rank =
-                Some(QueueRank { priority: priority.unwrap_or(queue.priority.default), since });
-        }
-        if let Some(redis) = rule.redis.as_deref().filter(|_| check.claim.quota.rate.count > 0) {
-            self.share(check, redis);
-        }
+        let rank = rule.spec.queue.as_ref().filter(|_| !limit.dry).map(|queue| self.rank(queue));
+        let redis = rule.redis.as_deref().filter(|_| !limit.is_closed());
+        let mut shared = redis.map(|redis| self.share(&mut check, redis, limit.dry));
+        check.claim.terms = self.terms(&check, limit, (rank, shared), visit)?;
 
         // Under the default's shorter period, a long quota would drain at once. So a request whose
         // tier is missing counts apart from it. Redis sees to that for what it judges itself.
@@ -119,8 +112,48 @@ impl<'r, H: Host<'r>> Session<H> {
             && check.is_judged_locally()
             && check.claim.has_longer_count(self.host.now())
         {
-            check.count_apart();
+            check.count_apart(&mut shared);
+            check.claim.terms = self.terms(&check, limit, (rank, shared), visit)?;
         }
+        Ok(check)
+    }
+
+    fn rank(self, queue: &QueueSpec) -> QueueRank {
+        let brought =
+            queue.priority.variable.and_then(|id| QueueSpec::parse_priority(self.host.value(id)));
+        let since = self.host.history().waiter().map(|waiter| waiter.since);
+        QueueRank { priority: brought.unwrap_or(queue.priority.default), since }
+    }
+
+    /// The terms for a limit: those that the check has, if they fit, or else the request's own.
+    #[inline(always)]
+    fn terms(
+        self,
+        check: &Check<'r>,
+        limit: ResolvedLimit,
+        context: Context,
+        visit: Visit<'r>,
+    ) -> Result<&'r Terms, OutOfMemory> {
+        let Check { rule, claim: Claim { terms, .. }, .. } = *check;
+        if limit.has_terms(terms, context) {
+            return Ok(terms);
+        }
+        // A request that waits is resolved again and again, and must not take more memory each time.
+        let earlier = self.host.history().events().find_map(|event| match *event {
+            Event::Resolved(of, terms) if ptr::eq(of, rule) && limit.has_terms(terms, context) => {
+                Some(terms)
+            }
+            _ => None,
+        });
+        if let Some(terms) = earlier {
+            return Ok(terms);
+        }
+        let terms =
+            self.host.keep(limit.terms(&rule.spec, &rule.table, &rule.calendar, context))?;
+        if !visit.is_first {
+            self.record(Event::Resolved(rule, terms))?;
+        }
+        Ok(terms)
     }
 }
 

@@ -1,12 +1,11 @@
 //! One rule, resolved for one request.
 
 use fleet::{Charge, Target};
-use limits::{Address, Rate, RuleKind};
+use limits::{Rate, RuleKind};
 use store::{Claim, Fallback, Key, Outcome, Shared};
 
 use super::RetryAfter;
 use crate::plan::{Redis, Rule};
-use crate::spec::OnFailure;
 
 /// One rule, resolved for one request: its key, limit and cost, and then its verdict.
 ///
@@ -19,14 +18,12 @@ pub struct Check<'r> {
     pub claim: Claim<'r>,
     /// For a shared rule, the name of its count in Redis.
     pub name_in_redis: u64,
-    /// Whether the file, the request or an override gave a burst.
-    pub has_set_burst: bool,
+    /// Whether the request or an override gave a burst.
+    pub has_own_burst: bool,
     /// Whether `rate=$variable` was empty or invalid, so that the default applies.
     pub tier_was_missing: bool,
     /// Whether an `after_auth` rule was decided with no authentication before it.
     pub is_unauthenticated: bool,
-    /// Whether it appears in the `RateLimit` headers.
-    pub is_shown: bool,
 }
 
 impl<'r> AsMut<Claim<'r>> for Check<'r> {
@@ -37,6 +34,25 @@ impl<'r> AsMut<Claim<'r>> for Check<'r> {
 }
 
 impl<'r> Check<'r> {
+    #[inline(always)]
+    pub fn new(rule: &'r Rule, key: Key<'r>, claim: Claim<'r>) -> Self {
+        Self {
+            rule,
+            key,
+            claim,
+            name_in_redis: 0,
+            has_own_burst: false,
+            tier_was_missing: false,
+            is_unauthenticated: false,
+        }
+    }
+
+    /// Whether it appears in the `RateLimit` headers.
+    #[inline(always)]
+    pub fn is_shown(&self) -> bool {
+        self.claim.detailed
+    }
+
     #[inline(always)]
     pub fn outcome(&self) -> Outcome {
         self.claim.verdict.outcome
@@ -77,7 +93,7 @@ impl<'r> Check<'r> {
     /// Whether there is nothing to tell the client or the log.
     #[inline(always)]
     pub fn is_routine(&self) -> bool {
-        self.claim.verdict.fits() && !self.claim.verdict.evicted && !self.is_shown
+        self.claim.verdict.fits() && !self.claim.verdict.evicted && !self.is_shown()
     }
 
     /// Whether this check, made before a redirect, stands for a `later` one of the same rule.
@@ -90,6 +106,10 @@ impl<'r> Check<'r> {
         let has_logged_in =
             self.is_unauthenticated && (!later.is_unauthenticated || self.key_was_empty());
         (later.claim.dry || !self.claim.dry) && !(has_logged_in && has_new_key)
+    }
+
+    pub fn has_set_burst(&self) -> bool {
+        self.has_own_burst || self.rule.spec.burst.default.is_some()
     }
 
     /// The rate that the request was held to. An adaptive rule's is the limit that it had.
@@ -111,10 +131,10 @@ impl<'r> Check<'r> {
     }
 
     /// Moves it to a second count, beside the key's own.
-    pub fn count_apart(&mut self) {
+    pub fn count_apart(&mut self, shared: &mut Option<Shared>) {
         let Target { key, name, .. } = self.target().beside();
         (self.claim.key, self.name_in_redis) = (key, name);
-        if let Some(Shared::Fallback(fallback)) = &mut self.claim.shared {
+        if let Some(Shared::Fallback(fallback)) = shared {
             fallback.address.name = name;
         }
     }
@@ -137,19 +157,8 @@ impl<'r> Check<'r> {
         }
     }
 
-    /// What it does while its Redis is out of reach. A dry run refuses nobody even then.
-    pub fn on_failure(&self, redis: &Redis) -> OnFailure {
-        let own = self.rule.spec.sharing.as_ref().and_then(|sharing| sharing.on_failure);
-        match own.unwrap_or(redis.spec.on_failure) {
-            OnFailure::Deny if self.claim.dry => OnFailure::Allow,
-            on_failure => on_failure,
-        }
-    }
-
     /// How the node counts it while its Redis is out of reach.
     pub fn fallback(&self, redis: &Redis) -> Fallback {
-        let address = Address { link: redis.spec.server.mark(), name: self.name_in_redis };
-        let enforced = self.on_failure(redis) != OnFailure::Allow;
-        Fallback { address, nodes: if enforced { redis.nodes() } else { 1 }, enforced }
+        self.rule.fallback(redis, self.claim.dry, self.name_in_redis)
     }
 }

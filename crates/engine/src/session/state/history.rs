@@ -5,9 +5,10 @@ use std::{iter, ptr};
 
 use fleet::Grant;
 use limits::{Millis, Now};
+use store::Terms;
 
 use super::{Check, Pacing, RedisCalls, UpstreamObserver, Waiter};
-use crate::plan::{AccessList, Checks, Redis};
+use crate::plan::{AccessList, Checks, Redis, Rule};
 
 /// How long a refusal lasts. Longer orders last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,11 +59,12 @@ pub struct Settlement<'r> {
 }
 
 /// Something that has happened to a request.
-#[expect(clippy::large_enum_variant, reason = "most events are checks, which take one allocation")]
 pub enum Event<'r> {
     /// The request has met lists, and so far nothing else has happened.
     Screened,
     Listed(&'r AccessList),
+    /// The terms of a rule that were made for this request.
+    Resolved(&'r Rule, &'r Terms),
     Judged(Check<'r>),
     Refused(Refusal<'r>),
     /// The request earned a ban on that list, which starts with the client's next.

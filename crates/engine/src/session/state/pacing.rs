@@ -5,7 +5,6 @@ use std::ptr;
 
 use fleet::{Charge, Grant};
 use limits::{Millis, ResponseProgress, Share, TokenBucket};
-use store::Claim;
 
 use super::Check;
 use crate::worker::{CallState, RedisCall, Waker, Worker};
@@ -106,7 +105,8 @@ impl<'r> Flow<'r> {
 
     fn draw_locally(&mut self, amount: u64, worker: &Worker) -> Millis {
         self.grant = None;
-        let Claim { zone, key, quota, .. } = self.check.claim;
+        let claim = &self.check.claim;
+        let (zone, key, quota) = (&claim.zone, claim.key, claim.quota);
         match self.local_units(amount) {
             0 => 0,
             units => {
@@ -140,7 +140,7 @@ impl<'r> Pacing<'r> {
         }
         let quota = check.claim.quota;
         let share =
-            Share::new(quota.rate, quota.capacity, check.has_set_burst, check.rule.spec.free);
+            Share::new(quota.rate, quota.capacity, check.has_set_burst(), check.rule.spec.free);
         flows.push(Flow { check, share, waker, asked: None, grant: None });
         flows.sort_by_key(Flow::rank);
         true

@@ -5,7 +5,7 @@
 //! never meets that second count.
 
 use limits::Now;
-use store::{Claim, Feedback, Verdict};
+use store::{Feedback, Fingerprint, Terms, Verdict};
 
 use super::Check;
 use crate::worker::Worker;
@@ -13,7 +13,8 @@ use crate::worker::Worker;
 /// Allowance reserved for a request while it waits in a queue. Dropping it returns the allowance.
 pub struct Reservation<'r> {
     worker: &'r Worker,
-    claim: Claim<'r>,
+    terms: Terms,
+    key: Fingerprint,
     made: Now,
 }
 
@@ -30,21 +31,20 @@ impl<'r> Reservation<'r> {
     }
 
     fn new(worker: &'r Worker, check: &mut Check<'r>) -> Option<Self> {
-        let Claim { zone, key, quota, calendar, cost, .. } = check.claim;
-        let claim = Claim::new(zone, key.of_reservations(), quota, calendar, cost);
-        let made = worker.now();
-        let verdict = Claim { detailed: true, ..claim }.decide(made);
+        let terms = Terms { detailed: true, shared: None, ..check.claim.terms.clone() };
+        let (key, made) = (check.claim.key.of_reservations(), worker.now());
+        let verdict = terms.claim(key).decide(made);
         if !verdict.fits() {
             check.claim.verdict = Verdict { evicted: false, ..verdict };
             return None;
         }
-        Some(Self { worker, claim, made })
+        Some(Self { worker, terms, key, made })
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.claim.amend(-i64::from(self.claim.cost), self.made, self.worker.now());
+        self.terms.claim(self.key).amend(-i64::from(self.terms.cost), self.made, self.worker.now());
     }
 }
 

@@ -1,7 +1,7 @@
 //! A rule, and the parameters that declare it.
 
 use limits::{Calendar, MAX_COUNT, Period, Quota, Rate, RuleKind, TimeZone, parse_size};
-use store::Feedback;
+use store::{Feedback, QueueRank};
 
 use super::{BanSpec, CommonSpec, QueueSpec, SharingSpec, ZoneSpec, feedback};
 use crate::spec::words::{ConfigError, Dynamic, Name, ValueId, Word, Words, name_of, whole_number};
@@ -147,6 +147,11 @@ impl RuleSpec {
     pub fn has_variable_terms(&self) -> bool {
         let priority = self.queue.as_ref().and_then(|queue| queue.priority.variable);
         self.rate.variable.or(self.burst.variable).or(self.cost.variable).or(priority).is_some()
+    }
+
+    /// The rank of a request that brings no priority and has not waited, if the rule has a queue.
+    pub fn usual_rank(&self) -> Option<QueueRank> {
+        self.queue.as_ref().map(|queue| QueueRank { priority: queue.priority.default, since: None })
     }
 
     /// The key of a rule that has only one.
