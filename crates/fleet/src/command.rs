@@ -29,7 +29,7 @@ impl Target {
     }
 }
 
-/// Joins an answer to its ask.
+/// Matches an answer to its charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId {
     /// See [`Server::index`](crate::Server::index).
@@ -37,22 +37,24 @@ pub struct CallId {
     pub serial: u64,
 }
 
+/// What one request asks Redis to count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
     pub target: Target,
     pub quota: Quota,
-    /// Its place among the asker's calendars.
+    /// Its place among the [`RedisWorker`](crate::RedisWorker)'s calendars.
     pub calendar: u16,
     pub cost: u32,
     pub leases: bool,
-    /// Charged even if that leaves a debt.
+    /// Whether it is charged even if that leaves a debt.
     pub forced: bool,
-    /// Its tier is missing. If the key has use under a longer period, it counts beside that.
+    /// Whether the request's tier is missing. If the key then has use under a longer period, the
+    /// charge goes to [`Target::beside`].
     pub tier_is_missing: bool,
 }
 
 pub enum Command {
-    /// With no number, it is a forced charge that nobody waits for.
+    /// A charge to make. With no id, it is a forced one that nobody waits for.
     Charge(Option<CallId>, Charge),
     Refund(Target, Unspent),
     /// Slots that were taken without asking, or if negative, given back.
@@ -61,7 +63,7 @@ pub enum Command {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Answer {
-    /// For a forced ask, `retry_in` is how long until the debt is paid.
+    /// For a forced charge, `retry_in` is how long until the debt is paid.
     pub verdict: Verdict,
     pub grant: Option<Grant>,
 }
@@ -76,7 +78,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// For a request that did not use it.
+    /// The command that gives the grant back, for a request that did not use it.
     pub fn undo(self) -> Command {
         match self.paid_at {
             Some(paid_at) => Command::Refund(self.target, Unspent { units: self.units, paid_at }),

@@ -8,7 +8,8 @@ use redis::{ConnectionAddr, ConnectionInfo, RedisError};
 
 use crate::script::from_wall;
 
-/// Requests keep their own time, so a handshake may take longer than they would wait.
+/// The least time allowed for a handshake. Requests have their own timers, so it may be longer than
+/// they would wait.
 const HANDSHAKE: Duration = Duration::from_secs(1);
 
 pub(crate) const TIME: &[u8] = b"*1\r\n$4\r\nTIME\r\n";
@@ -46,11 +47,11 @@ impl From<bytes::TryGetError> for Failure {
 }
 
 pub(crate) fn open(info: &ConnectionInfo, timeout: Duration) -> Result<redis::Connection, Failure> {
-    let patience = timeout.max(HANDSHAKE);
-    let connect = |info| redis::Client::open(info)?.get_connection_with_timeout(patience);
+    let connect_timeout = timeout.max(HANDSHAKE);
+    let connect = |info| redis::Client::open(info)?.get_connection_with_timeout(connect_timeout);
     // The crate has one time limit for the lookup and all of a name's addresses, so a silent one
     // would hide the rest. TLS needs the name.
-    let mut link = match info.addr() {
+    let mut socket = match info.addr() {
         ConnectionAddr::Tcp(host, port) => {
             let mut tries = (host.as_str(), *port).to_socket_addrs()?.map(|address| {
                 connect(info.clone().set_addr(ConnectionAddr::Tcp(address.ip().to_string(), *port)))
@@ -61,15 +62,15 @@ pub(crate) fn open(info: &ConnectionInfo, timeout: Duration) -> Result<redis::Co
         _ => connect(info.clone())?,
     };
     // A proxy may accept at once, and only then make its own connection.
-    link.set_read_timeout(Some(patience))?;
-    redis::cmd("PING").exec(&mut link)?;
-    link.set_read_timeout(Some(timeout))?;
-    link.set_write_timeout(Some(timeout))?;
-    Ok(link)
+    socket.set_read_timeout(Some(connect_timeout))?;
+    redis::cmd("PING").exec(&mut socket)?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok(socket)
 }
 
 pub(crate) struct Connection {
-    pub(crate) link: redis::Connection,
+    pub(crate) socket: redis::Connection,
     /// What Redis's clock read, in microseconds, between two instants here.
     reading: u64,
     asked: Instant,
@@ -77,17 +78,17 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(link: redis::Connection) -> Result<Self, Failure> {
+    pub(crate) fn new(socket: redis::Connection) -> Result<Self, Failure> {
         let asked = Instant::now();
-        let mut connection = Self { link, reading: 0, asked, answered: asked };
-        connection.link.send_packed_command(TIME)?;
+        let mut connection = Self { socket, reading: 0, asked, answered: asked };
+        connection.socket.send_packed_command(TIME)?;
         connection.read_clock(asked)?;
         Ok(connection)
     }
 
     /// Takes the reply to a [`TIME`] that was sent no sooner than `asked`.
     pub(crate) fn read_clock(&mut self, asked: Instant) -> Result<(), RedisError> {
-        let reply = self.link.recv_response()?.extract_error()?;
+        let reply = self.socket.recv_response()?.extract_error()?;
         let (seconds, micros): (u64, u64) = redis::from_redis_value(reply)?;
         self.reading = seconds.saturating_mul(1_000_000).saturating_add(micros);
         (self.asked, self.answered) = (asked, Instant::now());

@@ -22,7 +22,7 @@ const TAKE: u8 = 1;
 const RESTORE: u8 = 2;
 const REFUND: u8 = 3;
 const OWE: u8 = 4;
-const FORGIVE: u8 = 5;
+const RESET: u8 = 5;
 const BUCKET: u8 = 1;
 const FIXED: u8 = 2;
 const SLIDING: u8 = 3;
@@ -49,7 +49,7 @@ pub enum Step {
         since: Millis,
         empty_in: Millis,
     },
-    Forgive,
+    Reset,
 }
 
 /// Up to `times` requests of one `cost`, and then a lease.
@@ -72,7 +72,8 @@ pub struct Take {
 pub struct Reply {
     /// On Redis's clock.
     pub now: Now,
-    /// `None` if a tier_is_missing order must go beside this counter.
+    /// How many requests were granted. `None` if the tier is missing and the charge must go to
+    /// [`Target::beside`](crate::Target::beside).
     pub granted: Option<u32>,
     pub leased: u32,
     pub life: Millis,
@@ -83,7 +84,8 @@ pub struct Reply {
 }
 
 impl Order {
-    /// `clock` is the earliest that Redis's can be reading.
+    /// Writes the order as the script reads it. `clock` is the earliest that Redis's clock can be
+    /// reading.
     pub fn encode(&self, clock: Millis) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(96);
         for step in &self.steps {
@@ -97,7 +99,7 @@ impl Order {
                 Step::Owe { units, doubt, since, empty_in } => {
                     (OWE, units, since, clock.saturating_add(empty_in), doubt.min(units))
                 }
-                Step::Forgive => (FORGIVE, 0, 0, 0, 0),
+                Step::Reset => (RESET, 0, 0, 0, 0),
             };
             bytes.put_u8(tag);
             bytes.put_u32_le(units);
@@ -164,12 +166,12 @@ impl Reply {
         }
     }
 
-    /// Leaves what it says with a key's lease.
-    pub(crate) fn tell(&self, lease: &mut Lease, more_in: Millis, now: Now) {
+    /// Records the reply's count in a key's lease.
+    pub(crate) fn update_lease(&self, lease: &mut Lease, more_in: Millis, now: Now) {
         let Standing { used, empty_in } = self.standing();
         let (used, ends) =
             (used.try_into().unwrap_or(u32::MAX), self.now.steady.saturating_add(empty_in));
-        lease.hear(Report { used, at: self.granted_at, ends }, empty_in, more_in, now);
+        lease.record_report(Report { used, at: self.granted_at, ends }, empty_in, more_in, now);
     }
 
     pub fn standing(&self) -> Standing {
@@ -177,7 +179,7 @@ impl Reply {
     }
 }
 
-/// With when it last granted anything.
+/// Reads a counter, and when it last granted anything.
 fn decode_counter(bytes: &mut &[u8]) -> Result<Option<(Usage, Millis)>, Failure> {
     let form @ 1.. = bytes.try_get_u8()? else { return Ok(None) };
     let (used, at) = (bytes.try_get_u32_le()?, bytes.try_get_uint_le(TIME)?);

@@ -8,23 +8,25 @@ use std::time::{Duration, Instant};
 use limits::Now;
 use store::{Lead, List, Zone};
 
-use crate::resets::heed_pardons;
+use crate::resets::apply_resets;
 use crate::{Client, Event, Failure, Notify, Script, Topology, sentinels};
 
-static BEAT: LazyLock<Script> = LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
+static HEARTBEAT: LazyLock<Script> =
+    LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
 
-const BETWEEN_BEATS: Duration = Duration::from_millis(250);
+const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(250);
 
-/// After an outage the other nodes get this long to be seen again, before they count as dead.
-const REGROUPING: Duration = Duration::from_secs(5);
+/// How long after an outage the other nodes have to be seen again, before they count as dead.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(60);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
+/// The background thread that keeps a node in step with one Redis.
 pub struct FleetSync {
     pub lead: Arc<Lead>,
     pub client: Client,
     pub zones: Vec<Zone>,
-    /// The live changes come last.
+    /// The shared lists. The one that holds the overrides comes last.
     pub lists: Vec<List>,
     pub clock: fn() -> Now,
     pub notify: Notify,
@@ -32,9 +34,9 @@ pub struct FleetSync {
 
 impl FleetSync {
     pub fn run(mut self) -> ! {
-        let (mut trouble, mut failing, mut complained) = (Instant::now(), false, None);
-        let mut pulse = u64::MAX;
-        // A state file may have brought some.
+        let (mut last_failure, mut failing, mut last_warning) = (Instant::now(), false, None);
+        let mut revision = u64::MAX;
+        // A state file may have brought debts.
         self.client.health.owe();
         let Client { server, health, .. } = &self.client;
         if matches!(server.topology, Topology::Sentinel(..))
@@ -46,24 +48,24 @@ impl FleetSync {
         loop {
             // A worker that is draining may know of another server, or an old password.
             if !self.lead.is_held() {
-                thread::sleep(BETWEEN_BEATS);
+                thread::sleep(BETWEEN_HEARTBEATS);
                 continue;
             }
-            let (began, was_alone) = (Instant::now(), self.client.health.is_down());
-            if was_alone && !failing {
+            let (began, was_down) = (Instant::now(), self.client.health.is_down());
+            if was_down && !failing {
                 // The calls that were under way get time to fail, and to say what is in doubt.
-                thread::sleep(BETWEEN_BEATS);
-                trouble = began;
+                thread::sleep(BETWEEN_HEARTBEATS);
+                last_failure = began;
             }
-            let tended = self.tend(was_alone, trouble.elapsed() < REGROUPING);
-            failing = tended.is_err();
+            let outcome = self.heartbeat(was_down, last_failure.elapsed() < GRACE_PERIOD);
+            failing = outcome.is_err();
             let Client { server, health, .. } = &self.client;
-            match &tended {
+            match &outcome {
                 Err(failure) => {
                     self.client.fail(failure, &self.notify);
-                    trouble = began;
+                    last_failure = began;
                 }
-                Ok(()) if was_alone => {
+                Ok(()) if was_down => {
                     if health.recover() {
                         (self.notify)(Event::Warning(format!("redis \"{}\" is back", server.name)));
                     }
@@ -72,25 +74,25 @@ impl FleetSync {
                 }
                 Ok(()) => {}
             }
-            if failing || !self.exchange_lists(&mut complained) {
-                pulse = self
-                    .lists
-                    .last()
-                    .map_or(pulse, |changes| heed_pardons(changes, pulse, &self.zones, self.clock));
-                thread::sleep(BETWEEN_BEATS.saturating_sub(began.elapsed()));
+            if failing || !self.exchange_lists(&mut last_warning) {
+                revision = self.lists.last().map_or(revision, |overrides| {
+                    apply_resets(overrides, revision, &self.zones, self.clock)
+                });
+                thread::sleep(BETWEEN_HEARTBEATS.saturating_sub(began.elapsed()));
             }
         }
     }
 
-    fn tend(&mut self, was_alone: bool, regrouping: bool) -> Result<(), Failure> {
+    /// Sends a heartbeat, restores counts that Redis has lost, and pays debts.
+    fn heartbeat(&mut self, was_down: bool, in_grace_period: bool) -> Result<(), Failure> {
         let (health, client) = (self.client.health.clone(), &mut self.client);
-        // One key vouches for one server, and a Cluster has several.
+        // The heartbeat checks only one server, and a Cluster has several.
         let is_cluster = matches!(client.server.topology, Topology::Cluster);
-        client.check(was_alone || is_cluster)?;
+        client.check(was_down || is_cluster)?;
 
         let (key, node) = (client.server.key("nodes"), format!("{:016x}", health.node()));
         let mut replies = client.run(
-            &BEAT,
+            &HEARTBEAT,
             1,
             |_| key.clone(),
             |_, command, _, deadline| {
@@ -98,36 +100,40 @@ impl FleetSync {
             },
         );
         let reply = replies.pop().transpose()?.unwrap_or_default();
-        let (nodes, beat, last): (u32, u64, u64) =
+        let (nodes, heartbeat, last): (u32, u64, u64) =
             redis::from_redis_value(reply).map_err(Failure::new)?;
-        health.set_nodes(if regrouping { nodes.max(health.nodes()) } else { nodes });
+        health.set_nodes(if in_grace_period { nodes.max(health.nodes()) } else { nodes });
 
-        let acknowledged = health.beat().swap(0, Relaxed);
-        if acknowledged == 0 || last < acknowledged || was_alone && is_cluster {
+        let acknowledged = health.heartbeat().swap(0, Relaxed);
+        if acknowledged == 0 || last < acknowledged || was_down && is_cluster {
             self.zones.iter().try_for_each(|zone| client.restore(zone, self.clock))?;
             // So that each worker tells of its slots again.
             health.renew();
         }
-        health.beat().store(beat, Relaxed);
+        health.heartbeat().store(heartbeat, Relaxed);
         if health.take_owing() {
             let paid = self.zones.iter().try_for_each(|zone| client.pay(zone, self.clock));
-            paid.inspect_err(|_| health.owe())?;
+            if paid.is_err() {
+                health.owe();
+            }
+            return paid;
         }
         Ok(())
     }
 
-    /// True if some list has more to trade. Trouble with a list does not stop the counting.
-    fn exchange_lists(&mut self, complained: &mut Option<Instant>) -> bool {
+    /// Exchanges changes for each list, and returns whether any has more. A failure with a list
+    /// does not stop the counting.
+    fn exchange_lists(&mut self, last_warning: &mut Option<Instant>) -> bool {
         let (began, mut busy) = (Instant::now(), self.lists.iter().collect::<Vec<_>>());
-        while !busy.is_empty() && began.elapsed() < BETWEEN_BEATS {
+        while !busy.is_empty() && began.elapsed() < BETWEEN_HEARTBEATS {
             busy.retain(|list| match self.client.exchange(list, self.clock) {
                 Ok(has_more) => has_more,
                 Err(failure) => {
-                    if complained.is_none_or(|last| last.elapsed() > BETWEEN_COMPLAINTS) {
+                    if last_warning.is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS) {
                         let (name, redis) = (&list.settings.name, &self.client.server.name);
                         let line = format!("list \"{name}\" could not be kept in step with redis \"{redis}\": {failure}");
                         (self.notify)(Event::Warning(line));
-                        *complained = Some(began);
+                        *last_warning = Some(began);
                     }
                     false
                 }

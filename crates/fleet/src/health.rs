@@ -1,4 +1,4 @@
-//! How a node stands with one Redis. All its workers share this, through reloads too.
+//! The state of a node's connection to one Redis. All its workers share this, through reloads too.
 
 use std::iter;
 use std::sync::atomic::AtomicU64;
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use store::{Metric, StatsBlock};
 
-/// Places in the stats's head.
+/// The places of the shared words in the stats block's head.
 #[derive(Clone, Copy)]
 enum Word {
     Fallback,
@@ -14,7 +14,7 @@ enum Word {
     Moves,
     Nodes,
     Owes,
-    Beat,
+    Heartbeat,
     Node,
     Epoch,
     /// The primary's port, and a check on the words that follow, which hold its host.
@@ -36,14 +36,14 @@ impl Health {
         self.stats.head().get(word as usize).unwrap_or(&NOWHERE)
     }
 
-    /// Whether the node has stopped asking.
+    /// Whether the node has stopped calling Redis, and uses its fallback.
     #[inline]
     pub fn is_down(&self) -> bool {
         self.word(Word::Fallback).load(Relaxed) != 0
     }
 
-    /// Notes the failure of a call that began in that `generation`. If it is the one that puts
-    /// the node on its own, gives the line to log.
+    /// Notes the failure of a call that began in that `generation`. If it is the one that starts
+    /// the fallback, returns the line to log.
     pub fn fail(&self, name: &str, cause: &str, generation: u64) -> Option<String> {
         self.stats.count(Metric::Errors);
         (generation == self.generation() && self.word(Word::Fallback).swap(1, Relaxed) == 0).then(
@@ -51,7 +51,7 @@ impl Health {
         )
     }
 
-    /// True if the node was on its own until now.
+    /// Ends the fallback. Returns whether the node was in it.
     pub(crate) fn recover(&self) -> bool {
         self.renew();
         self.word(Word::Fallback).swap(0, Relaxed) != 0
@@ -61,12 +61,13 @@ impl Health {
         self.word(Word::Generation).fetch_add(1, Relaxed);
     }
 
-    /// Rises at each recovery, and when Redis has lost data. A call from before that may still fail, and says nothing new.
+    /// A number that rises at each recovery, and when Redis has lost data. A call from an earlier
+    /// generation may still fail, and that says nothing new.
     pub fn generation(&self) -> u64 {
         self.word(Word::Generation).load(Relaxed)
     }
 
-    /// Rises when the Sentinels name a new primary.
+    /// A number that rises when the Sentinels name a new primary.
     pub(crate) fn moves(&self) -> u64 {
         self.word(Word::Moves).load(Acquire)
     }
@@ -79,12 +80,13 @@ impl Health {
             .unwrap_or_default()
     }
 
-    /// The one that the Sentinels last named. `None` too while that is being written.
+    /// The primary that the Sentinels last named. It is `None` too while it is being written.
     pub(crate) fn primary(&self) -> Option<(String, u16)> {
-        let seal = self.word(Word::Primary).load(Acquire);
+        let checked_port = self.word(Word::Primary).load(Acquire);
         let bytes = self.host().iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
         let host = String::from_utf8(bytes.take_while(|byte| *byte != 0).collect()).ok()?;
-        (seal == seal_of(&host, seal as u16)).then_some((host, seal as u16))
+        (checked_port == checked_port_of(&host, checked_port as u16))
+            .then_some((host, checked_port as u16))
     }
 
     /// The Sentinels' number for the primary.
@@ -101,7 +103,7 @@ impl Health {
         for word in self.host() {
             word.store(u64::from_le_bytes([(); 8].map(|()| bytes.next().unwrap_or(0))), Relaxed);
         }
-        self.word(Word::Primary).store(seal_of(host, port), Release);
+        self.word(Word::Primary).store(checked_port_of(host, port), Release);
         self.word(Word::Moves).fetch_add(1, Release);
     }
 
@@ -114,7 +116,7 @@ impl Health {
         self.word(Word::Nodes).store(nodes.into(), Relaxed);
     }
 
-    /// Some key has a debt.
+    /// Notes that some key has a debt to pay.
     pub fn owe(&self) {
         if self.word(Word::Owes).load(Relaxed) == 0 {
             self.word(Word::Owes).store(1, Relaxed);
@@ -125,9 +127,10 @@ impl Health {
         self.word(Word::Owes).swap(0, Relaxed) != 0
     }
 
-    /// When the node last beat, on Redis's clock. Zero while it has counts to restore.
-    pub(crate) fn beat(&self) -> &AtomicU64 {
-        self.word(Word::Beat)
+    /// The time of the node's last heartbeat, on Redis's clock. Zero while it has counts to
+    /// restore.
+    pub(crate) fn heartbeat(&self) -> &AtomicU64 {
+        self.word(Word::Heartbeat)
     }
 
     /// The node's name in the fleet.
@@ -138,7 +141,8 @@ impl Health {
     }
 }
 
-fn seal_of(host: &str, port: u16) -> u64 {
+/// A port with a checksum of its host, which shows a host that is half written.
+fn checked_port_of(host: &str, port: u16) -> u64 {
     let check = crc16::State::<crc16::XMODEM>::calculate(host.as_bytes());
     1 << 32 | u64::from(check) << 16 | u64::from(port)
 }

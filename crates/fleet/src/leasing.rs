@@ -1,5 +1,5 @@
-//! From requests that wait, to an order; and from its reply, to their answers and the key's lease.
-//! There is no I/O or clock here.
+//! Turns waiting requests into an order for Redis, and its reply into their answers and the key's
+//! lease. There is no I/O or clock here.
 
 use std::num::NonZeroU64;
 
@@ -11,39 +11,47 @@ use store::{Fallback, Verdict, Zone};
 
 use crate::{Answer, Charge, Grant, Order, Reply, Step, Take, Target};
 
-/// A lease delays a sliding window's capacity by its life, which must be little of the period.
+/// A sliding window's period over the longest life of its lease. A lease delays the return of
+/// capacity by its life, so that must be short.
 const SLIDING_LIVES: Millis = 100;
 
-/// Requests that ask the same.
-pub struct Question {
-    pub ask: Charge,
-    link: u16,
+/// One call to Redis on behalf of requests that make the same charge.
+pub struct PendingCharge {
+    pub charge: Charge,
+    redis: u16,
     take: Take,
     sent: Now,
 }
 
-/// The start of every order for a key: what the node knows, in case Redis has lost it.
-pub(crate) fn opening(lease: &Lease, now: Now) -> Vec<Step> {
+/// The first steps of every order for a key. They restore the count that the node knows, in case
+/// Redis has lost it.
+pub(crate) fn restore_steps(lease: &Lease, now: Now) -> Vec<Step> {
     (lease.known(now).used > 0).then(|| Step::Restore(lease.report())).into_iter().collect()
 }
 
-/// Takes in a reply to an order that took nothing.
-pub(crate) fn overhear(zone: &Zone, target: Target, link: u16, reply: &Reply, now: Now) {
+/// Updates a key's lease from the reply to an order that took nothing.
+pub(crate) fn refresh_lease(zone: &Zone, target: Target, redis: u16, reply: &Reply, now: Now) {
     zone.with_lease(target.key, now, |lease, now| {
         // The time of a report is also that of the units, so it cannot move while they linger.
         if lease.units() == 0 {
-            lease.address = Address { link, name: target.name };
-            reply.tell(lease, 0, now);
-            lease.reconsider();
+            lease.address = Address { link: redis, name: target.name };
+            reply.update_lease(lease, 0, now);
+            lease.forget_refusal();
         }
     });
 }
 
-impl Question {
-    pub fn new(ask: Charge, limit: Limit, times: u32, (link, nodes): (u16, u32), now: Now) -> Self {
-        let Charge { quota, cost, forced, tier_is_missing, .. } = ask;
+impl PendingCharge {
+    pub fn new(
+        charge: Charge,
+        limit: Limit,
+        times: u32,
+        (redis, nodes): (u16, u32),
+        now: Now,
+    ) -> Self {
+        let Charge { quota, cost, forced, tier_is_missing, .. } = charge;
         let life = match quota.kind {
-            _ if !ask.leases || forced => 0,
+            _ if !charge.leases || forced => 0,
             RuleKind::TokenBucket | RuleKind::FixedWindow => LEASE_LIFE,
             RuleKind::SlidingWindow => LEASE_LIFE.min(quota.rate.period.millis() / SLIDING_LIVES),
             RuleKind::LeakyBucket
@@ -64,13 +72,13 @@ impl Question {
             life,
             nodes,
         };
-        Self { ask, link, take, sent: now }
+        Self { charge, redis, take, sent: now }
     }
 
     pub fn order(&mut self, zone: &Zone) -> Order {
-        let (take, target) = (&mut self.take, self.ask.target);
+        let (take, target) = (&mut self.take, self.charge.target);
         let mut steps = zone.with_lease(target.key, self.sent, |lease, now| {
-            let mut steps = opening(lease, now);
+            let mut steps = restore_steps(lease, now);
             let unspent =
                 if lease.units() < take.cost { lease.take() } else { lease.take_expired(now) };
             steps.extend(unspent.map(Step::Refund));
@@ -86,7 +94,7 @@ impl Question {
     /// The least time before a refused key asks again. A flooded bucket has a token every moment,
     /// and is better left to refill a hundredth of its burst, which can then be leased.
     fn pause(&self) -> Millis {
-        let Quota { kind, rate, capacity } = self.ask.quota;
+        let Quota { kind, rate, capacity } = self.charge.quota;
         let refill =
             rate.period.millis().saturating_mul(capacity.into()) / u64::from(rate.count.max(1));
         let leases = self.take.life > 0 && Lease::largest(capacity, self.take.nodes) > 1;
@@ -106,25 +114,25 @@ impl Question {
         reply: Reply,
         now: Now,
     ) -> (impl Iterator<Item = Answer> + use<>, Option<Unspent>) {
-        let Self { ask, ref take, link, .. } = *self;
-        let (granted, cost) = (reply.granted.unwrap_or(0), ask.cost);
+        let Self { charge, ref take, redis, .. } = *self;
+        let (granted, cost) = (reply.granted.unwrap_or(0), charge.cost);
         let (left, more_in, wait) = with_algorithm!(&take.limit, |rule| {
             let usage = reply.usage_under(rule);
             let left = rule.remaining_after(&usage, 0).unwrap_or(0);
-            let wait = match ask.forced {
+            let wait = match charge.forced {
                 true => Some(usage.wait(rule.capacity().into(), reply.now)),
                 false => rule.wait_for(&usage, cost, reply.now).map(|wait| wait.max(1)),
             };
             (left, rule.wait_for(&usage, left + 1, reply.now).unwrap_or(0), wait)
         });
 
-        let unspent = zone.with_lease(ask.target.key, now, |lease, local| {
+        let unspent = zone.with_lease(charge.target.key, now, |lease, local| {
             let unspent = if reply.leased > 0 { lease.take() } else { lease.take_expired(local) };
             if lease.address == Address::default() {
                 lease.request(cost.saturating_mul(take.times), 0, 0, local);
             }
-            lease.address = Address { link, name: ask.target.name };
-            reply.tell(lease, more_in, local);
+            lease.address = Address { link: redis, name: charge.target.name };
+            reply.update_lease(lease, more_in, local);
             if take.lease > 0 && lease.units() == 0 {
                 let left = self.lease_end(&reply).map_or(0, |end| end.saturating_sub(now.steady));
                 lease.grant(reply.leased, local.steady + left);
@@ -132,7 +140,7 @@ impl Question {
             if let Some(wait) = wait.filter(|_| granted < take.times) {
                 lease.refuse(
                     cost,
-                    ask.quota.mark(),
+                    charge.quota.mark(),
                     wait,
                     wait.max(self.pause()).min(LEASE_LIFE),
                     local,
@@ -142,13 +150,13 @@ impl Question {
         });
 
         let retry_in = wait.and_then(NonZeroU64::new);
-        let grant = Grant { target: ask.target, units: cost, paid_at: Some(reply.now.steady) };
+        let grant = Grant { target: charge.target, units: cost, paid_at: Some(reply.now.steady) };
         let answer = move |turn: u32| match granted.checked_sub(turn + 1) {
             Some(later) => {
                 let remaining = (left + reply.leased).saturating_add(later.saturating_mul(cost));
                 let remaining =
-                    if ask.quota.kind == RuleKind::LeakyBucket { left } else { remaining };
-                let retry_in = retry_in.filter(|_| ask.forced);
+                    if charge.quota.kind == RuleKind::LeakyBucket { left } else { remaining };
+                let retry_in = retry_in.filter(|_| charge.forced);
                 Answer {
                     verdict: Verdict { more_in, retry_in, ..Verdict::charged(remaining) },
                     grant: Some(grant),
@@ -162,23 +170,23 @@ impl Question {
         ((0..take.times).map(answer), unspent)
     }
 
-    /// Keeps as a debt a charge that no request waits for.
+    /// Records as a debt a charge that no request waits for.
     pub(crate) fn owe(&self, zone: &Zone, now: Now) {
-        let address = Address { link: self.link, name: self.ask.target.name };
-        let alone = Fallback { address, nodes: self.take.nodes, enforced: true };
+        let address = Address { link: self.redis, name: self.charge.target.name };
+        let fallback = Fallback { address, nodes: self.take.nodes, enforced: true };
         zone.amend_debt(
-            self.ask.target.key,
+            self.charge.target.key,
             &self.take.limit,
-            alone,
-            (self.ask.cost.into(), now),
+            fallback,
+            (self.charge.cost.into(), now),
             now,
         );
     }
 
     /// Notes that Redis may have charged these requests, should they be admitted without it.
     pub(crate) fn doubt(&self, zone: &Zone, since: Millis, now: Now) {
-        zone.with_debt(self.ask.target.key, now, |debt, now| {
-            debt.address = Address { link: self.link, name: self.ask.target.name };
+        zone.with_debt(self.charge.target.key, now, |debt, now| {
+            debt.address = Address { link: self.redis, name: self.charge.target.name };
             debt.doubt_since = if debt.doubt > 0 { debt.doubt_since.min(since) } else { since };
             debt.doubt = debt.doubt.saturating_add(self.take.cost.saturating_mul(self.take.times));
             debt.ends = debt.ends.max(now.steady + LEASE_LIFE);

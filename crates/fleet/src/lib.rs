@@ -1,8 +1,8 @@
 //! Limits and lists that a fleet shares through Redis. Nothing here knows nginx.
 //!
-//! Each worker has an [`RedisWorker`] thread for each Redis, which puts its requests' questions in
-//! batches. Each node has one [`FleetSync`], which watches the Redis, keeps the lists in step, and
-//! makes good what an outage left undone. Both keep what they learn in shared memory.
+//! Each worker has a [`RedisWorker`] thread for each Redis, which sends its requests' charges in
+//! batches. Each node has one [`FleetSync`], which checks the Redis, keeps the lists in step, and
+//! repairs what an outage left undone. Both keep what they learn in shared memory.
 #![forbid(unsafe_code)]
 
 mod client;
@@ -11,7 +11,7 @@ mod connection;
 mod counters;
 mod fleet_sync;
 mod health;
-mod holdings;
+mod held_slots;
 mod leasing;
 mod lists;
 mod rates;
@@ -29,8 +29,8 @@ pub use connection::Failure;
 pub use counters::{COUNTERS, Order, Reply, Step, Take};
 pub use fleet_sync::FleetSync;
 pub use health::Health;
-pub use holdings::{BETWEEN_LOOKS, SLOTS};
-pub use leasing::Question;
+pub use held_slots::{BETWEEN_LOOKS, SLOTS};
+pub use leasing::PendingCharge;
 pub use redis_worker::{Event, Notify, RedisWorker};
 pub use script::Script;
 pub use server::{Server, ServerError, Topology, Trust};

@@ -1,4 +1,4 @@
-//! One worker's asks about rates, and the leases and refunds that come of them.
+//! One worker's charges to rates, and the leases and refunds that come of them.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use limits::{Calendar, Lease, Millis, Now, Unspent};
 
-use crate::leasing::overhear;
-use crate::redis_worker::{Group, Round};
-use crate::{Charge, Failure, Order, Question, Reply, Step, Target};
+use crate::leasing::refresh_lease;
+use crate::redis_worker::{Group, RoundTrip};
+use crate::{Charge, Failure, Order, PendingCharge, Reply, Step, Target};
 
 /// Leases that end within this time of each other are given back together.
 const GRAIN: Millis = 4;
@@ -21,7 +21,7 @@ pub(crate) struct Rates {
     /// The leases that this worker obtained, by when they end.
     leases: BTreeMap<Millis, Vec<Target>>,
     refunds: Vec<(Target, Unspent)>,
-    /// Those that wait for Redis to be back.
+    /// The refunds that wait for Redis to be back.
     kept: Vec<(Target, Unspent)>,
 }
 
@@ -34,7 +34,7 @@ impl Rates {
         self.refunds.push((target, unspent));
     }
 
-    /// When there will next be something to send unasked.
+    /// When a refund or an ended lease will next have to be sent.
     pub(crate) fn next_due(&self) -> Millis {
         if self.refunds.is_empty() {
             self.leases.keys().next().copied().unwrap_or(Millis::MAX)
@@ -43,15 +43,16 @@ impl Rates {
         }
     }
 
-    /// A worker that is `leaving` gives back all its leases.
-    pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>, leaving: bool) {
+    /// Sends the charges and refunds, and answers the requests. A worker that is `leaving` gives
+    /// back all its leases.
+    pub(crate) fn settle(&mut self, round: &mut RoundTrip<'_>, groups: Vec<Group>, leaving: bool) {
         self.end_leases(round, leaving);
         if round.client.health.is_down() {
             let room = MOST_KEPT.saturating_sub(self.kept.len());
             self.kept.extend(self.refunds.drain(..).take(room));
             for group in groups {
-                let question = self.question(round, &group);
-                leave_unanswered(round, group, question.as_ref(), None);
+                let pending = self.pending(round, &group);
+                leave_unanswered(round, group, pending.as_ref(), None);
             }
         } else {
             // A few at a time, so that no request waits behind them all.
@@ -61,7 +62,7 @@ impl Rates {
         }
     }
 
-    fn end_leases(&mut self, round: &Round<'_>, leaving: bool) {
+    fn end_leases(&mut self, round: &RoundTrip<'_>, leaving: bool) {
         let now = (round.clock)();
         let take =
             |lease: &mut Lease, now| if leaving { lease.take() } else { lease.take_expired(now) };
@@ -78,14 +79,15 @@ impl Rates {
         }
     }
 
-    fn question(&self, round: &Round<'_>, group: &Group) -> Option<Question> {
-        let limit = group.ask.quota.limit(self.calendars.get(usize::from(group.ask.calendar))?)?;
+    fn pending(&self, round: &RoundTrip<'_>, group: &Group) -> Option<PendingCharge> {
+        let limit =
+            group.charge.quota.limit(self.calendars.get(usize::from(group.charge.calendar))?)?;
         let fleet = (round.client.server.mark(), round.client.nodes());
-        Some(Question::new(group.ask, limit, group.times(), fleet, (round.clock)()))
+        Some(PendingCharge::new(group.charge, limit, group.times(), fleet, (round.clock)()))
     }
 
-    /// Sends the refunds too. Gives the asks that must go beside their keys.
-    fn send(&mut self, round: &mut Round<'_>, groups: Vec<Group>) -> Vec<Group> {
+    /// Sends the refunds and the charges. Returns the charges that must go to [`Target::beside`].
+    fn send(&mut self, round: &mut RoundTrip<'_>, groups: Vec<Group>) -> Vec<Group> {
         let refunds = std::mem::take(&mut self.refunds);
         let refunding = |(target, unspent): &(Target, _)| Order {
             name: target.name,
@@ -94,11 +96,11 @@ impl Rates {
         let (mut orders, mut asked): (Vec<_>, _) =
             (refunds.iter().map(refunding).collect(), Vec::with_capacity(groups.len()));
         for group in groups {
-            if let (Some(mut question), Some(zone)) =
-                (self.question(round, &group), round.zone(group.ask.target))
+            if let (Some(mut pending), Some(zone)) =
+                (self.pending(round, &group), round.zone(group.charge.target))
             {
-                orders.push(question.order(zone));
-                asked.push((group, question));
+                orders.push(pending.order(zone));
+                asked.push((group, pending));
             }
         }
 
@@ -106,7 +108,7 @@ impl Rates {
         for ((target, unspent), reply) in refunds.into_iter().zip(&mut replies) {
             match (reply, round.zone(target)) {
                 (Ok(reply), Some(zone)) => {
-                    overhear(zone, target, round.client.server.mark(), &reply, now)
+                    refresh_lease(zone, target, round.client.server.mark(), &reply, now)
                 }
                 (Ok(_), None) => {}
                 (Err(failure), _) => {
@@ -116,19 +118,19 @@ impl Rates {
             }
         }
         let mut beside = Vec::new();
-        for ((group, question), reply) in asked.into_iter().zip(replies) {
+        for ((group, pending), reply) in asked.into_iter().zip(replies) {
             match reply {
                 Ok(Reply { granted: None, .. }) => {
-                    let ask = Charge {
-                        target: group.ask.target.beside(),
+                    let charge = Charge {
+                        target: group.charge.target.beside(),
                         tier_is_missing: false,
                         leases: false,
-                        ..group.ask
+                        ..group.charge
                     };
-                    beside.push(Group { ask, ..group });
+                    beside.push(Group { charge, ..group });
                 }
-                Ok(reply) => self.conclude(round, group, &question, reply, now),
-                Err(failure) => leave_unanswered(round, group, Some(&question), Some(failure)),
+                Ok(reply) => self.conclude(round, group, &pending, reply, now),
+                Err(failure) => leave_unanswered(round, group, Some(&pending), Some(failure)),
             }
         }
         beside
@@ -136,37 +138,38 @@ impl Rates {
 
     fn conclude(
         &mut self,
-        round: &mut Round<'_>,
+        round: &mut RoundTrip<'_>,
         group: Group,
-        question: &Question,
+        pending: &PendingCharge,
         reply: Reply,
         now: Now,
     ) {
-        let target = group.ask.target;
+        let target = group.charge.target;
         let Some(zone) = round.zone(target) else { return };
-        let (answers, unspent) = question.conclude(zone, reply, now);
+        let (answers, unspent) = pending.conclude(zone, reply, now);
         round.answer(group, answers);
         self.refunds.extend(unspent.map(|unspent| (target, unspent)));
-        if let Some(end) = question.lease_end(&reply) {
+        if let Some(end) = pending.lease_end(&reply) {
             self.leases.entry((end + 1).next_multiple_of(GRAIN)).or_default().push(target);
         }
     }
 }
 
-/// Requests are then judged by the node, and make their own debts.
+/// Tells requests that Redis could not answer. The node then judges them, and they make their own
+/// debts.
 fn leave_unanswered(
-    round: &mut Round<'_>,
+    round: &mut RoundTrip<'_>,
     group: Group,
-    question: Option<&Question>,
+    pending: Option<&PendingCharge>,
     failure: Option<Failure>,
 ) {
-    if let (Some(question), Some(zone)) = (question, round.zone(group.ask.target)) {
-        if group.numbers.is_empty() {
-            question.owe(zone, (round.clock)());
+    if let (Some(pending), Some(zone)) = (pending, round.zone(group.charge.target)) {
+        if group.ids.is_empty() {
+            pending.owe(zone, (round.clock)());
             round.client.health.owe();
         }
         if let Some(since) = failure.as_ref().and_then(|it| it.doubt_since) {
-            question.doubt(zone, since, (round.clock)());
+            pending.doubt(zone, since, (round.clock)());
         }
     }
     round.failure = failure.or(round.failure.take());

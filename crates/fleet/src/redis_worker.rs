@@ -9,7 +9,7 @@ use ahash::AHashMap;
 use limits::{Calendar, Millis, Now, RuleKind};
 use store::Zone;
 
-use crate::holdings::Holdings;
+use crate::held_slots::HeldSlots;
 use crate::rates::Rates;
 use crate::{Answer, CallId, Charge, Client, Command, Failure, Target};
 
@@ -33,20 +33,20 @@ pub struct RedisWorker {
     pub notify: Notify,
 }
 
-/// Asks that are alike. A charge that nobody waits for has no number.
+/// Charges that are alike, and are sent as one. A charge that nobody waits for has no id.
 pub(crate) struct Group {
-    pub(crate) ask: Charge,
-    pub(crate) numbers: Vec<CallId>,
+    pub(crate) charge: Charge,
+    pub(crate) ids: Vec<CallId>,
 }
 
 impl Group {
     pub(crate) fn times(&self) -> u32 {
-        self.numbers.len().max(1) as u32
+        self.ids.len().max(1) as u32
     }
 }
 
-/// One trip to Redis, and what comes of it.
-pub(crate) struct Round<'a> {
+/// One round trip to Redis, and what comes of it.
+pub(crate) struct RoundTrip<'a> {
     pub(crate) client: &'a mut Client,
     zones: &'a [Zone],
     pub(crate) clock: fn() -> Now,
@@ -54,14 +54,15 @@ pub(crate) struct Round<'a> {
     pub(crate) failure: Option<Failure>,
 }
 
-impl<'a> Round<'a> {
+impl<'a> RoundTrip<'a> {
     pub(crate) fn zone(&self, target: Target) -> Option<&'a Zone> {
         self.zones.get(usize::from(target.zone))
     }
 
-    /// Those for whom there is no answer are told that Redis could not say.
+    /// Answers a group's requests in turn. Any beyond the last answer are told that Redis could not
+    /// say.
     pub(crate) fn answer(&mut self, group: Group, mut answers: impl Iterator<Item = Answer>) {
-        self.answers.extend(group.numbers.into_iter().map(|number| (number, answers.next())));
+        self.answers.extend(group.ids.into_iter().map(|id| (id, answers.next())));
     }
 }
 
@@ -69,10 +70,10 @@ impl RedisWorker {
     /// Works until the last sender is gone, and then gives back what it holds.
     pub fn run(mut self, inbox: &Receiver<Vec<Command>>) {
         let mut rates = Rates::new(self.calendars.drain(..).map(Rc::new).collect());
-        let (mut holdings, mut check_at, mut leaving) = (Holdings::new(), 0, false);
+        let (mut held_slots, mut check_at, mut leaving) = (HeldSlots::new(), 0, false);
         while !leaving {
-            // Also while the node is on its own, so that no request waits for a handshake.
-            // It is for the steward to report a failure.
+            // Also during the fallback, so that no request waits for a handshake.
+            // A failure is for `FleetSync` to report.
             if check_at <= (self.clock)().steady {
                 let _ = self.client.check(self.client.health.is_down());
                 check_at = (self.clock)().steady + TICK;
@@ -83,19 +84,19 @@ impl RedisWorker {
             let groups = group(
                 first.into_iter().chain(inbox.try_iter()).flatten(),
                 &mut rates,
-                &mut holdings,
+                &mut held_slots,
             );
             if leaving {
-                holdings.release_all();
+                held_slots.release_all();
             }
             let (of_slots, of_rates): (Vec<_>, _) =
-                groups.into_iter().partition(|it| it.ask.quota.kind == RuleKind::Concurrency);
+                groups.into_iter().partition(|it| it.charge.quota.kind == RuleKind::Concurrency);
 
             let Self { client, zones, clock, notify, .. } = &mut self;
             let mut round =
-                Round { client, zones, clock: *clock, answers: Vec::new(), failure: None };
+                RoundTrip { client, zones, clock: *clock, answers: Vec::new(), failure: None };
             rates.settle(&mut round, of_rates, leaving);
-            holdings.settle(&mut round, of_slots);
+            held_slots.settle(&mut round, of_slots);
             if let Some(failure) = &round.failure {
                 round.client.fail(failure, notify);
             }
@@ -106,27 +107,27 @@ impl RedisWorker {
     }
 }
 
-/// Files what is given back, and groups the asks.
+/// Passes on refunds and slots, and groups the charges that are alike.
 fn group(
-    errands: impl Iterator<Item = Command>,
+    commands: impl Iterator<Item = Command>,
     rates: &mut Rates,
-    holdings: &mut Holdings,
+    held_slots: &mut HeldSlots,
 ) -> Vec<Group> {
     let (mut groups, mut places) = (Vec::<Group>::new(), AHashMap::new());
-    for errand in errands {
-        match errand {
+    for command in commands {
+        match command {
             Command::Refund(target, unspent) => rates.refund(target, unspent),
-            Command::Hold(target, change) => holdings.hold(target, change),
-            Command::Charge(number, ask) => {
-                // Each forced ask is told of the debt as it left it.
-                let place = if ask.forced {
+            Command::Hold(target, change) => held_slots.hold(target, change),
+            Command::Charge(id, charge) => {
+                // Each forced charge is told of the debt as it left it.
+                let place = if charge.forced {
                     groups.len()
                 } else {
-                    *places.entry(ask).or_insert(groups.len())
+                    *places.entry(charge).or_insert(groups.len())
                 };
                 match groups.get_mut(place) {
-                    Some(group) => group.numbers.extend(number),
-                    None => groups.push(Group { ask, numbers: number.into_iter().collect() }),
+                    Some(group) => group.ids.extend(id),
+                    None => groups.push(Group { charge, ids: id.into_iter().collect() }),
                 }
             }
         }

@@ -15,7 +15,7 @@ impl Script {
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
     }
 
-    /// Each of ours starts by reading the clock.
+    /// A script that starts by reading the clock, as each of ours does.
     pub(crate) fn timed(body: &str) -> Self {
         Self::new([include_str!("scripts/clock.lua"), body].concat())
     }

@@ -48,7 +48,7 @@ pub(crate) fn watch(
                 if let Some(answer) = lead.is_held().then(|| lookout.ask())
                     && let Ok(mut all) = all.lock()
                 {
-                    all.hear(index, answer);
+                    all.record_report(index, answer);
                 }
                 thread::sleep(BETWEEN_QUESTIONS);
             }
@@ -58,7 +58,7 @@ pub(crate) fn watch(
 }
 
 impl Sentinels {
-    fn hear(&mut self, index: usize, answer: Result<Named, Failure>) {
+    fn record_report(&mut self, index: usize, answer: Result<Named, Failure>) {
         match &answer {
             Ok(_) => self.heard = Some(Instant::now()),
             Err(failure) if self.heard.take_if(|it| it.elapsed() > SILENCE).is_some() => {

@@ -1,4 +1,4 @@
-//! Where a Redis is, and how to get in.
+//! A Redis's addresses and credentials.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Trust {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-/// None of these quotes a URL, which may hold a password.
+/// Why a Redis cannot be configured. No message quotes a URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
     #[error(
@@ -64,8 +64,8 @@ pub struct Server {
     pub nodes: u32,
     pub topology: Topology,
     pub(crate) seeds: Vec<ConnectionInfo>,
-    /// Stands for the URLs and all that goes with them.
-    way_in: u64,
+    /// A hash of the URLs, the topology and the credentials.
+    access_hash: u64,
 }
 
 impl Server {
@@ -79,7 +79,7 @@ impl Server {
             trust.apply(url.into_connection_info().map_err(|_| ServerError::Url(number))?, number)
         };
         let seeds: Vec<_> = urls.iter().zip(1..).map(read).collect::<Result<_, _>>()?;
-        let manner = |info: &ConnectionInfo| {
+        let settings = |info: &ConnectionInfo| {
             let redis = info.redis_settings();
             let [user, password] =
                 [redis.username(), redis.password()].map(|it| it.map(String::from));
@@ -87,27 +87,27 @@ impl Server {
         };
         match (seeds.as_slice(), &topology) {
             ([], _) | ([_, _, ..], Topology::Single) => Err(ServerError::Count),
-            ([first, rest @ ..], _) if rest.iter().any(|it| manner(it) != manner(first)) => {
+            ([first, rest @ ..], _) if rest.iter().any(|it| settings(it) != settings(first)) => {
                 Err(ServerError::Mixed)
             }
             ([first, ..], Topology::Cluster) if first.redis_settings().db() != 0 => {
                 Err(ServerError::Database)
             }
             _ => {
-                let way_in =
+                let access_hash =
                     BuildHasherDefault::<DefaultHasher>::new().hash_one((urls, &topology, trust));
                 let (prefix, timeout) = ("throttle".into(), Duration::from_millis(100));
-                Ok(Self { name, index: 0, prefix, timeout, nodes: 1, topology, seeds, way_in })
+                Ok(Self { name, index: 0, prefix, timeout, nodes: 1, topology, seeds, access_hash })
             }
         }
     }
 
-    /// Differs between configurations of which one may reach the data and the other not.
+    /// A text that differs between two configurations if one may reach the data and the other not.
     pub fn identity(&self) -> String {
-        format!("{} {} {:?} {:x}", self.name, self.prefix, self.timeout, self.way_in)
+        format!("{} {} {:?} {:x}", self.name, self.prefix, self.timeout, self.access_hash)
     }
 
-    /// Stands for its name in a zone.
+    /// A digest of its name, by which a zone knows it.
     pub fn mark(&self) -> u16 {
         crc16::State::<crc16::XMODEM>::calculate(self.name.as_bytes())
     }
@@ -140,7 +140,7 @@ impl Server {
             .set_redis_settings(password.into_iter().fold(plain, |it, word| it.set_password(word)))
     }
 
-    /// A server that does not know a command quotes its arguments.
+    /// Masks the passwords in an error. A server that does not know a command quotes its arguments.
     pub(crate) fn without_passwords(&self, text: &str) -> String {
         let own = self.seeds.first().and_then(|seed| seed.redis_settings().password());
         let sentinel =
@@ -191,9 +191,12 @@ impl Trust {
     }
 }
 
-/// In PEM. A file among them that cannot be read is left out.
+/// The system's trusted certificates, in PEM. A file that cannot be read is left out.
 fn system_roots() -> Result<Vec<u8>, ServerError> {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots: Vec<_> = roots.iter().map(|it| pem::Pem::new("CERTIFICATE", it.to_vec())).collect();
-    (!roots.is_empty()).then(|| pem::encode_many(&roots).into()).ok_or(ServerError::NoRoots)
+    if roots.is_empty() {
+        return Err(ServerError::NoRoots);
+    }
+    Ok(pem::encode_many(&roots).into())
 }

@@ -48,7 +48,7 @@ fn counters_that_are_laid_out_as_documented_are_read() {
     let mut client = redis.client(&store::Stats::create().unwrap());
     for (name, (kind, value)) in (10..).zip(counters) {
         let key = format!("throttle:1:c:000000000000000{name:x}");
-        redis::cmd("SET").arg(key).arg(value).exec(&mut *redis.link.borrow_mut()).unwrap();
+        redis::cmd("SET").arg(key).arg(value).exec(&mut *redis.connection.borrow_mut()).unwrap();
         let reply = client.count(&[Order { name, steps: Vec::new() }]).remove(0).unwrap();
         assert_eq!((reply.usage.unwrap().0, reply.standing().used), (kind, 7));
     }

@@ -33,7 +33,8 @@ fn run(quota: Quota, traffic: &Traffic, leases: bool) -> (Fleet, usize) {
     fleet.leases = leases;
     let mut random = fastrand::Rng::with_seed(traffic.seed);
     let each_tick = traffic.load * f64::from(quota.rate.count) / quota.rate.period.millis() as f64;
-    let (limit, mut stored, mut alone) = (quota.limit(&Calendar::utc().into()).unwrap(), None, 0);
+    let (limit, mut stored, mut one_node) =
+        (quota.limit(&Calendar::utc().into()).unwrap(), None, 0);
     for pause in traffic.pauses.iter().flat_map(|pause| [*pause; 300]) {
         let now = on_redis_clock(START + fleet.time);
         for _ in 0..if pause { 0 } else { (each_tick + random.f64()) as u32 } {
@@ -43,13 +44,13 @@ fn run(quota: Quota, traffic: &Traffic, leases: bool) -> (Fleet, usize) {
                 let mut usage = rule.settle(stored, now);
                 if rule.remaining_after(&usage, 1).is_some() {
                     usage.charge(1, now);
-                    (stored, alone) = (Some(usage.pack()), alone + 1);
+                    (stored, one_node) = (Some(usage.pack()), one_node + 1);
                 }
             });
         }
         fleet.tick();
     }
-    (fleet, alone)
+    (fleet, one_node)
 }
 
 fn quota(kind: RuleKind, count: u32, millis: Millis) -> Quota {
@@ -79,21 +80,21 @@ proptest! {
         period in prop::sample::select(vec![500, 1000, 3000]),
         traffic in traffic(),
     ) {
-        let (fleet, alone) = run(quota(kind, count, period), &traffic, true);
+        let (fleet, one_node) = run(quota(kind, count, period), &traffic, true);
         let (times, count) = (&fleet.tally.admitted, u64::from(count));
         for from in (0..fleet.time).filter(|it| kind != RuleKind::FixedWindow || it % period == 0) {
             let most = if kind == RuleKind::TokenBucket { count * (2 * period + LEASE_LIFE) / period } else { count };
             prop_assert!(within(times, from, period) <= most, "from {from}");
         }
-        prop_assert!((times.len() + 1) as f64 >= 0.98 * alone as f64, "{} of {alone}", times.len());
+        prop_assert!((times.len() + 1) as f64 >= 0.98 * one_node as f64, "{} of {one_node}", times.len());
     }
 
     #[test]
     fn without_leases_the_count_is_that_of_one_node(kind in kinds(), count in 1..3000u32, traffic in traffic()) {
         // No capacity comes back within the run, so no request can just miss it.
         let traffic = Traffic { load: traffic.load * 1e7, ..traffic };
-        let (fleet, alone) = run(quota(kind, count, 360 * 86_400_000), &traffic, false);
-        prop_assert_eq!(fleet.tally.admitted.len(), alone);
+        let (fleet, one_node) = run(quota(kind, count, 360 * 86_400_000), &traffic, false);
+        prop_assert_eq!(fleet.tally.admitted.len(), one_node);
     }
 }
 

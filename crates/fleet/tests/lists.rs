@@ -30,11 +30,11 @@ struct Node {
 }
 
 impl Node {
-    fn new(redis: &Redis, board: &Stats, clock: fn() -> Now) -> Self {
+    fn new(redis: &Redis, stats: &Stats, clock: fn() -> Now) -> Self {
         let mut server =
             Server::new("test".into(), &[&redis.url], Topology::Single, &Trust::default()).unwrap();
         server.timeout = Duration::from_secs(30);
-        let health = Health { stats: board.blocks(&["test".into()]).remove(0) };
+        let health = Health { stats: stats.blocks(&["test".into()]).remove(0) };
         let settings = ListSettings {
             name: "banned".into(),
             role: Role::Blacklist,
@@ -82,13 +82,13 @@ impl Node {
     }
 }
 
-fn fleet(redis: &Redis, board: &Stats) -> [Node; NODES] {
+fn fleet(redis: &Redis, stats: &Stats) -> [Node; NODES] {
     flush(redis);
-    [clock::<0>, clock::<10_000>, clock::<400>].map(|clock| Node::new(redis, board, clock))
+    [clock::<0>, clock::<10_000>, clock::<400>].map(|clock| Node::new(redis, stats, clock))
 }
 
 fn flush(redis: &Redis) {
-    redis::cmd("FLUSHALL").exec(&mut *redis.link.borrow_mut()).unwrap();
+    redis::cmd("FLUSHALL").exec(&mut *redis.connection.borrow_mut()).unwrap();
 }
 
 fn converge(nodes: &mut [Node]) {
@@ -97,10 +97,10 @@ fn converge(nodes: &mut [Node]) {
 
 #[test]
 fn the_last_change_to_each_entry_holds_everywhere() {
-    let (redis, board) = (Redis::start(), Stats::create().unwrap());
+    let (redis, stats) = (Redis::start(), Stats::create().unwrap());
     let actions = prop::collection::vec((0..10, 0..NODES, 0..3u8), 1..25);
     let outcome = runner(150).run(&actions, |actions| {
-        let (mut nodes, mut expected) = (fleet(&redis, &board), BTreeMap::new());
+        let (mut nodes, mut expected) = (fleet(&redis, &stats), BTreeMap::new());
         for (step, (action, node, entry)) in actions.into_iter().enumerate() {
             let (node, text) = (&mut nodes[node], format!("{{{entry}}} \r\n"));
             // Changes are further apart than a busy machine can put the clocks out.
@@ -119,7 +119,7 @@ fn the_last_change_to_each_entry_holds_everywhere() {
             }
         }
         converge(&mut nodes);
-        let late = Node::new(&redis, &board, clock::<0>);
+        let late = Node::new(&redis, &stats, clock::<0>);
         for node in nodes.iter().chain([&late]) {
             prop_assert_eq!(&node.entries(), &expected);
         }
@@ -130,21 +130,21 @@ fn the_last_change_to_each_entry_holds_everywhere() {
 
 #[test]
 fn a_list_of_many_pages_arrives_whole() {
-    let (redis, board) = (Redis::start(), Stats::create().unwrap());
-    let mut nodes = fleet(&redis, &board);
+    let (redis, stats) = (Redis::start(), Stats::create().unwrap());
+    let mut nodes = fleet(&redis, &stats);
     nodes[0].add((0..3000).map(|it| it.to_string()), "first");
     nodes[1].add((3000..5000).map(|it| it.to_string()), "second");
     converge(&mut nodes);
     flush(&redis);
     nodes[2].exchange();
-    assert_eq!(Node::new(&redis, &board, clock::<0>).entries().len(), 5000);
+    assert_eq!(Node::new(&redis, &stats, clock::<0>).entries().len(), 5000);
 }
 
 #[test]
 fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of() {
-    let (redis, board) = (Redis::start(), Stats::create().unwrap());
+    let (redis, stats) = (Redis::start(), Stats::create().unwrap());
     for first in [0, 1] {
-        let mut nodes = fleet(&redis, &board);
+        let mut nodes = fleet(&redis, &stats);
         nodes[0].add(["key".to_owned()].into_iter(), "for good");
         let (list, now) = (&nodes[1].list, (nodes[1].clock)());
         let later = Now { wall: now.wall + 1000, ..now };
@@ -159,8 +159,8 @@ fn an_automatic_ban_does_not_cut_short_an_entry_that_its_node_had_not_heard_of()
 /// How many nodes end up with an entry that was removed so long ago, when the others missed the
 /// removal and send all that they have to a Redis that has kept the list for so long.
 fn holders_after(removal_age: i64, list_age: i64) -> usize {
-    let (redis, board) = (Redis::start(), Stats::create().unwrap());
-    let mut nodes = fleet(&redis, &board);
+    let (redis, stats) = (Redis::start(), Stats::create().unwrap());
+    let mut nodes = fleet(&redis, &stats);
     nodes[1].elapsed = -40 * DAY;
     nodes[1].add(["key".to_owned()].into_iter(), "");
     converge(&mut nodes);
@@ -171,7 +171,7 @@ fn holders_after(removal_age: i64, list_age: i64) -> usize {
     let born = clock::<0>().wall.saturating_add_signed(-list_age);
     redis::cmd("HSET")
         .arg(("throttle:1:{banned.blacklist}:entries", "born", born))
-        .exec(&mut *redis.link.borrow_mut())
+        .exec(&mut *redis.connection.borrow_mut())
         .unwrap();
     converge(&mut nodes);
     nodes.iter().filter(|node| node.entries().contains_key("key")).count()

@@ -33,7 +33,7 @@ impl Scripts for Redis {
             .key(key)
             .arg(time)
             .arg(arguments)
-            .invoke(&mut *self.link.borrow_mut())
+            .invoke(&mut *self.connection.borrow_mut())
             .unwrap()
     }
 
@@ -46,9 +46,9 @@ impl Scripts for Redis {
     }
 
     fn expiry(&self, key: u32, time: Millis) -> i64 {
-        let mut link = self.link.borrow_mut();
+        let mut connection = self.connection.borrow_mut();
         let (left, (seconds, _)): (i64, (i64, i64)) =
-            redis::pipe().cmd("PTTL").arg(key).cmd("TIME").query(&mut *link).unwrap();
+            redis::pipe().cmd("PTTL").arg(key).cmd("TIME").query(&mut *connection).unwrap();
         seconds * 1000 + 1000 + left - support::counter::on_redis_clock(time).wall as i64
     }
 }

@@ -6,17 +6,17 @@
 //! Throughput shows only while the backend has a queue, and the baseline only while it has none.
 //! So, as TCP BBR does, the limit dips now and then to empty the queue. A baseline taken only from
 //! dips cannot drift up. None of this starts until a queue stands, so a backend that keeps up is
-//! left alone. One that has merely turned slower looks the same, so the first cut is only by half.
+//! not limited. One that has merely turned slower looks the same, so the first cut is only by half.
 
-mod bar;
 mod gauge;
 mod latencies;
+mod threshold;
 mod watch;
 
-use bar::Bar;
 pub use gauge::Gauge;
 use gauge::Mode;
 use latencies::{Flow, Latencies};
+use threshold::Threshold;
 use watch::Streak;
 
 use crate::Now;
@@ -93,7 +93,7 @@ impl Adaptive {
         let elapsed = gauge.advance(now);
         match gauge.mode {
             Mode::Watching(mut watch) => {
-                watch.streak.lasted += if watch.streak.lead > 0 { elapsed } else { 0.0 };
+                watch.streak.lasted += if watch.streak.score > 0 { elapsed } else { 0.0 };
                 watch.record(self, gauge, latency, load);
                 gauge.mode = Mode::Watching(watch);
                 if watch.streak.looks_queued() {
@@ -108,21 +108,21 @@ impl Adaptive {
                 }
             }
             // One that was admitted before the cut has been in the queue.
-            Mode::Halving { limit, bar } if sample.in_flight > self.limit(gauge, now) => {
-                let bar = match sample.failed {
-                    true => bar.with_failure(latency),
-                    false => bar.with(limit, latency, load),
+            Mode::Halving { limit, threshold } if sample.in_flight > self.limit(gauge, now) => {
+                let threshold = match sample.failed {
+                    true => threshold.with_failure(latency),
+                    false => threshold.with(limit, latency, load),
                 };
-                gauge.mode = Mode::Halving { limit, bar };
+                gauge.mode = Mode::Halving { limit, threshold };
                 gauge.put_off_round();
             }
             Mode::Dipping { .. } if sample.in_flight > self.limit(gauge, now) => {
                 gauge.put_off_round();
             }
-            Mode::Halving { bar, .. } => {
+            Mode::Halving { threshold, .. } => {
                 gauge.round.add(latency, load);
                 if let Some(round) = gauge.finish_round() {
-                    self.end_halving(gauge, round, bar);
+                    self.end_halving(gauge, round, threshold);
                 }
             }
             Mode::Dipping { limit, flow } => {
@@ -142,14 +142,15 @@ impl Adaptive {
         let flow = Flow::new(load, latency, f32::from(count) / lasted);
         // Slots that linger do not give way, and the backend needs some beside them.
         let limit = self.bounded((load / 2.0).max(flow.limit_for(LEAST_LEFT * latency)).round());
-        gauge.mode = Mode::Halving { limit, bar: Bar::default().with(limit, latency, load) };
+        gauge.mode =
+            Mode::Halving { limit, threshold: Threshold::default().with(limit, latency, load) };
         gauge.horizon = gauge.usual().max(gauge.round.horizon() / 2.0).max(latency / 2.0);
         gauge.variance = gauge.variance.max(gauge.round.variance());
         gauge.round = Latencies::default();
     }
 
-    fn end_halving(&self, gauge: &mut Gauge, round: Latencies, bar: Bar) {
-        if bar.is_cleared_by(&round) {
+    fn end_halving(&self, gauge: &mut Gauge, round: Latencies, threshold: Threshold) {
+        if threshold.is_cleared_by(&round) {
             let (flow, most) = (round.flow(), round.mean() / QUEUED);
             // The backend works on `min` at once. A baseline that says less came from other requests.
             let credible = flow.throughput * gauge.baseline >= self.min as f32;
@@ -192,7 +193,7 @@ impl Adaptive {
         }
     }
 
-    /// `latency` is the present one.
+    /// Lowers the limit to empty the queue. `latency` is the present one.
     fn dip(&self, gauge: &mut Gauge, flow: Flow, latency: f32) {
         let limit = flow.limit_for((DIP * gauge.baseline).max(latency / DEEPEST_CUT));
         gauge.mode = Mode::Dipping { limit: self.bounded(limit.round()), flow };
@@ -210,7 +211,7 @@ impl Adaptive {
         self.start_holding(gauge, round, limit, before.throughput);
     }
 
-    /// `dip` is the round that gave the baseline.
+    /// Sets a limit until the next dip. `dip` is the round that gave the baseline.
     fn start_holding(&self, gauge: &mut Gauge, dip: Latencies, limit: f32, throughput: f32) {
         let due = DIP_SPACING * (dip.age() + 2.0 * gauge.horizon);
         gauge.mode = Mode::Holding { limit: self.bounded(limit), throughput, due };

@@ -43,7 +43,8 @@ pub trait Stored: Copy + Kept {
 
     fn pack(&self) -> Packed;
 
-    /// Any bits give a value that is safe to work with, since a killed writer may leave a mix.
+    /// Reads stored words. Any bits give a value that is safe to work with, since a killed writer
+    /// may leave a mix.
     fn unpack(words: Packed) -> Self;
 
     fn standing(self, now: Now) -> Standing;
@@ -53,7 +54,7 @@ pub trait Stored: Copy + Kept {
         0
     }
 
-    /// Whether it is as good as none.
+    /// Whether it equals the default by now, and so can be forgotten.
     #[inline(always)]
     fn has_expired(self, now: Now) -> bool {
         self.standing(now).empty_in == 0

@@ -127,7 +127,8 @@ pub enum Shift {
 }
 
 impl Breaker {
-    /// A full slice is halved, so a window can be relied on to hold only this many.
+    /// The largest `min_requests`. A full slice is halved, so a window can be relied on to hold
+    /// only this many.
     pub const MAX_MIN_REQUESTS: u32 = 1_000_000;
 
     pub fn judge(&self, circuit: &Circuit, now: Now) -> Passage {
@@ -136,7 +137,7 @@ impl Breaker {
             State::Closed(_) => return Passage::Pass,
             State::Open(None) => left(circuit.since, self.open),
             // A probe that hangs is joined by another.
-            State::Open(Some(probe)) => left(probe.admitted, self.patience()).min(PROBE_WAIT),
+            State::Open(Some(probe)) => left(probe.admitted, self.probe_timeout()).min(PROBE_WAIT),
         };
         if wait == 0 { Passage::Probe } else { Passage::Refuse { wait } }
     }
@@ -146,7 +147,7 @@ impl Breaker {
         let passage = self.judge(circuit, now);
         if passage == Passage::Probe {
             circuit.state = State::Open(Some(Probe { owner, admitted: now.steady }));
-            circuit.keep_for(self.patience() + MEMORY, now);
+            circuit.keep_for(self.probe_timeout() + MEMORY, now);
         }
         passage
     }
@@ -180,7 +181,7 @@ impl Breaker {
                 self.trips(slices).then_some(Shift::Tripped)?
             }
             State::Open(_) if !outcome.probe => return None,
-            // Even a probe that was given up on counts, or a backend slower than our patience
+            // Even a probe that was given up on counts, or a backend slower than the timeout
             // could never close the circuit.
             State::Open(_) if !outcome.failed && !slow => Shift::Closed,
             State::Open(probe) => {
@@ -201,7 +202,7 @@ impl Breaker {
                 || self.slow.is_some_and(|(ratio, _)| ratio.is_reached(slow, all)))
     }
 
-    fn patience(&self) -> Millis {
+    fn probe_timeout(&self) -> Millis {
         self.open.max(self.window)
     }
 
@@ -225,7 +226,7 @@ impl Circuit {
         }
     }
 
-    /// How long until it is as good as the default.
+    /// How long until the circuit can be forgotten.
     pub fn empty_in(&self, now: Now) -> Millis {
         (self.changed + (1 << self.lifetime) - 1).saturating_sub(now.steady)
     }

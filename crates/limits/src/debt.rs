@@ -1,4 +1,5 @@
-//! What a node has admitted of a shared key on its own, and has yet to be charged for.
+//! What a node has admitted of a shared key while Redis was out of reach, and has yet to be charged
+//! for.
 
 use crate::algorithm::{STEADY_BITS, low};
 use crate::{Address, Millis, Now, Packed, Standing, Stored};
@@ -15,7 +16,7 @@ pub struct Debt {
     pub doubt_since: Millis,
     /// When it will all have come back, and is no longer worth charging.
     pub ends: Millis,
-    /// Whether the key's local usage belongs to this spell on its own.
+    /// Whether the key's local usage belongs to the present outage.
     pub counting: bool,
 }
 
@@ -27,20 +28,20 @@ impl Stored for Debt {
     }
 
     fn pack(&self) -> Packed {
-        let link = u64::from(self.address.link) | u64::from(self.counting) << 16;
+        let redis = u64::from(self.address.link) | u64::from(self.counting) << 16;
         let amounts = u64::from(self.owed) | u64::from(self.paying) << 32;
-        [self.address.name, amounts, link, self.doubt.into(), self.doubt_since, 0, self.ends]
+        [self.address.name, amounts, redis, self.doubt.into(), self.doubt_since, 0, self.ends]
     }
 
-    fn unpack([name, amounts, link, doubt, doubt_since, _, ends]: Packed) -> Self {
+    fn unpack([name, amounts, redis, doubt, doubt_since, _, ends]: Packed) -> Self {
         Self {
-            address: Address { link: link as u16, name },
+            address: Address { link: redis as u16, name },
             owed: amounts as u32,
             paying: (amounts >> 32) as u32,
             doubt: doubt as u32,
             doubt_since: low(doubt_since, STEADY_BITS),
             ends,
-            counting: link >> 16 & 1 == 1,
+            counting: redis >> 16 & 1 == 1,
         }
     }
 }

@@ -21,7 +21,7 @@ const LATEST: Millis = (1 << STEADY_BITS) - 1;
 /// Where a shared key is counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// Stands for the Redis.
+    /// A digest of the Redis's name.
     pub link: u16,
     /// The keyed hash that names its counter there.
     pub name: u64,
@@ -44,7 +44,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Holding {
+enum State {
     #[default]
     Nothing,
     /// A worker has asked for the next lease, so others need not.
@@ -54,19 +54,20 @@ enum Holding {
     Refusal(u32),
 }
 
+/// A node's state for one shared key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
     pub address: Address,
-    holding: Holding,
+    state: State,
     until: Millis,
-    /// Stands for the limit under which a refusal was given.
-    terms: u16,
+    /// A digest of the limit under which a refusal was given.
+    limit_mark: u16,
     /// The last report. After a refusal, `more_at` is when that cost would fit.
     used: u32,
     more_at: Millis,
     empty_at: Millis,
     /// See [`Report`].
-    heard_at: Millis,
+    reported_at: Millis,
     ends: Millis,
     /// The units that requests have wanted, and the low bits of since when.
     demand: u32,
@@ -75,7 +76,7 @@ pub struct Lease {
 
 /// What a lease says of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opinion {
+pub enum LeaseAnswer {
     Fits,
     /// With how long until it would fit.
     Refused(Millis),
@@ -83,30 +84,30 @@ pub enum Opinion {
 }
 
 impl Lease {
-    pub fn judge(&self, cost: u32, terms: u16, now: Now) -> Opinion {
-        match self.holding {
-            _ if now.steady >= self.until => Opinion::Unknown,
-            Holding::Units(units) if cost <= units => Opinion::Fits,
-            Holding::Refusal(refused) if cost >= refused && terms == self.terms => {
+    pub fn judge(&self, cost: u32, limit_mark: u16, now: Now) -> LeaseAnswer {
+        match self.state {
+            _ if now.steady >= self.until => LeaseAnswer::Unknown,
+            State::Units(units) if cost <= units => LeaseAnswer::Fits,
+            State::Refusal(refused) if cost >= refused && limit_mark == self.limit_mark => {
                 let sure =
                     if cost == refused { self.more_at } else { self.empty_at.max(self.more_at) };
-                Opinion::Refused(sure.saturating_sub(now.steady))
+                LeaseAnswer::Refused(sure.saturating_sub(now.steady))
             }
-            _ => Opinion::Unknown,
+            _ => LeaseAnswer::Unknown,
         }
     }
 
-    /// The cost fits.
+    /// Spends a cost that fits.
     pub fn spend(&mut self, cost: u32) {
         self.note_demand(cost);
-        self.holding = match self.units().saturating_sub(cost) {
-            0 => Holding::Nothing,
-            left => Holding::Units(left),
+        self.state = match self.units().saturating_sub(cost) {
+            0 => State::Nothing,
+            left => State::Units(left),
         };
     }
 
     pub fn units(&self) -> u32 {
-        if let Holding::Units(units) = self.holding { units } else { 0 }
+        if let State::Units(units) = self.state { units } else { 0 }
     }
 
     /// The count as it was last reported, with this node's units in it.
@@ -114,9 +115,9 @@ impl Lease {
         Standing::until(self.used.into(), self.empty_at, now)
     }
 
-    /// The same on the counter's clock, for a counter that has lost it.
+    /// The last report on the counter's clock, for a counter that has lost it.
     pub fn report(&self) -> Report {
-        Report { used: self.used, at: self.heard_at, ends: self.ends }
+        Report { used: self.used, at: self.reported_at, ends: self.ends }
     }
 
     /// How long the count is known not to fall, but for refunds.
@@ -131,8 +132,8 @@ impl Lease {
 
     pub fn take(&mut self) -> Option<Unspent> {
         let units = Some(self.units()).filter(|units| *units > 0)?;
-        self.holding = Holding::Nothing;
-        Some(Unspent { units, paid_at: self.heard_at })
+        self.state = State::Nothing;
+        Some(Unspent { units, paid_at: self.reported_at })
     }
 
     /// The largest lease that one of `nodes` may hold of a limit.
@@ -145,7 +146,7 @@ impl Lease {
     /// give back.
     pub fn request(&mut self, needed: u32, largest: u32, life: Millis, now: Now) -> u32 {
         let mut wanted = 0;
-        if self.units() == 0 && (self.holding != Holding::Awaited || now.steady >= self.until) {
+        if self.units() == 0 && (self.state != State::Awaited || now.steady >= self.until) {
             let span = low(now.steady.wrapping_sub(self.demand_since), DEMAND_BITS).max(1);
             let expected = u64::from(self.demand) * life * 7 / (8 * span);
             wanted = expected.min(u64::from(self.demand) * 2).min(largest.into()) as u32;
@@ -155,7 +156,7 @@ impl Lease {
         if wanted < 2 {
             return 0;
         }
-        (self.holding, self.until) = (Holding::Awaited, now.steady + life);
+        (self.state, self.until) = (State::Awaited, now.steady + life);
         wanted
     }
 
@@ -164,31 +165,32 @@ impl Lease {
     }
 
     /// Takes in a report, whose count will be empty in `empty_in`. Expired units have been taken.
-    pub fn hear(&mut self, report: Report, empty_in: Millis, more_in: Millis, now: Now) {
+    pub fn record_report(&mut self, report: Report, empty_in: Millis, more_in: Millis, now: Now) {
         // Units are refunded by this time, so it must stay within their lease.
-        self.heard_at = if self.units() > 0 { self.heard_at.max(report.at) } else { report.at };
+        self.reported_at =
+            if self.units() > 0 { self.reported_at.max(report.at) } else { report.at };
         (self.used, self.ends) = (report.used, report.ends.min(LATEST));
         (self.more_at, self.empty_at) = (later(now, more_in), later(now, empty_in));
     }
 
     /// Holds the answer to [`Lease::request`]. Any earlier units have been taken.
     pub fn grant(&mut self, units: u32, until: Millis) {
-        self.holding = if units > 0 { Holding::Units(units) } else { Holding::Nothing };
+        self.state = if units > 0 { State::Units(units) } else { State::Nothing };
         self.until = until;
     }
 
     /// Remembers for `life` that a cost will not fit for `wait`.
-    pub fn refuse(&mut self, cost: u32, terms: u16, wait: Millis, life: Millis, now: Now) {
+    pub fn refuse(&mut self, cost: u32, limit_mark: u16, wait: Millis, life: Millis, now: Now) {
         if self.units() == 0 {
-            (self.holding, self.terms) = (Holding::Refusal(cost), terms);
+            (self.state, self.limit_mark) = (State::Refusal(cost), limit_mark);
             (self.until, self.more_at) = (later(now, life), later(now, wait.max(life)));
         }
     }
 
-    /// Something has been given back, so the answer may have changed.
-    pub fn reconsider(&mut self) {
-        if let Holding::Refusal(_) = self.holding {
-            self.holding = Holding::Nothing;
+    /// Drops a remembered refusal, since something has been given back.
+    pub fn forget_refusal(&mut self) {
+        if let State::Refusal(_) = self.state {
+            self.state = State::Nothing;
         }
     }
 }
@@ -206,11 +208,11 @@ impl Stored for Lease {
     }
 
     fn pack(&self) -> Packed {
-        let (tag, count) = match self.holding {
-            Holding::Nothing => (0, 0),
-            Holding::Awaited => (1, 0),
-            Holding::Units(units) => (2, units),
-            Holding::Refusal(cost) => (3, cost),
+        let (tag, count) = match self.state {
+            State::Nothing => (0, 0),
+            State::Awaited => (1, 0),
+            State::Units(units) => (2, units),
+            State::Refusal(cost) => (3, cost),
         };
         let count = u64::from(count).min((1 << COUNT_BITS) - 1);
         let with = |time: Millis, above: u64| low(time, STEADY_BITS) | above << STEADY_BITS;
@@ -218,14 +220,14 @@ impl Stored for Lease {
             self.address.name,
             count | tag << COUNT_BITS | u64::from(self.used) << 32,
             with(self.until, low(self.address.link.into(), 8)),
-            with(self.heard_at, self.terms.into()),
+            with(self.reported_at, self.limit_mark.into()),
             with(self.more_at, self.demand.into()),
             with(self.empty_at, (self.address.link >> 8).into()),
             with(self.ends, self.demand_since),
         ]
     }
 
-    fn unpack([name, counts, until, heard_at, more_at, empty_at, ends]: Packed) -> Self {
+    fn unpack([name, counts, until, reported_at, more_at, empty_at, ends]: Packed) -> Self {
         let count = low(counts, COUNT_BITS) as u32;
         let (time, above) = (|word| low(word, STEADY_BITS), |word: u64| word >> STEADY_BITS);
         Self {
@@ -233,19 +235,19 @@ impl Stored for Lease {
                 link: u16::from_le_bytes([above(until) as u8, above(empty_at) as u8]),
                 name,
             },
-            holding: match counts as u32 >> COUNT_BITS {
-                0 => Holding::Nothing,
-                1 => Holding::Awaited,
-                2 => Holding::Units(count),
-                _ => Holding::Refusal(count),
+            state: match counts as u32 >> COUNT_BITS {
+                0 => State::Nothing,
+                1 => State::Awaited,
+                2 => State::Units(count),
+                _ => State::Refusal(count),
             },
             until: time(until),
-            terms: above(heard_at) as u16,
+            limit_mark: above(reported_at) as u16,
             ends: time(ends),
             used: (counts >> 32) as u32,
             more_at: time(more_at),
             empty_at: time(empty_at),
-            heard_at: time(heard_at),
+            reported_at: time(reported_at),
             demand: above(more_at) as u32,
             demand_since: above(ends),
         }

@@ -30,7 +30,7 @@ pub use fixed_window::{FixedWindow, Tally};
 pub use jiff::tz::TimeZone;
 pub use kind::{Kept, Kind};
 pub use leaky_bucket::LeakyBucket;
-pub use lease::{Address, LEASE_LIFE, Lease, Opinion, Report, Unspent};
+pub use lease::{Address, LEASE_LIFE, Lease, LeaseAnswer, Report, Unspent};
 pub use limit::Limit;
 pub use number::{MAX_COUNT, parse_cost, parse_count, parse_size};
 pub use period::{Period, PeriodError};

@@ -142,7 +142,7 @@ impl Share {
         if wait > 0 {
             self.remainder = 0;
         }
-        // Scaling alone would keep unequal portions unequal. A fixed step evens them out, and
+        // Only scaling would keep unequal portions unequal. A fixed step evens them out, and
         // a newcomer aims higher until it has caught up.
         let step = self.usual_portion / 32;
         let turn = if self.drawn < self.usual_portion { 2 * TURN } else { TURN };

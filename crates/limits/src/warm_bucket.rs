@@ -1,7 +1,7 @@
 //! The token bucket that warms up, on the curve of Guava's `SmoothWarmingUp`.
 //!
-//! A key has a chill, measured in time. Each token that it pays off takes one token's time from the
-//! chill, and idle time adds to it. At or below zero the key is warm, and is a plain bucket. Above
+//! A key has a coldness, measured in time. Each token that it pays off takes one token's time from the
+//! coldness, and idle time adds to it. At or below zero the key is warm, and is a plain bucket. Above
 //! zero, tokens are paid off more slowly, down to a third of the rate at half of `warmup`.
 //!
 //! A burst would defeat that, so a cold key has next to none. It saves one up only while idle: a
@@ -49,7 +49,7 @@ struct Level {
     /// The burst that the key has saved up: how much it may owe.
     credit: f64,
     /// In milliseconds, within half of `warmup` either side of zero.
-    chill: f64,
+    coldness: f64,
 }
 
 impl WarmBucket {
@@ -58,8 +58,8 @@ impl WarmBucket {
         Self { count: rate.count, period: length(rate.period), burst, warmup: length(warmup) }
     }
 
-    fn at_chill(&self, chill: f64, owed: f64, now: Now) -> Warmth {
-        self.usage(Level { at: now.steady, owed, credit: self.most_credit(chill), chill })
+    fn at_coldness(&self, coldness: f64, owed: f64, now: Now) -> Warmth {
+        self.usage(Level { at: now.steady, owed, credit: self.most_credit(coldness), coldness })
     }
 
     fn usage(&self, level: Level) -> Warmth {
@@ -79,30 +79,34 @@ impl WarmBucket {
         self.warmup.millis() as f64 / 2.0
     }
 
-    fn most_credit(&self, chill: f64) -> f64 {
+    fn most_credit(&self, coldness: f64) -> f64 {
         let warm = f64::from(self.burst) * self.token();
         let cold = (COLD_BURST * self.refill() / COLD_FACTOR).max(self.token()).min(warm);
-        if chill <= 0.0 { warm } else { cold + (warm - cold) * (1.0 - chill / self.coldest()) }
+        if coldness <= 0.0 {
+            warm
+        } else {
+            cold + (warm - cold) * (1.0 - coldness / self.coldest())
+        }
     }
 
-    /// The steady use that takes a chill to zero: the area under Guava's curve.
-    fn time_to_warm(&self, chill: f64) -> f64 {
-        chill + chill.max(0.0).powi(2) / self.coldest()
+    /// The steady use that takes a coldness to zero: the area under Guava's curve.
+    fn time_to_warm(&self, coldness: f64) -> f64 {
+        coldness + coldness.max(0.0).powi(2) / self.coldest()
     }
 
-    /// How long it takes to pay off `parts`, from a chill.
-    fn time_to_pay(&self, parts: f64, chill: f64) -> f64 {
+    /// How long it takes to pay off `parts`, from a coldness.
+    fn time_to_pay(&self, parts: f64, coldness: f64) -> f64 {
         let work = if parts > 0.0 { parts / self.refill() } else { 0.0 };
-        work + (chill.max(0.0).powi(2) - (chill - work).max(0.0).powi(2)) / self.coldest()
+        work + (coldness.max(0.0).powi(2) - (coldness - work).max(0.0).powi(2)) / self.coldest()
     }
 
-    /// What `time` of paying takes from a chill: the inverse of [`Self::time_to_pay`].
-    fn work_in(&self, time: f64, chill: f64) -> f64 {
-        let (left, half) = (self.time_to_warm(chill) - time, self.coldest() / 2.0);
-        match (chill > 0.0, left > 0.0) {
+    /// What `time` of paying takes from a coldness: the inverse of [`Self::time_to_pay`].
+    fn work_in(&self, time: f64, coldness: f64) -> f64 {
+        let (left, half) = (self.time_to_warm(coldness) - time, self.coldest() / 2.0);
+        match (coldness > 0.0, left > 0.0) {
             (false, _) => time,
-            (true, false) => chill - left,
-            (true, true) => chill + half - (half * (half + 2.0 * left)).sqrt(),
+            (true, false) => coldness - left,
+            (true, true) => coldness + half - (half * (half + 2.0 * left)).sqrt(),
         }
     }
 
@@ -112,27 +116,33 @@ impl WarmBucket {
             return from;
         }
         let time = (at - from.at) as f64;
-        let work = self.work_in(time, from.chill).max(0.0);
-        let warmed = |work: f64| (from.chill - work).max(-self.coldest());
+        let work = self.work_in(time, from.coldness).max(0.0);
+        let warmed = |work: f64| (from.coldness - work).max(-self.coldest());
         let owed = from.owed - work * self.refill();
         if owed > 0.0 {
-            return Level { at, owed, credit: from.credit, chill: warmed(work) };
+            return Level { at, owed, credit: from.credit, coldness: warmed(work) };
         }
         let rested = warmed(from.owed / self.refill().max(1.0));
-        let idle = (time - self.time_to_pay(from.owed, from.chill)).max(0.0);
-        let chill = (rested + idle).min(self.coldest());
-        let saved = if from.chill <= 0.0 && chill <= 0.0 {
+        let idle = (time - self.time_to_pay(from.owed, from.coldness)).max(0.0);
+        let coldness = (rested + idle).min(self.coldest());
+        let saved = if from.coldness <= 0.0 && coldness <= 0.0 {
             -owed
         } else {
             let while_warm = idle.min(-rested).max(0.0);
             (while_warm + (idle - while_warm) / COLD_FACTOR) * self.refill()
         };
-        Level { at, owed: 0.0, credit: (from.credit + saved).min(self.most_credit(chill)), chill }
+        Level {
+            at,
+            owed: 0.0,
+            credit: (from.credit + saved).min(self.most_credit(coldness)),
+            coldness,
+        }
     }
 
-    /// A cost above all that the key can save up passes once it has saved that, as a debt.
+    /// Whether a cost fits. One above all that the key can save up passes once it has saved that,
+    /// as a debt.
     fn fits(&self, level: Level, cost: u32) -> bool {
-        let needed = (f64::from(cost) * self.token()).min(self.most_credit(level.chill));
+        let needed = (f64::from(cost) * self.token()).min(self.most_credit(level.coldness));
         level.owed + needed <= level.credit
     }
 }
@@ -145,7 +155,7 @@ impl Algorithm for WarmBucket {
     }
 
     fn fresh(&self, now: Now) -> Warmth {
-        self.at_chill(self.coldest(), 0.0, now)
+        self.at_coldness(self.coldest(), 0.0, now)
     }
 
     fn is_current(&self, warmth: &Warmth, _: Now) -> bool {
@@ -155,22 +165,22 @@ impl Algorithm for WarmBucket {
     /// The key stays as far along the curve, and as many tokens short of its burst.
     fn adopt(&self, Warmth { bucket: old, level, .. }: Warmth, _: Now) -> Warmth {
         let converted = |parts: f64| parts * self.token() / old.token();
-        let chill = level.chill / old.coldest() * self.coldest();
-        let unsaved = converted(old.most_credit(level.chill) - level.credit).max(0.0);
-        let credit = (self.most_credit(chill) - unsaved).max(self.most_credit(self.coldest()));
-        self.usage(Level { at: level.at, owed: converted(level.owed), credit, chill })
+        let coldness = level.coldness / old.coldest() * self.coldest();
+        let unsaved = converted(old.most_credit(level.coldness) - level.credit).max(0.0);
+        let credit = (self.most_credit(coldness) - unsaved).max(self.most_credit(self.coldest()));
+        self.usage(Level { at: level.at, owed: converted(level.owed), credit, coldness })
     }
 
     /// A key with tokens in use is taken to be warm.
     fn resume(&self, standing: Standing, now: Now) -> Warmth {
-        let chill = if standing.used > 0 { -self.coldest() } else { self.coldest() };
-        self.at_chill(chill, standing.used as f64 * self.token(), now)
+        let coldness = if standing.used > 0 { -self.coldest() } else { self.coldest() };
+        self.at_coldness(coldness, standing.used as f64 * self.token(), now)
     }
 
     fn refund(&self, warmth: &mut Warmth, units: u32, _: Now) {
         let level = warmth.level;
         let owed = level.owed - f64::from(units) * self.token();
-        let credit = (level.credit - owed.min(0.0)).min(self.most_credit(level.chill));
+        let credit = (level.credit - owed.min(0.0)).min(self.most_credit(level.coldness));
         *warmth = self.usage(Level { owed: owed.max(0.0), credit, ..level });
     }
 
@@ -191,8 +201,8 @@ impl Warmth {
     pub fn empty_in(&self, now: Now) -> Millis {
         let Self { bucket, charged, .. } = self;
         let rested =
-            (charged.chill - charged.owed / bucket.refill().max(1.0)).max(-bucket.coldest());
-        let time = bucket.time_to_pay(charged.owed, charged.chill) + bucket.coldest() - rested;
+            (charged.coldness - charged.owed / bucket.refill().max(1.0)).max(-bucket.coldest());
+        let time = bucket.time_to_pay(charged.owed, charged.coldness) + bucket.coldest() - rested;
         (charged.at + (time.ceil() as Millis).min(NEVER)).saturating_sub(now.steady)
     }
 
@@ -203,7 +213,7 @@ impl Warmth {
             return 0;
         }
         let holds_at = |at| holds(self.bucket.level_at(self.charged, at));
-        let guess = self.bucket.time_to_pay(excess, self.level.chill).ceil() as Millis;
+        let guess = self.bucket.time_to_pay(excess, self.level.coldness).ceil() as Millis;
         let guess = self.level.at + guess.clamp(1, NEVER);
         let (mut early, mut late) = match (holds_at(guess - 1), holds_at(guess)) {
             (true, _) => (self.level.at, guess - 1),
@@ -259,13 +269,13 @@ impl Stored for Warmth {
     }
 
     fn pack(&self) -> Packed {
-        let Self { bucket, charged: Level { at, owed, credit, chill }, .. } = *self;
+        let Self { bucket, charged: Level { at, owed, credit, coldness }, .. } = *self;
         let rate = u64::from(bucket.count) | bucket.period.pack() << COUNT_BITS;
         let shape = u64::from(bucket.burst) | bucket.warmup.pack() << COUNT_BITS;
-        [owed.to_bits(), credit.to_bits(), at, chill.to_bits(), rate, 0, shape]
+        [owed.to_bits(), credit.to_bits(), at, coldness.to_bits(), rate, 0, shape]
     }
 
-    fn unpack([owed, credit, at, chill, rate, _, shape]: Packed) -> Self {
+    fn unpack([owed, credit, at, coldness, rate, _, shape]: Packed) -> Self {
         let split = |word| (low(word, COUNT_BITS) as u32, Period::unpack(word >> COUNT_BITS));
         let ((count, period), (burst, warmup)) = (split(rate), split(shape));
         let bucket = WarmBucket { count, period, burst, warmup };
@@ -275,7 +285,7 @@ impl Stored for Warmth {
             at: low(at, STEADY_BITS),
             owed: within(owed, 0.0, u128::MAX as f64),
             credit: within(credit, 0.0, bucket.most_credit(0.0)),
-            chill: within(chill, -bucket.coldest(), bucket.coldest()),
+            coldness: within(coldness, -bucket.coldest(), bucket.coldest()),
         })
     }
 }

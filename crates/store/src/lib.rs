@@ -49,6 +49,6 @@ pub use memory::region::{Inheritance, Pages, Region, memory_file};
 pub use state::{Folder, FolderError, Report};
 pub use stats::blocks::{Lead, Stats, StatsBlock};
 pub use stats::metrics::{BOUNDS, Metric, Metrics};
-pub use stats::top_keys::Offender;
+pub use stats::top_keys::RefusedKey;
 pub use table::waiters::{PRIORITIES, QueueRank, Waiting};
 pub use table::zone::{Zone, ZoneError};

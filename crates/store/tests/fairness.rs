@@ -137,7 +137,7 @@ fn what_goes_with_a_key_is_in_its_rules_share() {
     for key in 0..600 {
         assert!(verdicts(&[strikes(key)], 0)[0].fits());
         let key = rule.claim(key).key;
-        zone.with_lease(key, at(0), |lease, now| lease.hear(report, 9000, 0, now));
+        zone.with_lease(key, at(0), |lease, now| lease.record_report(report, 9000, 0, now));
         zone.with_debt(key, at(0), |debt, now| (debt.owed, debt.ends) = (1, now.steady + 9000));
     }
     flood_with_refused_keys(&zone, RuleKind::SlidingWindow);

@@ -8,7 +8,7 @@ use crate::sentinel_client::{Named, SentinelClient};
 use crate::{Failure, Server, Topology};
 
 impl Client {
-    /// Does nothing while they are known.
+    /// Finds the primaries, unless they are known already.
     pub(super) fn locate(&mut self) -> Result<(), Failure> {
         if std::mem::replace(&mut self.moves, self.health.moves()) != self.moves {
             self.primaries.clear();
@@ -37,6 +37,7 @@ impl Client {
         Ok(())
     }
 
+    /// Asks each seed in turn until one answers, and leaves that one first for the next time.
     fn ask_seeds<T>(
         &mut self,
         ask: impl Fn(&mut Self, &ConnectionInfo) -> Result<T, Failure>,
@@ -53,8 +54,8 @@ impl Client {
     }
 
     fn ask_cluster(&mut self, seed: &ConnectionInfo) -> Result<(), Failure> {
-        let mut link = open(seed, self.server.timeout)?;
-        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut link)?;
+        let mut connection = open(seed, self.server.timeout)?;
+        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut connection)?;
         self.owners = vec![0; HASH_SLOTS];
         for range in ranges {
             if let [Value::Int(first), Value::Int(last), Value::Array(primary), ..] =
@@ -80,6 +81,9 @@ impl Client {
             .filter(is_new)
             .filter(|it| it.addr() != seed.addr());
         self.seeds = [seed].into_iter().chain(others).chain(found).cloned().collect();
-        (!self.primaries.is_empty()).then_some(()).ok_or(Failure::new("the Cluster has no slots"))
+        if self.primaries.is_empty() {
+            return Err(Failure::new("the Cluster has no slots"));
+        }
+        Ok(())
     }
 }

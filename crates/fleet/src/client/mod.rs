@@ -15,21 +15,21 @@ use redis::{Cmd, ConnectionInfo, RedisError, Value};
 use crate::connection::{Connection, TIME, open};
 use crate::{Event, Failure, Health, Notify, Script, Server, Topology};
 
-/// A script holds Redis for about a millisecond with this many keys.
+/// The most keys in one call. The script then holds Redis for about a millisecond.
 const BATCH: usize = 256;
 
 const HASH_SLOTS: usize = 16_384;
 
-/// Enough to be sent on, to be asked to go back, and to load the script there.
+/// The most tries of one call: enough for a `MOVED`, an `ASK`, and loading the script.
 const ATTEMPTS: usize = 5;
 
 /// This often, the clock is read again together with a call.
 const BETWEEN_READINGS: Duration = Duration::from_secs(1);
 
-/// With no reading for this long, a connection is tried at the next check...
+/// After this long with no reading of the clock, a connection is tested at the next check.
 const IDLE: Duration = Duration::from_millis(1500);
 
-/// ...and after this long, before any call is trusted to it.
+/// After this long with no reading, a connection is tested before any call uses it.
 const STALE: Duration = Duration::from_secs(3);
 
 struct Primary {
@@ -38,9 +38,9 @@ struct Primary {
 }
 
 impl Primary {
-    /// Keeps it only if it answers.
+    /// Tests the connection, and drops it unless it answers.
     fn try_connection(&mut self) {
-        self.connection = self.connection.take().and_then(|it| Connection::new(it.link).ok());
+        self.connection = self.connection.take().and_then(|it| Connection::new(it.socket).ok());
     }
 }
 
@@ -192,7 +192,7 @@ impl Client {
             }
             let doubt =
                 move |error: RedisError| Failure { doubt_since: Some(clock.0), ..error.into() };
-            connection.link.send_packed_command(&bytes).map(|()| (doubt, timed)).map_err(doubt)
+            connection.socket.send_packed_command(&bytes).map(|()| (doubt, timed)).map_err(doubt)
         };
         let sent: Vec<_> = groups
             .filter_map(|group| Some((group.first()?.primary, group)))
@@ -212,9 +212,9 @@ impl Client {
                         .map(|asked| connection.read_clock(asked))
                         .transpose()
                         .map_err(doubt)?;
-                    let link = &mut connection.link;
-                    attempt.asking.then(|| link.recv_response()).transpose().map_err(doubt)?;
-                    link.recv_response().map_err(doubt)
+                    let socket = &mut connection.socket;
+                    attempt.asking.then(|| socket.recv_response()).transpose().map_err(doubt)?;
+                    socket.recv_response().map_err(doubt)
                 });
                 if let Err(failure) = &reply {
                     state = Err(failure.clone());
@@ -244,7 +244,8 @@ impl Client {
         Some(Attempt { primary, asking, ..attempt })
     }
 
-    /// After any failure, the data is looked for afresh.
+    /// Forgets the primaries after a failure, so that they are located afresh. Returns the failure
+    /// with its passwords masked.
     fn give_up(&mut self, failure: Failure) -> Failure {
         if !self.primaries.is_empty() {
             self.primaries.clear();
@@ -266,7 +267,8 @@ impl Client {
         })
     }
 
-    /// One whose clock is older than `trusted` is tried first, and opened again if Redis has closed it.
+    /// Returns the connection to a primary. One whose clock reading is older than `trusted` is
+    /// tested first, and opened again if Redis has closed it.
     fn connect(&mut self, index: usize, trusted: Duration) -> Result<&mut Connection, Failure> {
         let primary = self.primaries.get_mut(index).ok_or(Failure::new("no primary is known"))?;
         if primary.connection.as_ref().is_some_and(|known| known.age() >= trusted) {

@@ -11,7 +11,7 @@ use throttle_fleet::{Client, Health, Server, Topology, Trust};
 pub struct Redis {
     server: Child,
     pub url: String,
-    pub link: RefCell<redis::Connection>,
+    pub connection: RefCell<redis::Connection>,
     keys: Cell<u32>,
     _folder: tempfile::TempDir,
 }
@@ -36,15 +36,15 @@ impl Redis {
                 .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
                 .ok()
         };
-        let link = (0..2000).find_map(connect).expect("redis-server starts").into();
-        Self { server, url, link, keys: Cell::new(0), _folder: folder }
+        let connection = (0..2000).find_map(connect).expect("redis-server starts").into();
+        Self { server, url, connection, keys: Cell::new(0), _folder: folder }
     }
 
-    pub fn client(&self, board: &Stats) -> Client {
+    pub fn client(&self, stats: &Stats) -> Client {
         let mut server =
             Server::new("test".into(), &[&self.url], Topology::Single, &Trust::default()).unwrap();
         server.timeout = Duration::from_secs(30);
-        Client::new(server.into(), Health { stats: board.blocks(&["test".into()]).remove(0) })
+        Client::new(server.into(), Health { stats: stats.blocks(&["test".into()]).remove(0) })
     }
 
     pub fn new_key(&self) -> u32 {

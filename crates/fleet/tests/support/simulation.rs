@@ -21,7 +21,7 @@ struct Node {
     skew: Millis,
     /// How many requests wait, by worker and key.
     waiting: BTreeMap<(u32, u64), u32>,
-    asked: Vec<(u32, Question, Reply)>,
+    asked: Vec<(u32, PendingCharge, Reply)>,
     leases: BTreeMap<Millis, Vec<(u32, Target)>>,
     refunds: Vec<(u32, Target, Unspent)>,
 }
@@ -124,7 +124,7 @@ impl Fleet {
             }
             for ((worker, key), times) in std::mem::take(&mut node.waiting) {
                 let (target, quota, leases) = (node.target(key), *quota, *leases);
-                let ask = Charge {
+                let charge = Charge {
                     target,
                     quota,
                     calendar: 0,
@@ -133,21 +133,21 @@ impl Fleet {
                     forced: false,
                     tier_is_missing: false,
                 };
-                let mut question = Question::new(ask, limit.clone(), times, (0, count), now);
-                let reply = send(worker, key, &question.order(&zone).steps);
-                node.asked.push((worker, question, reply));
+                let mut pending = PendingCharge::new(charge, limit.clone(), times, (0, count), now);
+                let reply = send(worker, key, &pending.order(&zone).steps);
+                node.asked.push((worker, pending, reply));
             }
             tally.calls += callers.len() as u64;
         }
 
         for node in nodes {
             let now = node.now(*time + 1);
-            for (worker, question, reply) in std::mem::take(&mut node.asked) {
+            for (worker, pending, reply) in std::mem::take(&mut node.asked) {
                 let (target, (answers, unspent)) =
-                    (question.ask.target, question.conclude(&node.zone, reply, now));
+                    (pending.charge.target, pending.conclude(&node.zone, reply, now));
                 tally.admitted.extend(answers.filter(|it| it.verdict.fits()).map(|_| *time));
                 node.refunds.extend(unspent.map(|unspent| (worker, target, unspent)));
-                if let Some(end) = question.lease_end(&reply) {
+                if let Some(end) = pending.lease_end(&reply) {
                     node.leases.entry(end + 1).or_default().push((worker, target));
                 }
             }

@@ -1,7 +1,7 @@
 //! What an adaptive limit knows of one key's backend, and how it is stored.
 
-use super::bar::Bar;
 use super::latencies::{Flow, Latencies};
+use super::threshold::Threshold;
 use super::watch::{Streak, Watch};
 use super::{DIP_SPACING, HEADROOM};
 use crate::algorithm::{STEADY_BITS, low};
@@ -46,7 +46,7 @@ pub struct Gauge {
     pub(super) variance: f32,
     pub(super) round: Latencies,
     /// When the last answer came.
-    heard: Millis,
+    last_answer: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +54,7 @@ pub(super) enum Mode {
     /// The limit is `max`.
     Watching(Watch),
     /// To see whether there is a queue at all.
-    Halving { limit: f32, bar: Bar },
+    Halving { limit: f32, threshold: Threshold },
     /// `throughput` is the best since the last dip, and the next is `due` in so long.
     Holding { limit: f32, throughput: f32, due: f32 },
     /// `flow` is that from before the dip.
@@ -74,7 +74,7 @@ impl Gauge {
             return 0;
         }
         let kept = (SILENCES_KEPT * self.silence()) as Millis;
-        self.heard.saturating_add(kept).saturating_sub(now.steady)
+        self.last_answer.saturating_add(kept).saturating_sub(now.steady)
     }
 
     /// Latencies that vary make every measure less sure, and hide a longer queue in their own tail.
@@ -103,7 +103,8 @@ impl Gauge {
     /// The limit doubles with each silence. The load has gone, or else long responses hold every
     /// slot, and nothing could be learned until they end.
     pub(super) fn mode_at(&self, now: Now) -> Mode {
-        let silences = (now.steady.saturating_sub(self.heard) as f32 / self.silence()).floor();
+        let silences =
+            (now.steady.saturating_sub(self.last_answer) as f32 / self.silence()).floor();
         if silences < 1.0 {
             return self.mode;
         }
@@ -114,7 +115,9 @@ impl Gauge {
                 let due = DIP_SPACING * self.silence();
                 Mode::Holding { limit: limit * growth, throughput, due }
             }
-            Mode::Halving { limit, bar } => Mode::Halving { limit: limit * growth, bar },
+            Mode::Halving { limit, threshold } => {
+                Mode::Halving { limit: limit * growth, threshold }
+            }
             mode @ Mode::Watching(_) => mode,
         }
     }
@@ -122,10 +125,10 @@ impl Gauge {
     /// Moves on to an answer at `now`, and gives the time since the last.
     pub(super) fn advance(&mut self, now: Now) -> f32 {
         if self.empty_in(now) == 0 {
-            *self = Self { heard: now.steady, ..Self::default() };
+            *self = Self { last_answer: now.steady, ..Self::default() };
         }
-        let elapsed = now.steady.saturating_sub(self.heard) as f32;
-        (self.mode, self.heard) = (self.mode_at(now), self.heard.max(now.steady));
+        let elapsed = now.steady.saturating_sub(self.last_answer) as f32;
+        (self.mode, self.last_answer) = (self.mode_at(now), self.last_answer.max(now.steady));
         self.round.pass(elapsed);
         elapsed
     }
@@ -177,7 +180,9 @@ impl Stored for Gauge {
             }
             Mode::Holding { limit, throughput, due } => (1, [limit, throughput, due]),
             Mode::Dipping { limit, flow } => (2, [limit, flow.throughput, flow.lingering]),
-            Mode::Halving { limit, bar } => (3, [limit, bar.loads, bar.latencies]),
+            Mode::Halving { limit, threshold } => {
+                (3, [limit, threshold.loads, threshold.latencies])
+            }
         };
         let Watch { streak, stragglers } = match self.mode {
             Mode::Watching(watch) => watch,
@@ -185,14 +190,14 @@ impl Stored for Gauge {
         };
         let pair = |low: f32, high: f32| u64::from(low.to_bits()) | u64::from(high.to_bits()) << 32;
         let (count, [a, b, c, d]) = self.round.pack();
-        let counts = [count, streak.count.into(), streak.lead.into(), stragglers.into()];
+        let counts = [count, streak.count.into(), streak.score.into(), stragglers.into()];
         let counts = COUNT_BITS.iter().zip(counts).rfold(0, |word, (&bits, count)| {
             word << bits | u64::from(count).min(low(u64::MAX, bits))
         });
         [
             pair(x, y),
             pair(z, a),
-            self.heard | tag << STEADY_BITS,
+            self.last_answer | tag << STEADY_BITS,
             pair(b, c),
             pair(d, self.variance),
             counts,
@@ -200,26 +205,33 @@ impl Stored for Gauge {
         ]
     }
 
-    fn unpack([xy, za, heard, bc, dv, mut counts, times]: Packed) -> Self {
+    fn unpack([xy, za, last_answer, bc, dv, mut counts, times]: Packed) -> Self {
         let float = |bits| Some(f32::from_bits(bits)).filter(|it| it.is_finite()).unwrap_or(0.0);
         let [[x, y], [z, a], [b, c], [d, variance], [baseline, horizon]] =
             [xy, za, bc, dv, times].map(|word| [word as u32, (word >> 32) as u32].map(float));
-        let [answers, count, lead, stragglers] = COUNT_BITS.map(|bits| {
+        let [answers, count, score, stragglers] = COUNT_BITS.map(|bits| {
             let count = low(counts, bits);
             counts >>= bits;
             count
         });
-        let mode = match low(heard >> STEADY_BITS, 2) {
+        let mode = match low(last_answer >> STEADY_BITS, 2) {
             1 => Mode::Holding { limit: x, throughput: y, due: z },
             2 => Mode::Dipping { limit: x, flow: Flow { throughput: y, lingering: z } },
-            3 => Mode::Halving { limit: x, bar: Bar { loads: y, latencies: z } },
+            3 => Mode::Halving { limit: x, threshold: Threshold { loads: y, latencies: z } },
             _ => {
-                let (lead, count, stragglers) = (lead as u8, count as u16, stragglers as u8);
-                let streak = Streak { lead, count, lasted: x, latency: y, load: z };
+                let (score, count, stragglers) = (score as u8, count as u16, stragglers as u8);
+                let streak = Streak { score, count, lasted: x, latency: y, load: z };
                 Mode::Watching(Watch { streak, stragglers })
             }
         };
         let round = Latencies::unpack(answers as u32, [a, b, c, d]);
-        Self { mode, baseline, horizon, variance, round, heard: low(heard, STEADY_BITS) }
+        Self {
+            mode,
+            baseline,
+            horizon,
+            variance,
+            round,
+            last_answer: low(last_answer, STEADY_BITS),
+        }
     }
 }

@@ -11,7 +11,7 @@ const PLENTY_SLOTS: f32 = 10.0;
 /// The true mean very likely lies within this many standard errors.
 const SURE: f32 = 3.0;
 
-/// More terms than this would be lost in rounding a sum.
+/// The most answers in a round. More terms would be lost in rounding a sum.
 const MOST: u32 = 1 << 18;
 
 /// If the answers account for such a share of what is in flight, the difference is noise.
@@ -41,7 +41,7 @@ impl Flow {
     }
 }
 
-/// Times are in milliseconds.
+/// The sums over one round of answers. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Latencies {
     count: u32,
@@ -54,7 +54,7 @@ pub(super) struct Latencies {
 }
 
 impl Latencies {
-    /// A shorter round would show the scheduler more than the backend.
+    /// The shortest round. A shorter one would show the scheduler more than the backend.
     const SHORTEST: f32 = 50.0;
 
     /// A round that ignores the answers of the next `time`.
@@ -75,8 +75,8 @@ impl Latencies {
         }
     }
 
-    /// Quick answers come first, and may be all that a round has seen. So this, and the two below,
-    /// also allow for what earlier rounds saw.
+    /// Whether the round has lasted that many horizons. Quick answers come first, and may be all
+    /// that it has seen, so this and the next two also allow for what earlier rounds saw.
     pub fn outlasts(&self, horizons: f32, horizon: f32) -> bool {
         self.age >= (horizons * horizon.max(self.horizon())).max(Self::SHORTEST)
             || self.count >= MOST

@@ -1,4 +1,4 @@
-//! Looking out for a queue while the limit is `max`.
+//! Detects a queue at the backend while the limit is `max`.
 
 use super::{Adaptive, Gauge, QUEUED};
 
@@ -14,12 +14,12 @@ const OUTLIER: f32 = 8.0;
 /// A round moves the baseline this share of the way.
 const ROUND_WEIGHT: f32 = 1.0 / 4.0;
 
-/// A slow answer adds this to a streak's lead, and any other takes one off. Some skip the queue,
+/// A slow answer adds this to a streak's score, and any other takes one off. Some skip the queue,
 /// such as health checks, so it is enough that one in three is slow.
 const GAIN: u8 = 2;
 
-/// A queue seems to stand at this lead.
-const LEAD: u8 = 40 * GAIN;
+/// The score at which the backend seems to have a queue.
+const QUEUED_SCORE: u8 = 40 * GAIN;
 
 /// A queue that is gone within this many milliseconds needs no limit.
 const BRIEFEST: f32 = 200.0;
@@ -42,10 +42,10 @@ pub(super) struct Watch {
     pub stragglers: u8,
 }
 
-/// The slow answers since they took the lead.
+/// A run of answers in which slow ones have kept the score above zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Streak {
-    pub lead: u8,
+    pub score: u8,
     pub count: u16,
     pub lasted: f32,
     pub latency: f32,
@@ -54,16 +54,17 @@ pub(super) struct Streak {
 
 impl Streak {
     fn extend(&mut self, latency: f32, load: f32) {
-        self.lead = self.lead.saturating_add(GAIN).min(LEAD);
+        self.score = self.score.saturating_add(GAIN).min(QUEUED_SCORE);
         self.count = self.count.saturating_add(1);
         let among = f32::from(self.count.min(LATEST));
         self.latency += (latency - self.latency) / among;
         self.load += (load - self.load) / among;
     }
 
-    /// The answers that a pause held up all come at once. A queue lasts.
+    /// Whether the streak shows a queue. Answers that a pause held up all come at once, but a queue
+    /// lasts.
     pub fn looks_queued(&self) -> bool {
-        self.lead == LEAD && self.lasted >= self.latency.max(BRIEFEST)
+        self.score == QUEUED_SCORE && self.lasted >= self.latency.max(BRIEFEST)
     }
 }
 
@@ -93,14 +94,15 @@ impl Watch {
         };
         if latency > slow && load > rule.min as f32 {
             self.streak.extend(latency, load);
-        } else if self.streak.lead > 1 {
-            self.streak.lead -= 1;
+        } else if self.streak.score > 1 {
+            self.streak.score -= 1;
         } else {
             self.streak = Streak::default();
         }
     }
 
-    /// Only what a queue cannot explain may raise it, or it would creep up with the queue.
+    /// Updates the baseline. Only what a queue cannot explain may raise it, or it would creep up
+    /// with the queue.
     fn follow_baseline(&mut self, rule: &Adaptive, gauge: &mut Gauge, latency: f32, load: f32) {
         if load <= f32::from(self.stragglers) {
             gauge.learn(latency, latency, ANSWER_WEIGHT);
@@ -110,7 +112,7 @@ impl Watch {
         }
         let Some(round) = gauge.finish_round() else { return };
         self.stragglers = if round.adds_up() { 0 } else { self.stragglers.saturating_sub(1) };
-        let unqueued = self.streak.lead < LEAD / 2 && round.variance() > QUEUED_VARIANCE;
+        let unqueued = self.streak.score < QUEUED_SCORE / 2 && round.variance() > QUEUED_VARIANCE;
         if unqueued || round.horizon() < gauge.usual() {
             gauge.learn(round.mean(), round.horizon(), ROUND_WEIGHT);
         }

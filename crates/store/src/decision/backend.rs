@@ -28,7 +28,7 @@ impl Admission {
 }
 
 impl Chain<'_> {
-    /// A probe whose worker has died is given up.
+    /// Reads a key's circuit. A probe whose worker has died is given up.
     pub(crate) fn circuit(self, key: Fingerprint, now: Now) -> Circuit {
         let mut circuit: Circuit = self.get_live(key, now);
         if let Some(probe) = circuit.probe().filter(|it| !self.zone.is_present(it.owner, now)) {
@@ -81,7 +81,7 @@ impl<'a> Claim<'a> {
 }
 
 impl Zone {
-    /// Follows the verdict at once.
+    /// Records that a breaker has let a request through. It must follow the verdict at once.
     pub fn admission(&self, key: Fingerprint, verdict: Verdict, now: Now) -> Admission {
         let now = self.local(now);
         let probe = match verdict.outcome {
@@ -117,7 +117,7 @@ impl Zone {
         })
     }
 
-    /// Tells an adaptive limit of an answer, and calls a waiter if the limit has risen.
+    /// Tells an adaptive limit of an answer, and wakes a waiter if the limit has risen.
     pub fn report_to_adaptive(
         &self,
         key: Fingerprint,
@@ -132,7 +132,7 @@ impl Zone {
             adaptive.record(&mut gauge, sample, now);
             let placement = chain.put(key.companion(Kind::Adaptive), gauge, now);
             let has_risen = adaptive.limit(&gauge, now) > before;
-            (has_risen.then(|| chain.call_first(key, now)).flatten(), placement)
+            (has_risen.then(|| chain.flag_first_waiter(key, now)).flatten(), placement)
         });
         if let Some(worker) = next {
             self.wake(worker, key);

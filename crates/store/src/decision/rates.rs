@@ -104,7 +104,7 @@ impl<'a> Claim<'a> {
                 chain.put(key.with_heavy(has_used_half(rule, &usage)), usage, now)
             });
             let may_help = change < 0 && self.rank.is_some();
-            (if may_help { chain.call_first(self.key, now) } else { None }, placement)
+            (if may_help { chain.flag_first_waiter(self.key, now) } else { None }, placement)
         });
         if let Some(worker) = next {
             zone.wake(worker, self.key);

@@ -1,8 +1,8 @@
-//! How a worker checks its queues for what no ring tells it, at a cost that does not grow with them.
+//! How a worker checks its queues for what no wakeup tells it, at a cost that does not grow with them.
 //!
-//! Two events can free any queue with no ring: a process exits, or a rule is changed. Each starts a
+//! Two events can free any queue with no wakeup: a process exits, or a rule is changed. Each starts a
 //! sweep of all the queues, in small steps. At other times a few are checked in each round, in case
-//! a ring was lost.
+//! a wakeup was lost.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};

@@ -1,7 +1,8 @@
-//! A claim on a shared rule: on the node's lease, on an answer from Redis, or on its own.
+//! A claim on a shared rule, judged by the node's lease, by an answer from Redis, or by the
+//! fallback.
 
 use limits::{
-    Address, Algorithm, Debt, Kind, Lease, Limit, MAX_COUNT, Now, Opinion, Stored, Usage,
+    Address, Algorithm, Debt, Kind, Lease, LeaseAnswer, Limit, MAX_COUNT, Now, Stored, Usage,
     with_algorithm,
 };
 
@@ -28,12 +29,13 @@ pub enum Shared {
     Fallback(Fallback),
 }
 
+/// How a node judges a shared claim while Redis is out of reach.
 #[derive(Clone, Copy, Debug)]
 pub struct Fallback {
     pub address: Address,
-    /// The node has one part in this many of what is left.
+    /// The number of nodes that divide what is left of the limit.
     pub nodes: u32,
-    /// Without this, a claim that does not fit passes uncounted.
+    /// Whether a claim that does not fit is refused. If not, it passes uncounted.
     pub enforced: bool,
 }
 
@@ -56,7 +58,8 @@ impl<'a> Claim<'a> {
         })
     }
 
-    /// What Redis said. If it charged a request that is not admitted, the charge goes back.
+    /// The verdict that Redis gave. If it charged a request that is not admitted, the charge goes
+    /// back.
     fn redis_verdict(&self, context: Context<'a>) -> Verdict {
         let heavy = is_heavy(self.verdict.remaining, self.quota.capacity);
         context.chain.set_heavy(self.key.companion(Kind::Lease), heavy);
@@ -77,19 +80,19 @@ impl<'a> Claim<'a> {
         let (key, cost) = (self.key.companion(Kind::Lease), self.cost);
         let cell = chain.find(key);
         let mut lease = cell.map_or_else(Lease::default, |it| Lease::unpack(it.read(Lease::WIDE)));
-        let opinion = lease.judge(cost, self.quota.mark(), now);
+        let answer = lease.judge(cost, self.quota.mark(), now);
 
         let mut usage = rule.resume(lease.known(now), now);
         let left = rule.remaining_after(&usage, 0).unwrap_or(0);
         usage.charge(ahead.saturating_mul(self.usual_cost), now);
         let wait = rule.wait_for(&usage, cost, now);
         let mut write = PendingWrite::None;
-        let verdict = match opinion {
+        let verdict = match answer {
             _ if ahead > 0 || wait.is_none() => Verdict::declined(context.outcome(false), wait),
-            Opinion::Fits => Verdict { outcome: context.outcome(true), ..Verdict::default() },
-            Opinion::Refused(wait) => Verdict::declined(Outcome::OverLimit, Some(wait)),
+            LeaseAnswer::Fits => Verdict { outcome: context.outcome(true), ..Verdict::default() },
+            LeaseAnswer::Refused(wait) => Verdict::declined(Outcome::OverLimit, Some(wait)),
             // The last count that was heard may stand in for an answer, if another rule refuses anyway.
-            Opinion::Unknown => {
+            LeaseAnswer::Unknown => {
                 let certain = wait.filter(|wait| *wait > 0 && lease.more_in(now) > 0);
                 Verdict::declined(Outcome::AskRedis, certain)
             }
@@ -101,7 +104,8 @@ impl<'a> Claim<'a> {
         let key = key.with_heavy(is_heavy(held, rule.capacity()));
         if verdict.is_charged() && cell.is_some() {
             write = PendingWrite::Replace(Entry::of(key, lease));
-        } else if matches!(opinion, Opinion::Refused(_)) && verdict.outcome == Outcome::OverLimit {
+        } else if matches!(answer, LeaseAnswer::Refused(_)) && verdict.outcome == Outcome::OverLimit
+        {
             // Demand sizes the next lease. It is no charge, and is written at once.
             lease.note_demand(cost);
             chain.put(key, lease, now);
@@ -168,10 +172,10 @@ impl<'a> Claim<'a> {
             Shared::Answered => self.verdict.outcome,
             Shared::Lease => {
                 let lease: Lease = context.chain.get(self.key.companion(Kind::Lease));
-                // A waiter asks again: it has been called, or has let the time pass.
+                // A waiter asks again: it has been woken, or has let the time pass.
                 let has_waited = self.rank.is_some_and(|rank| rank.since.is_some());
                 match lease.judge(cost, self.quota.mark(), context.now) {
-                    Opinion::Refused(_) if !has_waited => Outcome::OverLimit,
+                    LeaseAnswer::Refused(_) if !has_waited => Outcome::OverLimit,
                     _ => Outcome::AskRedis,
                 }
             }

@@ -83,7 +83,7 @@ impl Zone {
             has_queue |= bucket.matching(key.of_waiters()).next().is_some();
         }
         chain.give_back_spares();
-        let next = has_queue.then(|| chain.call_first(key, self.local(clock()))).flatten();
+        let next = has_queue.then(|| chain.flag_first_waiter(key, self.local(clock()))).flatten();
         chain.home.lock.release();
         if let Some(worker) = next {
             self.wake(worker, key);

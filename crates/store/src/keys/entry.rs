@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::keys::address::client_address;
 use crate::keys::key::Key;
 
-/// A longer text is known by its start and a hash of the whole.
+/// The longest text that is kept whole. A longer one is known by its start and a hash of the whole.
 const LONGEST_TEXT: usize = 1024;
 
 /// What a list holds. The order of the variants is part of the state format.

@@ -1,4 +1,4 @@
-//! Keys, cut down to one word.
+//! Fingerprints: keys hashed to one word.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -12,16 +12,18 @@ const FLAG_BITS: u32 = 3;
 const KIND_BITS: u32 = 4;
 const FLAGS: u64 = (1 << FLAG_BITS) - 1;
 const REFUSED: u64 = 1;
-/// The count is to outlive a restart.
+/// Set if the count is to outlive a restart.
 const LASTING: u64 = 2;
-/// It has not changed since it was last written to disk. Any request clears this.
+/// Set while the count has not changed since it was written to disk. Any request clears it.
 const SAVED: u64 = 4;
 
-/// In place of a rate's kind: a worker's slots, a worker's waiters, and the keys of a list's index.
+/// The kind numbers that are not rates: a worker's slots, its waiters, and the keys of a list's index.
 pub(crate) const SLOTS: u64 = 13;
 const WAITERS: u64 = 14;
 pub(crate) const LISTED: u64 = 15;
 
+/// A key as a zone stores it.
+///
 /// From the top: 57 bits of a key's hash, the kind of its rule, and flags that are no part
 /// of its identity. It is never zero, since no kind is.
 ///
@@ -104,29 +106,31 @@ impl Fingerprint {
 }
 
 impl Fingerprint {
-    /// Another key, which goes with this one.
+    /// A second key derived from this one. Requests whose tier is missing count there, so that they
+    /// cannot reset the key's longer count.
     pub fn beside(self) -> Self {
         Self(self.0 ^ 0x9e37_79b9_7f4a_7c15 << (KIND_BITS + FLAG_BITS), self.1)
     }
 
-    /// The sliding window of the key's refusals, on the way to a ban.
+    /// The key of the sliding window that counts this key's refusals towards a ban.
     pub fn of_refusals(self) -> Self {
         Self(self.0 ^ 0x51ed_270b_9f4a_7c15 << (KIND_BITS + FLAG_BITS), self.1)
             .of_kind(Kind::SlidingWindow as u64)
     }
 
-    /// The same limit, for those of the key's requests that wait for another rule.
+    /// The key that counts what this key's requests have reserved while they wait for another rule.
     pub fn of_reservations(self) -> Self {
         Self((self.0 ^ 0x2545_f491_4f6c_dd1d << (KIND_BITS + FLAG_BITS)) & !FLAGS, self.1)
     }
 
-    /// The same hash, and so the same home.
+    /// The fingerprint of another kind with the same hash, and so the same home.
     #[inline(always)]
     fn of_kind(self, kind: u64) -> Self {
         Self(self.0 & u64::MAX << (KIND_BITS + FLAG_BITS) | kind << FLAG_BITS, self.1)
     }
 
-    /// What else is kept of the key, in the same home. It lasts if the key does.
+    /// The fingerprint of other data about this key, such as its lease. It has the same home, and
+    /// is saved if the key is.
     #[inline(always)]
     pub(crate) fn companion(self, kind: Kind) -> Self {
         Self(self.of_kind(kind as u64).0 | self.0 & LASTING, self.1)

@@ -9,10 +9,10 @@ use super::{Ban, List, Listing};
 use crate::keys::entry::Entry;
 use crate::state::{Folder, Report};
 
-/// A save with nothing new checks that the file is still there.
+/// The time between saves. One with nothing new checks that the file is still there.
 const BETWEEN_SAVES: Millis = 1000;
 
-/// How long a disk that failed is left alone.
+/// The time before a failed save is tried again.
 const BETWEEN_RETRIES: Millis = 5000;
 
 #[derive(Debug, thiserror::Error)]
@@ -112,7 +112,10 @@ impl List {
         if !leaving && !self.index.take_turn_for(folder, turn, now, BETWEEN_SAVES) {
             return Ok(());
         }
-        self.with_journal(|| self.save(self.end(), folder, report))
-            .inspect_err(|_| turn.put_off(now, BETWEEN_RETRIES))
+        let saved = self.with_journal(|| self.save(self.end(), folder, report));
+        if saved.is_err() {
+            turn.put_off(now, BETWEEN_RETRIES);
+        }
+        saved
     }
 }

@@ -18,10 +18,11 @@ impl Revision {
     }
 }
 
+/// A change to apply to a copy of a list.
 pub enum ListEvent {
     /// Drop the copy: everything follows.
     Reset,
-    /// An entry that has ended may come as this too.
+    /// An entry with its end and note. It may have ended already.
     Put(Entry, Until, String),
     Removed(Entry),
 }
@@ -31,12 +32,12 @@ impl List {
         Revision(self.view.clone())
     }
 
-    /// Tells what has happened since the pulse was `seen`, and gives the pulse that this
+    /// Passes each change since the revision `seen` to `tell`, and returns the revision that this
     /// brings the copy up to.
     pub fn follow(&self, seen: u64, mut tell: impl FnMut(ListEvent)) -> u64 {
         let mut position = Position(seen);
         loop {
-            if position.edition() != self.end().edition() {
+            if position.generation() != self.end().generation() {
                 position = self.end().start();
                 tell(ListEvent::Reset);
             }
@@ -51,7 +52,7 @@ impl List {
                 });
             }
             // A compaction may have freed the records as they were read.
-            if position.edition() == self.end().edition() {
+            if position.generation() == self.end().generation() {
                 return position.0;
             }
         }

@@ -15,7 +15,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use zerocopy::FromBytes;
 
 use super::ranges::{Range, SharedTable, Table};
-use super::reading::{ListFile, Watch};
+use super::reading::{FileWatch, ListFile};
 use super::{Key, Until};
 use crate::memory::region::{Region, View, close_on_exec, memory_file};
 
@@ -33,7 +33,7 @@ struct FileHeader {
     /// Its lowest bit is the side in use.
     version: AtomicU64,
     sides: [Side; 2],
-    watch: Watch,
+    watch: FileWatch,
 }
 
 #[derive(FromBytes)]
@@ -87,7 +87,7 @@ impl FromFile {
 
     /// Reads from one version of the file.
     #[inline(always)]
-    fn steadily<T>(&self, read: impl Fn(u64) -> T) -> T {
+    fn read_consistently<T>(&self, read: impl Fn(u64) -> T) -> T {
         loop {
             let version = self.view.header().version.load(Acquire);
             let result = read(version);
@@ -121,7 +121,7 @@ impl FromFile {
 
     #[cold]
     fn copy_tables(&self) {
-        self.steadily(|version| {
+        self.read_consistently(|version| {
             let Side { v4, v6, texts, .. } = self.side(version).0;
             self.known_tables
                 .iter()
@@ -131,12 +131,12 @@ impl FromFile {
         });
     }
 
-    pub(super) fn watch(&self) -> &Watch {
+    pub(super) fn watch(&self) -> &FileWatch {
         &self.view.header().watch
     }
 
     pub(super) fn entries(&self) -> u64 {
-        self.steadily(|version| self.side(version).0.entries.load(Relaxed))
+        self.read_consistently(|version| self.side(version).0.entries.load(Relaxed))
     }
 
     /// Returns the whole text of the version in force.
@@ -147,7 +147,7 @@ impl FromFile {
     /// Whole lines from `offset` on, and what tells this text from the file's other versions.
     /// A line that is longer than `size` comes in pieces.
     pub(super) fn lines(&self, offset: u64, size: u64) -> io::Result<(Vec<u8>, u32)> {
-        self.steadily(|version| {
+        self.read_consistently(|version| {
             let text = self.side(version).0.text.load(Relaxed);
             let mut bytes =
                 vec![0; u64::from(text as u32).saturating_sub(offset).min(size) as usize];

@@ -18,14 +18,14 @@ use crate::table::bucket::{self, Cell};
 
 /// In the list's header.
 #[repr(C)]
-pub(super) struct Census {
+pub(super) struct IndexHeader {
     /// A bit for each prefix length that an entry has had: IPv4, and then IPv6 in three words.
     lengths: [AtomicU64; 4],
-    tally: Tally,
+    counters: Counters,
 }
 
 #[repr(align(128))]
-struct Tally {
+struct Counters {
     /// The entries that count against `max_entries`. One that ends counts until the next sweep.
     counted: AtomicU64,
     /// Places promised to the change that is being written to disk.
@@ -132,7 +132,7 @@ impl List {
 
     #[inline(always)]
     fn lengths(&self, address: IpAddr) -> &[AtomicU64] {
-        let (v4, v6) = self.header().census.lengths.split_at(1);
+        let (v4, v6) = self.header().index.lengths.split_at(1);
         if address.is_ipv4() { v4 } else { v6 }
     }
 
@@ -167,7 +167,7 @@ impl List {
 
     /// Replaces an entry's slot, under its lock, and keeps the census.
     pub(super) fn edit(&self, entry: &Entry, change: impl FnOnce(Option<Slot>) -> Option<Slot>) {
-        let (key, tally) = (self.fingerprint(entry), &self.header().census.tally);
+        let (key, counters) = (self.fingerprint(entry), &self.header().index.counters);
         self.index.with_key(key, |chain, cell| {
             let old = cell.map(Slot::read);
             let new = change(old);
@@ -186,7 +186,7 @@ impl List {
                 (None, _) => return,
             }
             self.recount(old, new);
-            new.inspect(|new| _ = tally.next_end.fetch_min(new.until.0, Relaxed));
+            new.inspect(|new| _ = counters.next_end.fetch_min(new.until.0, Relaxed));
         });
         self.index.grow();
     }
@@ -211,23 +211,23 @@ impl List {
     fn recount(&self, old: Option<Slot>, new: Option<Slot>) {
         let counts = |slot: Option<Slot>| i64::from(slot.is_some_and(|slot| slot.counted));
         let change = |count: u64| Some(count.saturating_add_signed(counts(new) - counts(old)));
-        let _ = self.header().census.tally.counted.fetch_update(Relaxed, Relaxed, change);
+        let _ = self.header().index.counters.counted.fetch_update(Relaxed, Relaxed, change);
     }
 
     /// The number of entries from the API and from bans.
     pub fn entries(&self) -> u64 {
-        self.header().census.tally.counted.load(Relaxed)
+        self.header().index.counters.counted.load(Relaxed)
     }
 
     pub(super) fn reserve(&self, places: u64) {
-        self.header().census.tally.reserved.store(places, Relaxed);
+        self.header().index.counters.reserved.store(places, Relaxed);
     }
 
     /// Bans a key from its next request on, without blocking. Bans leave a tenth of the list
     /// to the operator.
     pub fn ban(&self, entry: Entry, note: String, now: Now) -> Result<Ban, BanError> {
         let (settings, mut outcome) = (&self.settings, Err(BanError::Full));
-        let taken = self.entries() + self.header().census.tally.reserved.load(Relaxed);
+        let taken = self.entries() + self.header().index.counters.reserved.load(Relaxed);
         let has_room = taken < (settings.max_entries - settings.max_entries.div_ceil(10)).into();
         self.edit(&entry, |old| {
             if old.is_some_and(|old| old.until.is_ahead(now)) {
@@ -248,11 +248,11 @@ impl List {
 
     /// When there is no more reason to keep a slot.
     fn forgotten_at(&self, slot: Slot) -> Millis {
-        slot.until.0.saturating_add(self.afterlife(slot.ban_length, slot.guards))
+        slot.until.0.saturating_add(self.kept_after_end(slot.ban_length, slot.guards))
     }
 
     /// How long an entry is remembered after its end.
-    pub(super) fn afterlife(&self, ban_length: Millis, guards: bool) -> Millis {
+    pub(super) fn kept_after_end(&self, ban_length: Millis, guards: bool) -> Millis {
         let as_ban = if ban_length > 0 { self.settings.ban_max } else { 0 };
         as_ban.max(if guards { REMOVALS_KEPT + BACKDATED } else { 0 })
     }
@@ -263,13 +263,13 @@ impl List {
 
     /// A larger list is swept less often, so that sweeping stays a small share of one thread.
     pub(super) fn is_due_for_sweeping(&self, now: Now) -> bool {
-        self.header().census.tally.sweep.take(now, 250 + self.entries() / 100)
+        self.header().index.counters.sweep.take(now, 250 + self.entries() / 100)
     }
 
     /// Frees the places of entries that have ended. It remembers as many past bans and
     /// removals as the list has places.
     pub(super) fn sweep(&self, now: Now) {
-        let (next_end, mut remembered) = (&self.header().census.tally.next_end, 0);
+        let (next_end, mut remembered) = (&self.header().index.counters.next_end, 0);
         if next_end.load(Relaxed) > now.wall {
             return;
         }

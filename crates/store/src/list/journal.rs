@@ -24,18 +24,18 @@ use crate::state::{Contents, Folder, Format, Report, encode};
 /// Version 2 added stamped records, and version 3 blocks.
 const FORMAT: Format = Format { magic: *b"thrtllst", version: 3, latest: 3 };
 
-/// After the header's page come two sides, which compaction takes in turn.
+/// The size of each of the two halves of the file, which compaction uses in turn.
 const SIDE: u64 = 1 << 32;
 const FIRST_SIDE: u64 = 1 << 16;
 pub(super) const FILE_SIZE: u64 = FIRST_SIDE + 2 * SIDE;
 
-/// Far more than the longest record.
+/// How many bytes are read at a time, which is far more than the longest record.
 const CHUNK: u32 = 1 << 14;
 
 /// The journal is compacted when it has doubled, and grown by this much.
 const SLACK: u64 = 1 << 18;
 
-/// The order of the variants and fields is part of the state format.
+/// One change to a list. The order of the variants and fields is part of the state format.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record {
     Put(Put),
@@ -70,12 +70,13 @@ fn take(bytes: &[u8]) -> Option<(Record, usize)> {
     postcard::take_from_bytes(bytes).ok().map(|(record, rest)| (record, rest.len()))
 }
 
-/// How often the journal has been compacted, above a number of bytes.
+/// A place in the journal. The high half is its generation, which rises with each compaction, and
+/// the low half is an offset in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub(super) struct Position(pub(super) u64);
 
 impl Position {
-    pub(super) fn edition(self) -> u64 {
+    pub(super) fn generation(self) -> u64 {
         self.0 >> 32
     }
 
@@ -84,7 +85,7 @@ impl Position {
     }
 
     pub(super) fn start(self) -> Self {
-        Self(self.edition() << 32)
+        Self(self.generation() << 32)
     }
 
     fn in_file(self) -> u64 {
@@ -112,7 +113,7 @@ impl Journal {
         Position(self.end.load(Acquire))
     }
 
-    /// Starts at an edition of its own, so that a cursor from before a restart fits none.
+    /// Starts at a random generation, so that a cursor from before a restart fits none.
     pub(super) fn begin(&self, random: u32) {
         let start = u64::from(random >> 1) << 32;
         [&self.end, &self.applied, &self.saved]
@@ -127,7 +128,7 @@ impl List {
         let journal = &self.header().journal;
         self.index.holding(&journal.lock, || {
             if journal.saved.load(Relaxed) > self.end().0 {
-                // The disk has a change that was never confirmed. No edition is this one.
+                // The disk has a change that was never confirmed. No generation is this one.
                 journal.saved.store(self.end().start().0.wrapping_sub(1), Relaxed);
             }
             self.apply();
@@ -149,7 +150,7 @@ impl List {
         Ok(bytes)
     }
 
-    /// The records from a position of this edition, each with the position after it.
+    /// The records from a position of this generation, each with the position after it.
     pub(super) fn records(&self, mut from: Position) -> impl Iterator<Item = (Record, Position)> {
         let (mut chunk, mut used) = (Vec::new(), 0);
         iter::from_fn(move || {
@@ -203,11 +204,13 @@ impl List {
     /// Brings the index up to the journal.
     fn apply(&self) {
         let journal = &self.header().journal;
-        // An earlier edition was applied in full before it was compacted.
+        // An earlier generation was applied in full before it was compacted.
         let from = Position(journal.applied.load(Relaxed));
-        for (record, _) in
-            self.records(if from.edition() == self.end().edition() { from } else { self.end() })
-        {
+        for (record, _) in self.records(if from.generation() == self.end().generation() {
+            from
+        } else {
+            self.end()
+        }) {
             match record {
                 Record::Put(put) => self.apply_put(&put, None),
                 Record::Stamped(put, stamp) => self.apply_put(&put, Some(stamp)),
@@ -221,7 +224,9 @@ impl List {
     fn apply_put(&self, put: &Put, stamp: Option<Stamp>) {
         let Put { serial, until, ban_length, .. } = *put;
         self.header().journal.last_serial.fetch_max(serial, Relaxed);
-        stamp.inspect(|stamp| self.header().replica.witness(*stamp));
+        if let Some(stamp) = stamp {
+            self.header().replica.note_stamp(stamp);
+        }
         let (mark, guards) = stamp.map_or((0, false), |stamp| (stamp.mark(), stamp.guards));
         let counted = stamp.is_none_or(|stamp| !stamp.is_removal(until));
         self.edit(&put.entry, |old| match old {
@@ -288,7 +293,7 @@ impl List {
         let format = self.format();
         let blocks_from =
             |from: Position| self.blocks(format, &self.bytes(from, end.offset() - from.offset())?);
-        let appended = match saved.edition() == end.edition() {
+        let appended = match saved.generation() == end.generation() {
             true => folder.append(&name, format, mark, &blocks_from(saved)?)?,
             false => None,
         };

@@ -42,14 +42,15 @@ pub use warnings::{Concern, FileWarning};
 use crate::keys::entry::{Entry, readable};
 use crate::keys::fingerprint::{Fingerprint, KeySpace, LISTED};
 use crate::keys::proxies::TrustedProxies;
-use crate::memory::region::{Inheritance, Region, Shared, View, close_on_exec, memory_file};
+use crate::memory::region::{Inheritance, Region, Shareable, View, close_on_exec, memory_file};
 use crate::table::zone::{Zone, ZoneError};
 use from_file::FromFile;
 
-/// Changes with anything here that another binary would misread.
+/// The version of the memory layout. It changes with anything here that another binary would
+/// misread.
 const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-l1");
 
-/// Address space only: the index takes memory as it grows. It never fills, so a new
+/// The index's address space. It takes memory only as it grows, and never fills, so a new
 /// `max_entries` needs no new memory.
 const INDEX_SIZE: usize = 512 << 20;
 
@@ -85,7 +86,7 @@ pub struct ListSettings {
 }
 
 impl ListSettings {
-    /// With as many past bans, half of what the index can hold.
+    /// The largest `max_entries`. With as many past bans, that is half of what the index can hold.
     pub const MOST_ENTRIES: u32 = 3_000_000;
 
     /// Names its memory and its state file. A blacklist's entries never pass to a whitelist.
@@ -102,14 +103,14 @@ impl ListSettings {
 #[repr(C)]
 struct Header {
     layout: AtomicU64,
-    census: index::Census,
+    index: index::IndexHeader,
     journal: journal::Journal,
     replica: replica::Replica,
 }
 
 #[expect(unsafe_code, reason = "the index's part does not derive `FromBytes`")]
 // SAFETY: its fields are atomic integers, and structs of them.
-unsafe impl Shared for Header {}
+unsafe impl Shareable for Header {}
 
 /// One thread's handle on a list.
 pub struct List {

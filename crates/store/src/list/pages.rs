@@ -120,7 +120,7 @@ impl List {
         now: Now,
     ) -> Option<Cursor> {
         let mut position =
-            if from.edition() == self.end().edition() { from } else { self.end().start() };
+            if from.generation() == self.end().generation() { from } else { self.end().start() };
         for (record, next) in self.records(position) {
             let in_force = self.current(&record).is_some_and(|slot| slot.until.is_ahead(now));
             if let Some((Put { serial, entry, until, ban_length, note }, _)) = record.into_put()

@@ -63,7 +63,7 @@ impl FileError {
 /// The file's stamps: when it was last looked at, judged, and found unreadable.
 #[derive(FromBytes)]
 #[repr(align(128))]
-pub(super) struct Watch {
+pub(super) struct FileWatch {
     lock: Lock,
     turn: Turn,
     seen: AtomicU64,
@@ -74,7 +74,7 @@ pub(super) struct Watch {
     warnings: AtomicU64,
 }
 
-impl Watch {
+impl FileWatch {
     /// Records a new version's warnings. Returns whether they differ from the last version's.
     pub(super) fn remember(&self, warnings: &[FileWarning]) -> bool {
         let mut hasher = DefaultHasher::new();

@@ -24,20 +24,21 @@ pub const REMOVALS_KEPT: Millis = 30 * BACKDATED;
 pub(super) const BACKDATED: Millis = 86_400_000;
 
 /// Clocks that are nearer than this are taken to agree, so that every node shows the same times.
-const AGREEMENT: u64 = 1000;
+const CLOCK_TOLERANCE: u64 = 1000;
 
+/// When a change to a shared list was made, and by whom.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Stamp {
     /// Microseconds since the Unix epoch.
     time: u64,
-    /// It cut an entry short, and must outlive its own end.
+    /// Whether the change cut an entry short, and so must be remembered past its own end.
     pub(super) guards: bool,
-    /// This node made the change.
+    /// Whether this node made the change.
     own: bool,
 }
 
 impl Stamp {
-    /// In 24 bits, and never zero.
+    /// A digest of the stamp in 24 bits, which is never zero.
     pub(super) fn mark(self) -> u32 {
         (self.time % 0xff_fffd) as u32 + 1
     }
@@ -70,7 +71,7 @@ pub struct Progress {
     pub taken: u64,
 }
 
-/// In the list's header.
+/// The state of replication, in the list's header.
 #[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(super) struct Replica {
@@ -89,8 +90,9 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    /// A change made here is later than any that the node has seen, whatever its clock says.
-    pub(super) fn witness(&self, stamp: Stamp) {
+    /// Notes a stamp, so that a change made here is later than any that the node has seen, whatever
+    /// its clock says.
+    pub(super) fn note_stamp(&self, stamp: Stamp) {
         self.latest_stamp.fetch_max(stamp.time.max(1), Relaxed);
     }
 
@@ -101,7 +103,7 @@ impl Replica {
     /// Moves a time to the fleet's clock, or with a `direction` of -1 from it.
     fn shift(&self, until: Until, direction: i64) -> Until {
         match self.offset.load(Relaxed) {
-            offset if until == Until::FOREVER || offset.unsigned_abs() < AGREEMENT => until,
+            offset if until == Until::FOREVER || offset.unsigned_abs() < CLOCK_TOLERANCE => until,
             offset => Until(until.0.saturating_add_signed(offset * direction)),
         }
     }
@@ -128,7 +130,7 @@ impl List {
         let time = clock.max(replica.latest_stamp.load(Relaxed) + 1);
         let guards = old.is_some_and(|old| old.guards || old.until > until);
         let stamp = Stamp { time, guards, own: true };
-        replica.witness(stamp);
+        replica.note_stamp(stamp);
         Record::Stamped(put, stamp)
     }
 
@@ -147,17 +149,17 @@ impl List {
 
     fn unsent_position(&self) -> Position {
         let sent = Position(self.header().replica.sent_position.load(Relaxed));
-        if sent.edition() == self.end().edition() { sent } else { self.end().start() }
+        if sent.generation() == self.end().generation() { sent } else { self.end().start() }
     }
 
-    /// One exchange with the fleet, whose wall clock is `offset` ahead. `trade` is given up to
+    /// One exchange with the fleet, whose wall clock is `offset` ahead. `call_redis` is given up to
     /// `most` versions to send, and gives those that it got, or `None` if the log that the node
     /// has followed is lost. Says whether the node has more to send. It blocks.
     pub fn exchange<E: From<io::Error>>(
         &self,
         offset: i64,
         most: usize,
-        trade: impl FnOnce(&[Version], &mut Progress) -> Result<Option<Vec<Version>>, E>,
+        call_redis: impl FnOnce(&[Version], &mut Progress) -> Result<Option<Vec<Version>>, E>,
     ) -> Result<bool, E> {
         let replica = &self.header().replica;
         self.index.holding(&replica.lock, || {
@@ -165,7 +167,7 @@ impl List {
             let (outgoing, mut serial, mut position) = self.with_journal(|| self.outgoing(most));
             let [seen, taken] = [&replica.seen, &replica.taken].map(|it| it.load(Relaxed));
             let mut progress = Progress { seen, taken };
-            let incoming = trade(&outgoing, &mut progress)?;
+            let incoming = call_redis(&outgoing, &mut progress)?;
             let has_more = incoming.is_none() || outgoing.len() == most;
             self.with_journal(|| {
                 if incoming.is_none() {
@@ -182,7 +184,7 @@ impl List {
         })
     }
 
-    /// With the serial and position that they reach.
+    /// Returns up to `most` versions to send, with the serial and position that they reach.
     fn outgoing(&self, most: usize) -> (Vec<Version>, u64, Position) {
         let replica = &self.header().replica;
         let (mut sent, mut position) = (replica.sent.load(Relaxed), self.unsent_position());
@@ -201,7 +203,7 @@ impl List {
                 let Put { entry, until, ban_length, note, .. } = put;
                 let (stamp, guards) = stamp.map_or((0, false), |it| (it.time, it.guards));
                 let until = replica.shift(until, 1);
-                let keep = until.0.saturating_add(self.afterlife(ban_length, guards));
+                let keep = until.0.saturating_add(self.kept_after_end(ban_length, guards));
                 versions.push(Version { entry, stamp, until, keep, ban_length, guards, note });
             }
             if versions.len() == most {
@@ -211,7 +213,8 @@ impl List {
         (versions, sent, position)
     }
 
-    /// An entry that has changed here meanwhile is left for the next exchange to settle.
+    /// Applies other nodes' versions. An entry that has changed here meanwhile is left for the next
+    /// exchange to settle.
     fn adopt(&self, versions: Vec<Version>) -> io::Result<()> {
         if versions.is_empty() {
             return Ok(());
@@ -225,7 +228,9 @@ impl List {
             let stamp = Stamp { time: stamp, guards, own: false };
             let slot = self.slot(self.fingerprint(&entry));
             let is_new = slot.is_none_or(|slot| slot.mark != stamp.mark());
-            (is_new && settled.insert(entry.clone())).then_some(())?;
+            if !is_new || !settled.insert(entry.clone()) {
+                return None;
+            }
             let (serial, until) = (self.next_serial(), replica.shift(until, -1));
             Some(Record::Stamped(Put { serial, entry, until, ban_length, note }, stamp))
         });

@@ -8,18 +8,19 @@ use std::{hint, thread};
 
 use zerocopy::FromBytes;
 
-/// Names one thread of one process. A zone never gives the same ticket twice.
+/// Identifies one thread of one process. A zone never gives the same ticket twice.
 pub(crate) type Ticket = NonZeroU32;
 
-/// Knows whose process is still running.
-pub(crate) trait Roll {
+/// Tells whether the process that holds a ticket is still running.
+pub(crate) trait Liveness {
     fn is_alive(&self, ticket: Ticket) -> bool;
 }
 
-/// A running owner lets go within this many pauses. One that does not has lost its processor.
+/// How many times a waiter spins before it yields. An owner that takes longer has lost its
+/// processor.
 const SPINS: u32 = if cfg!(loom) { 1 } else { 200 };
 
-/// An owner that stays away for this many yields is stopped, and not worth a processor.
+/// The round at which a waiter starts to sleep. An owner that takes so long has been stopped.
 const YIELDS: u32 = 1000;
 
 #[derive(Debug, Default, FromBytes)]
@@ -32,15 +33,15 @@ impl Lock {
         &self.0
     }
 
-    /// Takes the lock, or says who has it.
+    /// Takes the lock, or returns its owner's ticket.
     #[inline(always)]
     pub(crate) fn try_acquire(&self, me: Ticket) -> Result<(), u32> {
         self.word().compare_exchange(0, me.get(), Acquire, Relaxed).map(drop)
     }
 
-    pub(crate) fn acquire(&self, me: Ticket, roll: &impl Roll) {
+    pub(crate) fn acquire(&self, me: Ticket, liveness: &impl Liveness) {
         while self.try_acquire(me).is_err() {
-            self.await_release(roll);
+            self.await_release(liveness);
         }
     }
 
@@ -49,12 +50,12 @@ impl Lock {
         self.word().store(0, Release);
     }
 
-    /// Waits for a live owner to let go, and lets go for a dead one.
+    /// Waits for a live owner to release the lock, or releases it for a dead one.
     #[cold]
-    pub(crate) fn await_release(&self, roll: &impl Roll) {
+    pub(crate) fn await_release(&self, liveness: &impl Liveness) {
         let mut round = 0;
         while let Some(owner) = Ticket::new(self.word().load(Relaxed)) {
-            if round >= SPINS && !roll.is_alive(owner) {
+            if round >= SPINS && !liveness.is_alive(owner) {
                 // Fails if another waiter was first, whose lock it may be by now.
                 let _ = self.word().compare_exchange(owner.get(), 0, Release, Relaxed);
             } else {
@@ -106,7 +107,7 @@ mod loom_model {
         doomed_has_died: AtomicBool,
     }
 
-    impl Roll for World {
+    impl Liveness for World {
         fn is_alive(&self, ticket: Ticket) -> bool {
             ticket.get() != DOOMED || !self.doomed_has_died.load(Acquire)
         }

@@ -1,4 +1,4 @@
-//! Memory that processes share, and the roll of those that use it. All of the crate's
+//! Memory that processes share, and the record of which of them are alive. All of the crate's
 //! unsafe blocks are here.
 //!
 //! The memory belongs to an anonymous file. Its descriptor outlives `exec`, which hands a
@@ -19,7 +19,7 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 use zerocopy::FromBytes;
 
-use crate::memory::lock::{Roll, Ticket};
+use crate::memory::lock::{Liveness, Ticket};
 
 /// The lock file in the state folder. It passes to a new binary as the memory files do.
 pub(crate) const LOCK_FILE: &str = "throttle.lock";
@@ -31,10 +31,10 @@ const FILE_PREFIX: &str = "throttle:";
 ///
 /// # Safety
 /// Any bits are a valid value, and the type is `Sync`.
-pub(crate) unsafe trait Shared {}
+pub(crate) unsafe trait Shareable {}
 
 // SAFETY: the bounds say just that.
-unsafe impl<T: FromBytes + Sync> Shared for T {}
+unsafe impl<T: FromBytes + Sync> Shareable for T {}
 
 /// Pages of someone else's mapping, for a region to take the place of.
 pub struct Pages {
@@ -50,7 +50,7 @@ impl Pages {
         Self { start: Some(start), len }
     }
 
-    /// For a host that has no mapping of its own, and lets the system choose the place.
+    /// Lets the system choose the address, for a host that has no mapping of its own.
     pub fn anywhere(len: usize) -> Self {
         Self { start: None, len }
     }
@@ -60,8 +60,8 @@ impl Pages {
     }
 }
 
-/// The files of ours that a master has from another binary of the module, or from a configuration
-/// before the last.
+/// The memory files and lock file that a master inherits from another binary of the module, or from
+/// a configuration before the last.
 #[derive(Default)]
 pub struct Inheritance {
     pub(crate) files: Vec<(String, File)>,
@@ -104,7 +104,7 @@ impl Inheritance {
     }
 }
 
-/// `len` bytes of zeros, which take no memory until they are touched.
+/// Creates an anonymous file of `len` zero bytes, which take no memory until they are touched.
 pub fn memory_file(name: &str, len: u64) -> io::Result<File> {
     // Passing the limit would be fatal, by SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
@@ -131,7 +131,7 @@ pub struct Region {
     unmap_on_drop: bool,
 }
 
-// SAFETY: the memory is only ever seen as `Shared` types.
+// SAFETY: the memory is only ever seen as `Shareable` types.
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
@@ -176,8 +176,8 @@ impl Region {
         self.len
     }
 
-    /// Shows `ticket` as alive until this process ends. A child does not inherit that.
-    pub(crate) fn enrol(&self, ticket: Ticket) -> io::Result<()> {
+    /// Marks `ticket` as alive until this process ends. A child does not inherit the mark.
+    pub(crate) fn register(&self, ticket: Ticket) -> io::Result<()> {
         lock_tickets(&self.file, libc::F_SETLK, ticket, ticket).map(drop)
     }
 }
@@ -208,7 +208,7 @@ pub(crate) fn is_any_alive(file: &File, first: Ticket, last: Ticket) -> bool {
 #[derive(Debug)]
 pub(crate) struct View<H, T> {
     pub(crate) region: Arc<Region>,
-    /// The region's, one pointer nearer.
+    /// A copy of the region's start, which saves a load.
     start: NonNull<u8>,
     count: usize,
     types: PhantomData<fn() -> (H, T)>,
@@ -220,7 +220,7 @@ impl<H, T> Clone for View<H, T> {
     }
 }
 
-impl<H: Shared, T: Shared> View<H, T> {
+impl<H: Shareable, T: Shareable> View<H, T> {
     pub(crate) fn new(region: Arc<Region>) -> Self {
         const { assert!(size_of::<H>() <= 4096 && size_of::<H>().is_multiple_of(align_of::<T>())) };
         let count = region.len.saturating_sub(size_of::<H>()) / size_of::<T>();
@@ -229,18 +229,18 @@ impl<H: Shared, T: Shared> View<H, T> {
 
     #[inline(always)]
     pub(crate) fn header(&self) -> &H {
-        // SAFETY: a mapping is at least one aligned page, which holds a `Shared` header.
+        // SAFETY: a mapping is at least one aligned page, which holds a `Shareable` header.
         unsafe { self.start.cast().as_ref() }
     }
 
     #[inline(always)]
     pub(crate) fn items(&self) -> &[T] {
-        // SAFETY: `count` aligned `Shared` items fit behind the header.
+        // SAFETY: `count` aligned `Shareable` items fit behind the header.
         unsafe { slice::from_raw_parts(self.start.add(size_of::<H>()).cast().as_ptr(), self.count) }
     }
 }
 
-impl Roll for Region {
+impl Liveness for Region {
     fn is_alive(&self, ticket: Ticket) -> bool {
         is_any_alive(&self.file, ticket, ticket)
     }

@@ -1,4 +1,4 @@
-//! Work that any worker may do, but only one should.
+//! Periodic work that any worker may do, but only one should.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,7 @@ impl Turn {
         self.0.store(0, Relaxed);
     }
 
-    /// True for one caller in each `gap`.
+    /// Takes the turn if it is due. It returns true to one caller in each `gap`.
     pub(crate) fn take(&self, now: Now, gap: Millis) -> bool {
         let due = self.0.load(Relaxed);
         due <= now.steady

@@ -13,15 +13,16 @@ use crate::memory::region::Region;
 use crate::table::bucket::Entry;
 use crate::table::zone::{Zone, ZoneError};
 
-/// The version also covers the hash and the packing of each kind of usage.
+/// The format of a counts file. Its version also covers the hash and the packing of each kind of
+/// usage.
 const FORMAT: Format = Format { magic: *b"thrtlcnt", version: 2, latest: 2 };
 
 /// Changes are appended until they are this much more than the snapshot.
 const SLACK: u64 = 1 << 20;
 
-/// The order of the variants and fields is part of the state format.
+/// One record of a counts file. The order of the variants and fields is part of the format.
 #[derive(Serialize, Deserialize)]
-enum Record {
+enum CountRecord {
     Secret(Secret),
     /// The zone's clock beside the wall clock, which says how long nginx was down.
     Clock {
@@ -40,7 +41,7 @@ fn file_name(zone: &str) -> String {
     format!("{zone}.counts")
 }
 
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = Option<Record>> {
+fn records(mut bytes: &[u8]) -> impl Iterator<Item = Option<CountRecord>> {
     std::iter::from_fn(move || {
         (!bytes.is_empty()).then(|| {
             let (record, rest) = postcard::take_from_bytes(std::mem::take(&mut bytes)).ok()?;
@@ -64,10 +65,10 @@ impl SavedCounts {
         let (mut secret, mut clock, mut generation, mut keys) = (None, None, 0, 0);
         for record in records(&contents.records) {
             match record? {
-                Record::Secret(words) => secret = Some(words),
-                Record::Clock { steady, wall } => clock = Some(Now { steady, wall }),
-                Record::Key { .. } => keys += 1,
-                Record::Generation(number) => generation = number,
+                CountRecord::Secret(words) => secret = Some(words),
+                CountRecord::Clock { steady, wall } => clock = Some(Now { steady, wall }),
+                CountRecord::Key { .. } => keys += 1,
+                CountRecord::Generation(number) => generation = number,
             }
         }
         Some(Self { secret: secret?, clock: clock?, generation, keys, records: contents.records })
@@ -76,7 +77,7 @@ impl SavedCounts {
     /// Oldest first. A key may come more than once.
     fn entries(&self) -> impl Iterator<Item = Entry> {
         records(&self.records).filter_map(|record| match record? {
-            Record::Key { fingerprint, words } => {
+            CountRecord::Key { fingerprint, words } => {
                 Some(Entry { fingerprint: Fingerprint::untagged(fingerprint), words })
             }
             _ => None,
@@ -93,15 +94,16 @@ fn encode_save(
     generation: u64,
     entries: impl IntoIterator<Item = Entry>,
 ) -> io::Result<Vec<u8>> {
-    let generation = format.has_blocks().then_some(Record::Generation(generation));
-    let preamble = [secret.map(Record::Secret), Some(Record::Clock { steady, wall }), generation];
+    let generation = format.has_blocks().then_some(CountRecord::Generation(generation));
+    let preamble =
+        [secret.map(CountRecord::Secret), Some(CountRecord::Clock { steady, wall }), generation];
     let preamble = super::encode(preamble.into_iter().flatten())?;
 
     let (mut writer, mut buffer) = (format.writer(), [0; 128]);
     writer.push(&preamble);
     writer.end_block();
     for Entry { fingerprint, words } in entries {
-        let record = Record::Key { fingerprint: fingerprint.0, words };
+        let record = CountRecord::Key { fingerprint: fingerprint.0, words };
         writer.push(postcard::to_slice(&record, &mut buffer).map_err(io::Error::other)?);
     }
     writer.end_block();

@@ -13,8 +13,8 @@ use rustix::process::geteuid;
 
 use crate::memory::region::{Inheritance, LOCK_FILE, close_on_exec};
 
-/// An nginx that has been told to stop gets this many tenths of a second to let go.
-const PATIENCE: u32 = 30;
+/// How many times the lock is tried, a tenth of a second apart, while a stopping nginx lets go.
+const LOCK_ATTEMPTS: u32 = 30;
 
 /// Names this nginx in the lock file. A master keeps it through its reloads.
 static INSTANCE: LazyLock<Option<[u8; 8]>> =
@@ -88,7 +88,7 @@ impl Folder {
             self.give_to_workers(&file)?;
         }
 
-        for _ in 0..PATIENCE {
+        for _ in 0..LOCK_ATTEMPTS {
             if try_claim(&file, is_held)? {
                 fcntl_setfd(&file, FdFlags::empty()).map_err(io::Error::from)?;
                 self.lock = Some(file);
@@ -118,7 +118,8 @@ impl Folder {
         self.lock.iter().try_for_each(close_on_exec)
     }
 
-    /// The master may be root, and must not be led elsewhere by what a worker left here.
+    /// Opens a file in the folder without following symbolic links. The master may be root, and
+    /// must not be led elsewhere by what a worker left here.
     pub(super) fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         Ok(openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)?.into())

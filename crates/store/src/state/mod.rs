@@ -10,5 +10,5 @@ mod unused;
 pub(crate) use file::{Contents, Format, encode};
 pub use folder::{Folder, FolderError};
 
-/// Takes the things that an operator must hear of, though work goes on.
+/// A callback for problems that an operator must hear of, though work goes on.
 pub type Report<'a> = &'a mut dyn FnMut(String);

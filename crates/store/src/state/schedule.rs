@@ -13,7 +13,8 @@ use crate::table::zone::Zone;
 
 const BETWEEN_SAVES: Millis = 5000;
 
-/// More than the time between a thread's looks for chores.
+/// How early a folder that missed the last save may take the next. It is longer than the time
+/// between a background thread's checks.
 const HEAD_START: Millis = 250;
 
 impl Zone {

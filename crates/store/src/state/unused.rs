@@ -27,7 +27,7 @@ impl Inheritance {
     /// start workers on in a rollback.
     pub fn add_in_use(&mut self, other: &Self) -> io::Result<()> {
         for (name, file) in &other.files {
-            // A list's users enrol in its index, not in its journal.
+            // A list's users register in its index, not in its journal.
             let table = name.strip_suffix(".journal").unwrap_or(name);
             let Some((_, table)) = other.files.iter().find(|(name, _)| name == table) else {
                 continue;

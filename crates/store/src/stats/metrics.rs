@@ -1,6 +1,6 @@
-//! What the counters in a panel's rows stand for.
+//! What the counters in a block's rows stand for.
 
-use crate::stats::blocks::{LEVELS, ROW, StatsBlock};
+use crate::stats::blocks::{GAUGES, ROW, StatsBlock};
 
 /// The upper ends of a histogram's buckets, in microseconds.
 pub const BOUNDS: [u64; 15] = [
@@ -8,7 +8,7 @@ pub const BOUNDS: [u64; 15] = [
     5_000_000, 10_000_000, 60_000_000,
 ];
 
-/// The numbers are places in a row.
+/// A counter in a block's row. Its number is its place there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
     InFlight,
@@ -29,7 +29,7 @@ pub enum Metric {
 }
 
 const _: () =
-    assert!(Metric::Passed as usize == LEVELS && Metric::Micros as usize + BOUNDS.len() + 2 <= ROW);
+    assert!(Metric::Passed as usize == GAUGES && Metric::Micros as usize + BOUNDS.len() + 2 <= ROW);
 
 impl Metric {
     /// What a rule can make of a request, by the names that users know.
@@ -43,19 +43,20 @@ impl Metric {
 
 impl StatsBlock {
     #[inline(always)]
-    pub fn count(&self, figure: Metric) {
-        self.add(figure as usize, 1);
+    pub fn count(&self, metric: Metric) {
+        self.add(metric as usize, 1);
     }
 
+    /// Adds a duration to the block's histogram.
     pub fn time(&self, micros: u64) {
         self.add(Metric::Micros as usize, micros as i64);
         self.add(Metric::Micros as usize + 1 + BOUNDS.partition_point(|end| *end < micros), 1);
     }
 
-    /// Undoes a count of one of the levels.
+    /// Undoes a count of one of the gauges.
     #[inline(always)]
-    pub fn lower(&self, level: Metric) {
-        self.add(level as usize, -1);
+    pub fn lower(&self, gauge: Metric) {
+        self.add(gauge as usize, -1);
     }
 
     pub fn metrics(&self, living: &[bool]) -> Metrics {
@@ -63,11 +64,12 @@ impl StatsBlock {
     }
 }
 
+/// A block's counters, summed over all workers.
 pub struct Metrics([u64; ROW]);
 
 impl Metrics {
-    pub fn get(&self, figure: Metric) -> u64 {
-        self.0.get(figure as usize).copied().unwrap_or(0)
+    pub fn get(&self, metric: Metric) -> u64 {
+        self.0.get(metric as usize).copied().unwrap_or(0)
     }
 
     /// How many times were within each of [`BOUNDS`], and then how many there were in all.

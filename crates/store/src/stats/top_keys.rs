@@ -1,8 +1,8 @@
-//! The keys that a rule has refused most, in the head of its panel.
+//! The keys that a rule has refused most, in the head of its block.
 //!
-//! This is the Space-Saving algorithm: a newcomer takes the lightest seat and inherits its weight,
-//! so a key with over one in [`SEATS`] of the refusals always keeps one. What is reported is only
-//! what a key did while seated, and so is never too much.
+//! This is the Space-Saving algorithm: a new key replaces the record with the least weight and
+//! inherits that weight, so a key with over one in [`RECORDS`] of the refusals always has a record.
+//! Only the refusals since a key got its record are reported, so a count is never too high.
 
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
@@ -14,34 +14,34 @@ use crate::keys::fingerprint::Fingerprint;
 use crate::keys::key::{Key, KeySpaces, LONGEST_LABEL, Label};
 use crate::stats::blocks::{HEAD, StatsBlock};
 
-const SEATS: usize = 30;
+const RECORDS: usize = 30;
 
-/// With room for the mark of a label that is cut short.
+/// The words of a label, with room for the mark of one that is cut short.
 const LABEL_WORDS: usize = LONGEST_LABEL / 8 + 1;
 
 /// Refusals are counted by spans of this length, and the last two are reported.
 const SPAN: Millis = 300_000;
 
-/// An idle seat loses half its weight in this time, so that a past flood hides no present one.
+/// An idle record loses half its weight in this time, so that a past flood hides no present one.
 const HALF_LIFE: Millis = 10_000;
 
 /// A worker that has held the lock for this long has died.
 const ABANDONED: Millis = 1000;
 
-const SEAT_WORDS: usize = 6 + LABEL_WORDS;
-const _: () = assert!(SEATS * (1 + SEAT_WORDS) + 2 <= HEAD);
+const RECORD_WORDS: usize = 6 + LABEL_WORDS;
+const _: () = assert!(RECORDS * (1 + RECORD_WORDS) + 2 <= HEAD);
 
-/// The keys are apart from the rest of their seats, so that they are quick to search.
-struct Table<'a> {
-    keys: &'a [AtomicU64; SEATS],
+/// The records of one rule. Their keys are kept apart, so that they are quick to search.
+struct TopKeys<'a> {
+    keys: &'a [AtomicU64; RECORDS],
     lock: &'a AtomicU64,
     /// Stands for how the keys are known and shown.
     signature: &'a AtomicU64,
-    seats: &'a [[AtomicU64; SEAT_WORDS]],
+    records: &'a [[AtomicU64; RECORD_WORDS]],
 }
 
 #[derive(Clone, Copy)]
-struct Seat<'a> {
+struct KeyRecord<'a> {
     key: &'a AtomicU64,
     /// When it was last refused, how often in that span, and how often in the one before.
     last: &'a AtomicU64,
@@ -54,7 +54,8 @@ struct Seat<'a> {
     label: &'a [AtomicU64; LABEL_WORDS],
 }
 
-pub struct Offender {
+/// One of the keys that a rule has refused most.
+pub struct RefusedKey {
     pub key: Fingerprint,
     /// See [`Naming::name`](crate::Naming::name).
     pub name: u64,
@@ -62,17 +63,17 @@ pub struct Offender {
     pub refused: u64,
 }
 
-impl<'a> Table<'a> {
-    fn of(panel: &'a StatsBlock) -> Option<Self> {
-        let (keys, [lock, signature, seats @ ..]) = panel.head().split_first_chunk()? else {
+impl<'a> TopKeys<'a> {
+    fn of(block: &'a StatsBlock) -> Option<Self> {
+        let (keys, [lock, signature, records @ ..]) = block.head().split_first_chunk()? else {
             return None;
         };
-        Some(Self { keys, lock, signature, seats: seats.as_chunks().0 })
+        Some(Self { keys, lock, signature, records: records.as_chunks().0 })
     }
 
-    fn seats(&self) -> impl Iterator<Item = Seat<'a>> {
-        self.keys.iter().zip(self.seats).map(
-            |(key, [last, count, earlier, inherited, name, shape, label @ ..])| Seat {
+    fn records(&self) -> impl Iterator<Item = KeyRecord<'a>> {
+        self.keys.iter().zip(self.records).map(
+            |(key, [last, count, earlier, inherited, name, shape, label @ ..])| KeyRecord {
                 key,
                 last,
                 count,
@@ -85,14 +86,17 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// False if the key has no seat.
+    /// Counts a refusal of a key. Returns false if the key has no record.
     fn count(&self, key: Fingerprint, now: Now) -> bool {
-        let seat = self.seats().find(|seat| seat.key.load(Relaxed) == key.0);
-        seat.inspect(|seat| seat.count(now)).is_some()
+        let Some(record) = self.records().find(|record| record.key.load(Relaxed) == key.0) else {
+            return false;
+        };
+        record.count(now);
+        true
     }
 }
 
-impl Seat<'_> {
+impl KeyRecord<'_> {
     fn count(self, now: Now) {
         if self.last.load(Relaxed) < now.steady {
             let begun =
@@ -143,15 +147,15 @@ impl Seat<'_> {
         self.key.store(key.0, Release);
     }
 
-    /// `None` if it is empty, or is being taken.
-    fn read(self, now: Now) -> Option<Offender> {
+    /// Reads the record, unless it is empty or is being replaced.
+    fn read(self, now: Now) -> Option<RefusedKey> {
         let (key, shape) = (self.key.load(Acquire), self.shape.load(Acquire));
         let words = self.label.each_ref().map(|word| word.load(Acquire).to_le_bytes());
         let bytes = words.as_flattened().get(..shape as usize >> 2)?.to_vec();
         let label = Label { bytes, masked: shape & 1 != 0, is_client: shape & 2 != 0 };
         let (name, refused) = (self.name.load(Acquire), self.refused(now));
         let is_whole = key != 0 && self.key.load(Acquire) == key;
-        (is_whole && refused > 0).then_some(Offender {
+        (is_whole && refused > 0).then_some(RefusedKey {
             key: Fingerprint::untagged(key),
             name,
             label,
@@ -161,49 +165,57 @@ impl Seat<'_> {
 }
 
 impl StatsBlock {
-    /// Empties the seats, unless their keys are still known and shown as they were.
+    /// Empties the records, unless their keys are still known and shown as they were.
     pub fn reseat(&self, spaces: &KeySpaces, shown: bool) {
         let [text, client] = [Key::Text(b""), Key::Barred].map(|key| spaces.fingerprint(key).0);
         let signature = text ^ client.rotate_left(32) ^ u64::from(shown) << 8;
-        if let Some(table) = Table::of(self)
+        if let Some(table) = TopKeys::of(self)
             && ![0, signature].contains(&table.signature.swap(signature, Relaxed))
         {
-            table.keys.iter().chain(table.seats.as_flattened()).for_each(|it| it.store(0, Relaxed));
+            table
+                .keys
+                .iter()
+                .chain(table.records.as_flattened())
+                .for_each(|it| it.store(0, Relaxed));
         }
     }
 
     /// Counts a refusal. `describe` gives the name and label of a key that is new here. One that
-    /// comes while another is being seated goes uncounted.
+    /// comes while another is being added goes uncounted.
     pub fn note_refusal(
         &self,
         key: Fingerprint,
         now: Now,
         describe: impl FnOnce() -> (u64, Label),
     ) {
-        let Some(table) = Table::of(self).filter(|table| !table.count(key, now)) else { return };
+        let Some(table) = TopKeys::of(self).filter(|table| !table.count(key, now)) else { return };
         let ((name, label), held) = (describe(), table.lock.load(Relaxed));
         let is_free = held == 0 || held + ABANDONED < now.steady;
         if is_free && table.lock.compare_exchange(held, now.steady.max(1), Acquire, Relaxed).is_ok()
         {
             if !table.count(key, now) {
-                let lightest =
-                    table.seats().min_by_key(|seat| (seat.weight(now), seat.last.load(Relaxed)));
-                lightest.inspect(|seat| seat.take(key, name, &label, now));
+                let lightest = table
+                    .records()
+                    .min_by_key(|record| (record.weight(now), record.last.load(Relaxed)));
+                if let Some(record) = lightest {
+                    record.take(key, name, &label, now);
+                }
             }
             table.lock.store(0, Release);
         }
     }
 
-    /// Up to `most` of them, chosen by how much and how lately they were refused. Most refused first.
-    pub fn offenders(&self, most: usize, now: Now) -> Vec<Offender> {
-        let mut seats: Vec<_> = Table::of(self).iter().flat_map(Table::seats).collect();
-        seats.sort_by_cached_key(|seat| {
-            let idle = now.steady.saturating_sub(seat.last.load(Relaxed)) / HALF_LIFE;
-            Reverse((seat.refused(now).unbounded_shr(idle.min(64) as u32), seat.refused(now)))
+    /// Returns up to `most` keys, chosen by how much and how lately they were refused. The most
+    /// refused comes first.
+    pub fn offenders(&self, most: usize, now: Now) -> Vec<RefusedKey> {
+        let mut records: Vec<_> = TopKeys::of(self).iter().flat_map(TopKeys::records).collect();
+        records.sort_by_cached_key(|record| {
+            let idle = now.steady.saturating_sub(record.last.load(Relaxed)) / HALF_LIFE;
+            Reverse((record.refused(now).unbounded_shr(idle.min(64) as u32), record.refused(now)))
         });
-        let mut offenders: Vec<_> =
-            seats.into_iter().filter_map(|seat| seat.read(now)).take(most).collect();
-        offenders.sort_by_key(|offender| Reverse(offender.refused));
-        offenders
+        let mut keys: Vec<_> =
+            records.into_iter().filter_map(|record| record.read(now)).take(most).collect();
+        keys.sort_by_key(|key| Reverse(key.refused));
+        keys
     }
 }

@@ -1,4 +1,5 @@
-//! Two cache lines: a lock, a link and four cells.
+//! A bucket of the hash table: a lock, the index of the next bucket, and four cells, in two cache
+//! lines.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -12,9 +13,11 @@ use crate::memory::lock::Lock;
 
 const CELLS: usize = 4;
 
-/// What a cell in use comes to in a zone that is full, with the tags and the vacant cells.
+/// The bytes that one used cell costs in a full zone, counting the tags and the vacant cells.
 pub(crate) const CELL_SIZE: u64 = 40;
 
+/// Four cells, with the lock of the chain that starts here.
+///
 /// A cell is a fingerprint and 176 bits of usage. A wide usage takes an even cell and the
 /// next, whose fingerprint word it uses for data. The fields are split by width to avoid
 /// padding. They are atomic only because the memory is shared: the home's lock guards them.
@@ -50,6 +53,7 @@ impl Entry {
     }
 }
 
+/// A reference to one cell of a bucket.
 #[derive(Clone, Copy)]
 pub(crate) struct Cell<'a> {
     bucket: &'a Bucket,
@@ -59,7 +63,8 @@ pub(crate) struct Cell<'a> {
 impl Bucket {
     pub(crate) const CELLS: usize = CELLS;
 
-    /// A wide usage's data is compared too, but is as unlikely to match as another key.
+    /// Finds a key's cell. The data of a wide usage is compared too, but is as unlikely to match as
+    /// another key.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
         self.position(|found| found.is_same_key(key))
@@ -82,9 +87,9 @@ impl Bucket {
         self.cells(a | b << 1 | c << 2 | d << 3)
     }
 
-    /// A bit for each cell at which an entry starts, and a bit for each that holds nothing.
+    /// Returns two masks: the cells at which an entry starts, and the cells that are vacant.
     #[inline(always)]
-    fn census(&self) -> (u32, u32) {
+    fn cell_masks(&self) -> (u32, u32) {
         let (mut starts, mut vacant) = (0, 0);
         for index in [0, 2] {
             let even = Cell { bucket: self, index };
@@ -107,17 +112,17 @@ impl Bucket {
     /// The cells at which an entry starts now.
     #[inline(always)]
     pub(crate) fn occupied(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.cells(self.census().0)
+        self.cells(self.cell_masks().0)
     }
 
     pub(crate) fn vacant(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.cells(self.census().1)
+        self.cells(self.cell_masks().1)
     }
 
     /// The first place where an entry of that width fits.
     #[inline(always)]
     pub(crate) fn vacancy(&self, wide: bool) -> Option<Cell<'_>> {
-        let vacant = self.census().1;
+        let vacant = self.cell_masks().1;
         self.cells(if wide { vacant & vacant >> 1 & 0b0101 } else { vacant }).next()
     }
 }
@@ -211,8 +216,8 @@ impl Cell<'_> {
         }
     }
 
-    /// If the writer dies halfway, a vacant cell stays vacant, and no data is left where it
-    /// would be read as a fingerprint.
+    /// Writes an entry. If the writer dies halfway, a vacant cell stays vacant, and no data is left
+    /// where it would be read as a fingerprint.
     #[inline(always)]
     pub(crate) fn write(self, entry: Entry, wide: bool) {
         let [a, b, c, d, e, f, g] = entry.words;

@@ -8,8 +8,8 @@ use crate::table::bucket::{Bucket, Cell};
 use crate::table::spares::Pool;
 use crate::table::zone::Zone;
 
-/// Bounds the work of one request. A full zone averages under three buckets a chain, but one
-/// key may have a few cells for each worker.
+/// The most buckets in a chain, which bounds the work of one request. A full zone averages under
+/// three, but one key may have a few cells for each worker.
 const LONGEST: usize = 512;
 
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl<'a> Chain<'a> {
         self.home.lock.await_release(self.zone.region());
     }
 
-    /// Links a spare to the end, if one is left.
+    /// Appends a spare to the chain, if one is left.
     pub(crate) fn lengthen(self, pool: Pool) -> Option<&'a Bucket> {
         let (_, last) = self.buckets().enumerate().last().filter(|(at, _)| at + 1 < LONGEST)?;
         last.next.store(self.zone.take_spare(pool)?, Release);
@@ -66,7 +66,7 @@ impl<'a> Chain<'a> {
         self.shorten();
     }
 
-    /// After a cell is cleared. An empty spare that stayed here would be missed by other chains.
+    /// Returns the spares that clearing a cell has emptied, since other chains may need them.
     #[inline(always)]
     pub(crate) fn give_back_spares(self) {
         if self.home.next.load(Relaxed) != 0 {
@@ -74,6 +74,7 @@ impl<'a> Chain<'a> {
         }
     }
 
+    /// Moves entries forward into vacant cells, and returns the spares that this empties.
     pub(crate) fn shorten(self) {
         let (mut previous, mut position) = (self.home, 1);
         while let Some(spare) = self.after(previous).filter(|_| position < LONGEST) {

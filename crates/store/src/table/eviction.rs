@@ -124,8 +124,8 @@ impl<'a> Eviction<'a, '_> {
         })
     }
 
-    /// Among equals the choice varies with the new key, or a flood would always take the
-    /// place of the key that came last.
+    /// The chain's evictable key of the lowest rank. Among equals the choice varies with the new
+    /// key, or a flood would always take the place of the key that came last.
     fn least_needed(&self, chain: Chain<'a>) -> Option<Cell<'a>> {
         let order =
             |&(cell, _, rank): &(Cell<'_>, Group, Rank)| (rank, cell.fingerprint().0 ^ self.key.0);

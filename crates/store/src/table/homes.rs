@@ -15,7 +15,8 @@ use crate::table::zone::Zone;
 /// keys to a home, and all but one lookup in thirty ends there.
 const HOMES_PER_SPARE: u32 = 16;
 
-/// Enough to keep up with the spares that one request takes, at a few microseconds in all.
+/// The most homes that one request adds. That keeps up with the spares that it takes, at a few
+/// microseconds in all.
 const SPLITS_PER_REQUEST: u32 = 16;
 
 /// The number of homes, with the mask that covers their indexes in its top half.
@@ -32,7 +33,8 @@ impl Homes {
         self.0 as u32
     }
 
-    /// Homes are added in order, each taking half the keys of the one whose index lacks its top bit.
+    /// The index of a key's home. Homes are added in order, each taking half the keys of the one
+    /// whose index lacks its top bit.
     #[inline(always)]
     fn index_of(self, key: Fingerprint) -> u32 {
         let mask = (self.0 >> 32) as u32;
@@ -42,7 +44,7 @@ impl Homes {
 }
 
 impl Zone {
-    /// A key's home can change until its lock is held.
+    /// The present number of homes. A key's home can change until its lock is held.
     #[inline(always)]
     pub(crate) fn homes(&self) -> Homes {
         Homes(self.header().homes.load(Acquire))
@@ -58,7 +60,7 @@ impl Zone {
         self.chain(homes.index_of(key))
     }
 
-    /// The caller holds no other lock, and releases this one.
+    /// Locks a key's home. The caller holds no other lock, and releases this one.
     #[inline(always)]
     pub(crate) fn lock_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
         self.try_lock_home(key).or_else(|| self.await_home(key))
@@ -110,13 +112,17 @@ impl Zone {
         let belongs = |entry: &Entry, index: u32| grown.index_of(entry.fingerprint) == index;
 
         self.holding(&old.home.lock, || {
-            (self.homes().count() == homes).then_some(())?;
+            if self.homes().count() != homes {
+                return None;
+            }
             // A split that was cut short may have left copies here.
             new.retain(|_| false);
             for bucket in old.buckets() {
                 let entries = bucket.occupied().map(|cell| self.tagged(cell));
                 let mut leaving = entries.filter(|entry| belongs(entry, homes));
-                leaving.all(|entry| new.place(entry)).then_some(())?;
+                if !leaving.all(|entry| new.place(entry)) {
+                    return None;
+                }
             }
             self.header().homes.store(grown.0, Release);
             old.retain(|cell| belongs(&cell.entry(), sibling));
@@ -156,7 +162,7 @@ impl Zone {
         };
         self.with_key(key, |chain, _| {
             chain.retain(kept);
-            chain.call_all(key);
+            chain.wake_all_waiters(key);
         });
     }
 
@@ -196,8 +202,8 @@ impl Zone {
 }
 
 impl Entry {
-    /// The entry without its leased units, for a copy of the zone.
-    /// A copy of a lease must not spend, or give back, what the original does.
+    /// The entry without its leased units. A copy of a lease must not spend, or give back, what the
+    /// original does.
     pub(crate) fn without_units(self) -> Self {
         if self.fingerprint.kind() != Some(Kind::Lease) {
             return self;

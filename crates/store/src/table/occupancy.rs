@@ -10,10 +10,12 @@ use limits::{Millis, Now};
 use crate::table::bucket::Entry;
 use crate::table::zone::Zone;
 
-/// About 2,000 cells, which gives a rule's share to within a few percent of the zone.
+/// The homes in a sample. They have about 2,000 cells, which gives a rule's share to within a few
+/// percent of the zone.
 const SAMPLED_HOMES: u32 = 256;
 
-/// Keeps one key that many workers hold from standing for the whole zone.
+/// The most cells sampled from one chain, so that a key which many workers hold cannot stand for
+/// the whole zone.
 const SAMPLED_PER_CHAIN: usize = 32;
 
 /// A sample is taken again after this long, since keys expire.

@@ -5,21 +5,22 @@ use std::cell::{Cell as Memo, OnceCell};
 use limits::{Millis, Now};
 
 use crate::keys::fingerprint::Fingerprint;
-use crate::memory::lock::{Roll, Ticket};
+use crate::memory::lock::{Liveness, Ticket};
 use crate::table::bucket::Cell;
 use crate::table::chain::Chain;
 use crate::table::zone::Zone;
 
-/// Asking the kernel takes a microsecond, so its answer stands for this long.
-const TRUSTED: Millis = 250;
+/// How long a worker is taken to be alive after a check. Asking the kernel takes a microsecond.
+const LIVENESS_TTL: Millis = 250;
 
-/// Workers that were alive, and until when that is believed.
+/// A cache of the workers that were found alive, and until when that is believed.
 #[derive(Default)]
-pub(crate) struct Sightings(OnceCell<Vec<Memo<(u32, Millis)>>>);
+pub(crate) struct LivenessCache(OnceCell<Vec<Memo<(u32, Millis)>>>);
 
 impl Zone {
+    /// Whether the process with that ticket is alive, or was a moment ago.
     pub(crate) fn is_present(&self, owner: u32, now: Now) -> bool {
-        let memos = self.sightings.0.get_or_init(|| vec![Memo::default(); 256]);
+        let memos = self.liveness_cache.0.get_or_init(|| vec![Memo::default(); 256]);
         let (Some(ticket), Some(memo)) =
             (Ticket::new(owner), memos.get(owner as usize % memos.len()))
         else {
@@ -30,7 +31,7 @@ impl Zone {
             if !self.region().is_alive(ticket) {
                 return false;
             }
-            memo.set((ticket.get(), now.steady + TRUSTED));
+            memo.set((ticket.get(), now.steady + LIVENESS_TTL));
         }
         true
     }
@@ -56,13 +57,14 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// What a dead worker held may be what others wait for.
+    /// Returns whether a cell's owner is alive. If not, it frees the cell and wakes the key's
+    /// waiters, which may be waiting for what it held.
     #[inline(never)]
     pub(crate) fn keep_if_living(self, cell: Cell<'_>, now: Now) -> bool {
         let (key, lives) = (cell.fingerprint(), self.zone.is_present(cell.owner(), now));
         if !lives {
             cell.clear_narrow();
-            self.call_all(key);
+            self.wake_all_waiters(key);
         }
         lives
     }

@@ -73,7 +73,7 @@ impl<'a> Chain<'a> {
         Some(self.get::<T>(key)).filter(|value| !value.has_expired(now)).unwrap_or_default()
     }
 
-    /// Replaces or adds a key's value. One that is as good as none takes no new cell.
+    /// Replaces or adds a key's value. An expired value takes no new cell.
     #[inline(always)]
     pub(crate) fn put<T: Stored>(self, key: Fingerprint, value: T, now: Now) -> Placement {
         if value.has_expired(now) && self.find(key).is_none() {
@@ -105,7 +105,7 @@ impl<'a> Chain<'a> {
         });
     }
 
-    /// Adds an entry, if that costs no other its place.
+    /// Adds an entry if that needs no eviction, and returns whether it did.
     pub(crate) fn place(self, entry: Entry) -> bool {
         let Some(vacancy) = self.free_vacancy(entry.fingerprint.is_wide()) else { return false };
         self.occupy(vacancy, entry);

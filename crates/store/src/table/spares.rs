@@ -19,7 +19,8 @@ pub(crate) enum Pool {
     Reserve,
 }
 
-/// The lock is taken last and held briefly. A death inside loses at most one bucket.
+/// The allocator of spare buckets. Its lock is taken last and held briefly. A process that dies
+/// while holding it loses at most one bucket.
 #[derive(FromBytes)]
 #[repr(C, align(128))]
 pub(crate) struct Spares {
@@ -44,7 +45,7 @@ impl Zone {
         self.header().spares.in_use() < all - held_back
     }
 
-    /// The index of an empty, unlinked bucket.
+    /// Takes an empty bucket that is in no chain, and returns its index.
     pub(crate) fn take_spare(&self, pool: Pool) -> Option<u32> {
         let (spares, first) = (&self.header().spares, self.most_homes());
         if !self.has_spare(pool) {
@@ -66,7 +67,7 @@ impl Zone {
         })
     }
 
-    /// Takes back an empty bucket that no chain links to any more.
+    /// Takes back an empty bucket that is no longer in any chain.
     pub(crate) fn return_spare(&self, index: u32) {
         let (spares, Some(bucket)) = (&self.header().spares, self.bucket(index)) else { return };
         self.holding(&spares.lock, || {

@@ -1,4 +1,4 @@
-//! A zone: its header, how one begins, and a process's place in it.
+//! A zone: its header, how it is created or opened, and a process's handle on it.
 
 use std::cell::{Cell, OnceCell};
 use std::io;
@@ -15,13 +15,13 @@ use crate::memory::region::{Region, View, close_on_exec};
 use crate::table::bucket::Bucket;
 use crate::table::homes::Homes;
 use crate::table::occupancy::Occupancy;
-use crate::table::owners::Sightings;
+use crate::table::owners::LivenessCache;
 use crate::table::save_state::Saving;
 use crate::table::spares::Spares;
 use crate::table::wakeups::Wakeups;
 
-/// Changes with anything that another binary would misread: the header, the buckets,
-/// a packed usage or the hash.
+/// The version of the memory layout. It changes with anything that another binary would misread:
+/// the header, the buckets, a packed usage or the hash.
 const LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z2");
 
 /// The layout of 0.1.0, which has no tags, and half its buckets for homes. A list's index in
@@ -30,7 +30,8 @@ const UNTAGGED_LAYOUT: u64 = u64::from_le_bytes(*b"thrtl-z1");
 
 const FIRST_HOMES: u32 = 64;
 
-/// The first lines are read by every request and seldom written. The rest are apart from them.
+/// The start of a zone. Its first cache lines are read by every request and seldom written, so the
+/// busy fields are kept apart from them.
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Header {
@@ -69,7 +70,7 @@ pub struct Zone {
     pub(crate) occupancy: Cell<Occupancy>,
     ticket: Cell<Ticket>,
     origin: Millis,
-    pub(crate) sightings: Sightings,
+    pub(crate) liveness_cache: LivenessCache,
     pub(crate) wakeups: OnceCell<Wakeups>,
 }
 
@@ -80,7 +81,7 @@ impl Zone {
         for word in &mut secret {
             *word = getrandom::u64()?;
         }
-        // A minute's lead keeps clocks that lag this one from reading below zero.
+        // Starting at one minute keeps clocks that lag this one from reading below zero.
         Self::lay_out(region, secret, now.steady.wrapping_sub(60_000))
     }
 
@@ -92,7 +93,7 @@ impl Zone {
         zone.header().forgotten.store(old.forgotten(), Relaxed);
         zone.header().saving.succeed(&old.header().saving);
         let now = zone.local(now);
-        old.enrol()?;
+        old.register()?;
         old.for_each_cell(|cell| zone.restore(old.export(cell), now));
         Ok(zone)
     }
@@ -104,7 +105,7 @@ impl Zone {
         self.header().homes.store(Homes::new(homes as u32).0, Release);
     }
 
-    /// Takes up a zone that another binary laid out.
+    /// Opens a zone that another binary laid out.
     pub fn open(region: Region) -> Result<Self, ZoneError> {
         Self::enter(region.into())
     }
@@ -135,11 +136,11 @@ impl Zone {
             occupancy: Cell::default(),
             ticket: Cell::new(Ticket::MAX),
             origin: header.origin.load(Relaxed),
-            sightings: Sightings::default(),
+            liveness_cache: LivenessCache::default(),
             wakeups: OnceCell::new(),
             view,
         };
-        zone.enrol()?;
+        zone.register()?;
         Ok(zone)
     }
 
@@ -161,17 +162,17 @@ impl Zone {
         Self::enter(view.region)
     }
 
-    /// Makes a forked worker a user of the zone in its own right. It must come before the
-    /// worker's first decision.
+    /// Registers a forked worker as a user of the zone. It must come before the worker's first
+    /// decision.
     pub fn join(&self) -> io::Result<()> {
         close_on_exec(&self.region().file)?;
         self.header().saving.resume();
-        self.enrol()
+        self.register()
     }
 
-    fn enrol(&self) -> io::Result<()> {
+    fn register(&self) -> io::Result<()> {
         let ticket = Ticket::MIN.saturating_add(self.header().tickets.fetch_add(1, Relaxed));
-        self.region().enrol(ticket)?;
+        self.region().register(ticket)?;
         self.ticket.set(ticket);
         Ok(())
     }

@@ -8,34 +8,36 @@ use bytes::Buf;
 use limits::{Millis, Now};
 use store::Verdict;
 
-use crate::redis_worker::{Group, Round};
+use crate::redis_worker::{Group, RoundTrip};
 use crate::{Answer, Client, Failure, Grant, Script, Target};
 
 pub static SLOTS: LazyLock<Script> =
     LazyLock::new(|| Script::timed(include_str!("scripts/slots.lua")));
 
-/// Under a third of the time for which the script keeps them.
+/// How often held slots are renewed: under a third of the time for which the script keeps them.
 const BETWEEN_RENEWALS: Millis = 3000;
 
-/// Nobody says when a slot on another node is free. The first in a queue asks this often...
+/// How often the first request in a queue charges Redis again. Nothing announces that a slot on
+/// another node is free.
 pub const BETWEEN_LOOKS: Millis = 20;
 
-/// ...and other requests, once they have been refused, this often.
+/// How long a refusal is repeated to other requests without asking Redis.
 const REFUSAL_LIFE: Millis = 50;
 
-/// Redis lets go of slots by itself in time, so an outage keeps only so many keys to tell it of.
-const MOST_UNTOLD: usize = 10_000;
+/// The most keys that are kept for reporting after an outage. Redis frees the slots of the rest in
+/// time.
+const MOST_UNREPORTED: usize = 10_000;
 
-struct Holding {
+struct HeldCount {
     count: u32,
     renew_at: Millis,
 }
 
-pub(crate) struct Holdings {
+pub(crate) struct HeldSlots {
     worker: String,
-    held: AHashMap<Target, Holding>,
+    held: AHashMap<Target, HeldCount>,
     /// The keys of which Redis may have another count.
-    untold: AHashSet<Target>,
+    unreported: AHashSet<Target>,
     next_renewal: Millis,
     /// See [`Health::generation`](crate::Health::generation).
     generation: u64,
@@ -57,13 +59,13 @@ struct SlotReply {
     total: u32,
 }
 
-impl Holdings {
+impl HeldSlots {
     pub(crate) fn new() -> Self {
         let worker = format!("{:016x}", getrandom::u64().unwrap_or(std::process::id().into()));
         Self {
             worker,
             held: AHashMap::new(),
-            untold: AHashSet::new(),
+            unreported: AHashSet::new(),
             next_renewal: 0,
             generation: 0,
         }
@@ -71,61 +73,64 @@ impl Holdings {
 
     pub(crate) fn hold(&mut self, target: Target, change: i64) {
         self.count(target, change, 0);
-        if self.untold.len() < MOST_UNTOLD {
-            self.untold.insert(target);
+        if self.unreported.len() < MOST_UNREPORTED {
+            self.unreported.insert(target);
         }
     }
 
-    /// The worker exits, and its requests end with it.
+    /// Gives back every slot, since the worker is exiting and its requests end with it.
     pub(crate) fn release_all(&mut self) {
-        self.untold.extend(self.held.drain().map(|(target, _)| target));
+        self.unreported.extend(self.held.drain().map(|(target, _)| target));
     }
 
     fn count(&mut self, target: Target, change: i64, renew_at: Millis) {
-        let before = self.held.remove(&target).map_or(0, |holding| holding.count);
+        let before = self.held.remove(&target).map_or(0, |held| held.count);
         if let Ok(count @ 1..) = (i64::from(before) + change).try_into() {
-            self.held.insert(target, Holding { count, renew_at });
+            self.held.insert(target, HeldCount { count, renew_at });
         }
     }
 
-    /// Answers the asks, and tells Redis what has changed or is due for renewal.
-    pub(crate) fn settle(&mut self, round: &mut Round<'_>, groups: Vec<Group>) {
+    /// Answers the charges, and tells Redis what has changed or is due for renewal.
+    pub(crate) fn settle(&mut self, round: &mut RoundTrip<'_>, groups: Vec<Group>) {
         if round.client.health.is_down() {
             return groups.into_iter().for_each(|group| round.answer(group, iter::empty()));
         }
         let now = (round.clock)();
         self.note_renewals(round.client.health.generation(), now);
 
-        let mut told = AHashSet::new();
+        let mut reported = AHashSet::new();
         let mut order = |target: Target| {
-            let held = told.insert(target).then(|| self.held.get(&target).map_or(0, |it| it.count));
+            let held =
+                reported.insert(target).then(|| self.held.get(&target).map_or(0, |it| it.count));
             SlotOrder { name: target.name, held, ..SlotOrder::default() }
         };
-        let asking = |it: &Group| SlotOrder {
-            cost: it.ask.cost,
+        let charging = |it: &Group| SlotOrder {
+            cost: it.charge.cost,
             times: it.times(),
-            max: it.ask.quota.capacity,
-            ..order(it.ask.target)
+            max: it.charge.quota.capacity,
+            ..order(it.charge.target)
         };
-        let mut orders: Vec<_> = groups.iter().map(asking).collect();
-        let (targets, telling): (Vec<_>, Vec<_>) = self
-            .untold
+        let mut orders: Vec<_> = groups.iter().map(charging).collect();
+        let (targets, reports): (Vec<_>, Vec<_>) = self
+            .unreported
             .drain()
             .map(|it| (it, order(it)))
             .filter(|(_, order)| order.held.is_some())
             .unzip();
-        orders.extend(telling);
+        orders.extend(reports);
 
         let mut replies = round.client.count_slots(&self.worker, &orders).into_iter();
         for (group, reply) in groups.into_iter().zip(&mut replies) {
-            let (target, cost, max) = (group.ask.target, group.ask.cost, group.ask.quota.capacity);
-            let Some(SlotReply { granted, total }) = self.heard(round, target, cost, reply, now)
+            let (target, cost, max) =
+                (group.charge.target, group.charge.cost, group.charge.quota.capacity);
+            let Some(SlotReply { granted, total }) =
+                self.take_reply(round, target, cost, reply, now)
             else {
                 round.answer(group, iter::empty());
                 continue;
             };
             if let Some(zone) = round.zone(target).filter(|_| granted < group.times()) {
-                let mark = group.ask.quota.mark();
+                let mark = group.charge.quota.mark();
                 zone.with_lease(target.key, now, |it, now| {
                     it.refuse(cost, mark, REFUSAL_LIFE, REFUSAL_LIFE, now)
                 });
@@ -141,23 +146,25 @@ impl Holdings {
             );
         }
         for (target, reply) in targets.into_iter().zip(replies) {
-            self.heard(round, target, 0, reply, now);
+            self.take_reply(round, target, 0, reply, now);
         }
     }
 
-    /// After an outage or a loss, Redis is told of all.
+    /// Marks the keys that are due for renewal. After an outage or a loss of data, that is all of
+    /// them.
     fn note_renewals(&mut self, generation: u64, now: Now) {
         let all = std::mem::replace(&mut self.generation, generation) != generation;
         if all || self.next_renewal <= now.steady {
             let due = self.held.iter().filter(|(_, it)| all || it.renew_at <= now.steady);
-            self.untold.extend(due.map(|(target, _)| *target));
+            self.unreported.extend(due.map(|(target, _)| *target));
             self.next_renewal = now.steady + BETWEEN_RENEWALS / 10;
         }
     }
 
-    fn heard(
+    /// Takes in the reply for one key.
+    fn take_reply(
         &mut self,
-        round: &mut Round<'_>,
+        round: &mut RoundTrip<'_>,
         target: Target,
         cost: u32,
         reply: Result<SlotReply, Failure>,
@@ -166,12 +173,12 @@ impl Holdings {
         match reply {
             Ok(reply) => {
                 self.count(target, (reply.granted * cost).into(), now.steady + BETWEEN_RENEWALS);
-                round.zone(target)?.with_lease(target.key, now, |lease, _| lease.reconsider());
+                round.zone(target)?.with_lease(target.key, now, |lease, _| lease.forget_refusal());
                 Some(reply)
             }
             // Redis may now hold more for this worker than it knows of.
             Err(failure) => {
-                self.untold.insert(target);
+                self.unreported.insert(target);
                 round.failure = Some(failure);
                 None
             }
