@@ -9,7 +9,7 @@ use limits::Now;
 use store::{Lead, List, Zone};
 
 use crate::resets::apply_resets;
-use crate::{Client, Event, Failure, Notify, Script, Topology, sentinels};
+use crate::{Client, Event, Failure, Notify, Script, Topology, sentinel};
 
 static HEARTBEAT: LazyLock<Script> =
     LazyLock::new(|| Script::timed(include_str!("scripts/beat.lua")));
@@ -40,7 +40,7 @@ impl FleetSync {
         self.client.health.owe();
         let Client { server, health, .. } = &self.client;
         if matches!(server.topology, Topology::Sentinel(..))
-            && let Err(error) = sentinels::watch(server, health, &self.lead, &self.notify)
+            && let Err(error) = sentinel::watch(server, health, &self.lead, &self.notify)
         {
             let line = format!("redis \"{}\" cannot follow a failover: {error}", server.name);
             (self.notify)(Event::Error(line));

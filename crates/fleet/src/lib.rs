@@ -19,8 +19,7 @@ mod recovery;
 mod redis_worker;
 mod resets;
 mod script;
-mod sentinel_client;
-mod sentinels;
+mod sentinel;
 mod server;
 
 pub use client::Client;

@@ -4,7 +4,7 @@ use redis::{ConnectionInfo, Value};
 
 use super::{Client, HASH_SLOTS, Primary};
 use crate::connection::open;
-use crate::sentinel_client::{Named, SentinelClient};
+use crate::sentinel::{NamedPrimary, SentinelClient};
 use crate::{Failure, Server, Topology};
 
 impl Client {
@@ -26,7 +26,7 @@ impl Client {
             Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
                 Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
                 None => self.ask_seeds(|client, seed| {
-                    let Named { host, port, .. } =
+                    let NamedPrimary { host, port, .. } =
                         SentinelClient::new(&client.server, seed).ask()?;
                     Ok(Server::beside(seed, &host, port))
                 }),
@@ -35,6 +35,13 @@ impl Client {
         };
         self.index_of(found?);
         Ok(())
+    }
+
+    /// The addresses that [`Client::locate`] finds.
+    #[cfg(test)]
+    pub(crate) fn located(&mut self) -> Result<Vec<String>, Failure> {
+        self.locate()?;
+        Ok(self.primaries.iter().map(|primary| primary.info.addr().to_string()).collect())
     }
 
     /// Asks each seed in turn until one answers, and leaves that one first for the next time.
