@@ -33,7 +33,8 @@ impl Client {
         })
     }
 
-    /// Charges what the node admitted during the fallback. A payment that goes unanswered is not made again.
+    /// Charges what the node admitted during the fallback. A payment that goes unanswered is not
+    /// made again.
     pub(crate) fn pay(&mut self, zone: &Zone, clock: fn() -> Now) -> Result<(), Failure> {
         let redis = self.server.mark();
         zone.keys_with(Kind::Debt, clock()).chunks(PER_CALL).try_for_each(|keys| {

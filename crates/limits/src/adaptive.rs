@@ -152,7 +152,8 @@ impl Adaptive {
     fn end_halving(&self, gauge: &mut Gauge, round: Latencies, threshold: Threshold) {
         if threshold.is_cleared_by(&round) {
             let (flow, most) = (round.flow(), round.mean() / QUEUED);
-            // The backend works on `min` at once. A baseline that says less came from other requests.
+            // The backend works on `min` at once. A baseline that says less came from other
+            // requests.
             let credible = flow.throughput * gauge.baseline >= self.min as f32;
             gauge.baseline = if credible { gauge.baseline.min(most) } else { most };
             // Most of this latency is the queue, but some may be slow requests not yet seen.

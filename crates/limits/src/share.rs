@@ -61,7 +61,8 @@ pub struct Share {
     first_portion: u64,
     /// The most that one draw may reserve while others are waiting.
     ceiling: u64,
-    /// What the ceiling cut from the latest draw. It is drawn too if nobody turns out to be waiting.
+    /// What the ceiling cut from the latest draw. It is drawn too if nobody turns out to be
+    /// waiting.
     remainder: u64,
 }
 

@@ -29,7 +29,8 @@ pub struct Slices {
     total: u32,
     /// When the key was last charged.
     newest: Millis,
-    /// The slices before the one that holds `newest`, latest first. That one has the rest of `total`.
+    /// The slices before the one that holds `newest`, latest first. That one has the rest of
+    /// `total`.
     earlier: Counts,
     period: Period,
     /// How many slices have begun since `newest`, as of the last drain. It is not stored.
@@ -54,7 +55,8 @@ impl Counts {
         self.iter().fold(0, u32::saturating_add)
     }
 
-    /// Those that are still in the window when `begun` more slices have begun, and the sum of the rest.
+    /// Those that are still in the window when `begun` more slices have begun, and the sum of the
+    /// rest.
     #[inline(never)]
     fn drained(self, begun: usize) -> (Self, u32) {
         let kept = Self::from_iter(self.iter().take(SLICES.saturating_sub(begun)));

@@ -1,8 +1,8 @@
 //! The token bucket that warms up, on the curve of Guava's `SmoothWarmingUp`.
 //!
-//! A key has a coldness, measured in time. Each token that it pays off takes one token's time from the
-//! coldness, and idle time adds to it. At or below zero the key is warm, and is a plain bucket. Above
-//! zero, tokens are paid off more slowly, down to a third of the rate at half of `warmup`.
+//! A key has a coldness, measured in time. Each token that it pays off takes one token's time from
+//! the coldness, and idle time adds to it. At or below zero the key is warm, and is a plain bucket.
+//! Above zero, tokens are paid off more slowly, down to a third of the rate at half of `warmup`.
 //!
 //! A burst would defeat that, so a cold key has next to none. It saves one up only while idle: a
 //! key that takes all it can get sees the curve and nothing on top.

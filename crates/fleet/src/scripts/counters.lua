@@ -5,7 +5,7 @@
 -- fiftieth call waits while Redis collects them. So the two functions here use only their
 -- arguments, and a counter goes through one loop: read, drain, follow the steps, write.
 local NONE, BUCKET, FIXED, SLIDING, LEAKY = 0, 1, 2, 3, 4
-local TAKE, RESTORE, REFUND, OWE, FORGIVE = 1, 2, 3, 4, 5
+local TAKE, RESTORE, REFUND, OWE, RESET = 1, 2, 3, 4, 5
 local MOST, MOST_SLIDING, LATEST, EARLY, BESIDE = 2 ^ 32 - 1, 2 ^ 30 - 1, 2 ^ 40 - 1, 2, 2 ^ 32 - 1
 
 -- A counter whose time is further ahead than this was written before the clock was set back.
@@ -215,7 +215,7 @@ for index = 1, #KEYS do
         used, changed = used - units, true
       elseif step == REFUND and (form == BUCKET or form == FIXED and since >= at) then
         used, parts, changed = max(used - units, 0), units > used and 0 or parts, true
-      elseif step == FORGIVE and form ~= NONE then
+      elseif step == RESET and form ~= NONE then
         used, parts, newest, earlier, changed = 0, 0, 0, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }, true
       end
     end

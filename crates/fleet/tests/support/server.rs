@@ -31,10 +31,11 @@ impl Redis {
         );
         let client = redis::Client::open(url.as_str()).unwrap();
         let connect = |_| {
-            client
-                .get_connection()
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
-                .ok()
+            let connection = client.get_connection().ok();
+            if connection.is_none() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            connection
         };
         let connection = (0..2000).find_map(connect).expect("redis-server starts").into();
         Self { server, url, connection, keys: Cell::new(0), _folder: folder }

@@ -34,8 +34,8 @@ const MEMORY: f32 = 0.5;
 /// The widths of the counts that share a word. Each stops at its most.
 const COUNT_BITS: [u32; 4] = [19, 14, 7, 8];
 
-/// One key of an [`Adaptive`](super::Adaptive) limit. The default has seen nothing, and allows `max`.
-/// Times are in milliseconds.
+/// One key of an [`Adaptive`](super::Adaptive) limit. The default has seen nothing, and allows
+/// `max`. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Gauge {
     pub(super) mode: Mode,

@@ -27,8 +27,9 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    /// By Little's law, the backend holds `latency` times the rate of `answers`. If that is less than
-    /// `load`, the rest lingers. It is more when requests come in bursts, whose first find it empty.
+    /// By Little's law, the backend holds `latency` times the rate of `answers`. If that is less
+    /// than `load`, the rest lingers. It is more when requests come in bursts, whose first find it
+    /// empty.
     pub fn new(load: f32, latency: f32, answers: f32) -> Self {
         let measured = (answers * latency).min(2.0 * load);
         let at_backend = if AGREEMENT.contains(&(measured / load)) { load } else { measured };

@@ -8,7 +8,8 @@ const FIRST_ANSWERS: u32 = 8;
 /// One answer moves the baseline this share of the way.
 const ANSWER_WEIGHT: f32 = 1.0 / 16.0;
 
-/// It counts as at most this many times the usual. A baseline that an outlier raised would hide a queue.
+/// It counts as at most this many times the usual. A baseline that an outlier raised would hide a
+/// queue.
 const OUTLIER: f32 = 8.0;
 
 /// A round moves the baseline this share of the way.

@@ -92,7 +92,8 @@ impl Zone {
         Admission { at: probe.map_or(now.steady, |probe| probe.admitted), probe }
     }
 
-    /// Tells a breaker how the backend answered. With no outcome, a probe passes to the next request.
+    /// Tells a breaker how the backend answered. With no outcome, a probe passes to the next
+    /// request.
     pub fn report_to_breaker(
         &self,
         key: Fingerprint,

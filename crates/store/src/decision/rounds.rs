@@ -1,8 +1,9 @@
-//! How a worker checks its queues for what no wakeup tells it, at a cost that does not grow with them.
+//! How a worker checks its queues for what no wakeup tells it, at a cost that does not grow with
+//! them.
 //!
-//! Two events can free any queue with no wakeup: a process exits, or a rule is changed. Each starts a
-//! sweep of all the queues, in small steps. At other times a few are checked in each round, in case
-//! a wakeup was lost.
+//! Two events can free any queue with no wakeup: a process exits, or a rule is changed. Each starts
+//! a sweep of all the queues, in small steps. At other times a few are checked in each round, in
+//! case a wakeup was lost.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
@@ -18,7 +19,8 @@ const BETWEEN_ROUNDS: Millis = 250;
 /// Queues checked in an ordinary round.
 const ROUND_STEP: usize = 16;
 
-/// Queues checked in one turn of the event loop during a sweep. That takes well under a millisecond.
+/// Queues checked in one turn of the event loop during a sweep. That takes well under a
+/// millisecond.
 const SWEEP_STEP: usize = 256;
 
 /// The most new tickets that are looked up at once. Each lookup is a system call.

@@ -91,7 +91,8 @@ impl<'a> Claim<'a> {
             _ if ahead > 0 || wait.is_none() => Verdict::declined(context.outcome(false), wait),
             LeaseAnswer::Fits => Verdict { outcome: context.outcome(true), ..Verdict::default() },
             LeaseAnswer::Refused(wait) => Verdict::declined(Outcome::OverLimit, Some(wait)),
-            // The last count that was heard may stand in for an answer, if another rule refuses anyway.
+            // The last count that was heard may stand in for an answer, if another rule refuses
+            // anyway.
             LeaseAnswer::Unknown => {
                 let certain = wait.filter(|wait| *wait > 0 && lease.more_in(now) > 0);
                 Verdict::declined(Outcome::AskRedis, certain)

@@ -16,8 +16,8 @@ pub fn client_address(address: IpAddr) -> IpAddr {
         [0, 0, 0, 0, 0, 0xffff, ..] | [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
             Ipv4Addr::from(last_32_bits).into()
         }
-        // NAT64's local-use prefix (RFC 8215), of which a translator may take 48, 56, 64 or 96 bits.
-        // Only with 96 are the last 24 bits used. The other layouts cannot be told apart.
+        // NAT64's local-use prefix (RFC 8215), of which a translator may take 48, 56, 64 or 96
+        // bits. Only with 96 are the last 24 bits used. The other layouts cannot be told apart.
         [0x64, 0xff9b, 1, ..] if last_32_bits << 8 != 0 => Ipv4Addr::from(last_32_bits).into(),
         // Teredo (RFC 4380). The client picks the server, flags and port in the middle.
         [0x2001, 0, .., high, low] => Ipv6Addr::new(0x2001, 0, 0, 0, 0, 0, high, low).into(),

@@ -17,7 +17,8 @@ const LASTING: u64 = 2;
 /// Set while the count has not changed since it was written to disk. Any request clears it.
 const SAVED: u64 = 4;
 
-/// The kind numbers that are not rates: a worker's slots, its waiters, and the keys of a list's index.
+/// The kind numbers that are not rates: a worker's slots, its waiters, and the keys of a list's
+/// index.
 pub(crate) const SLOTS: u64 = 13;
 const WAITERS: u64 = 14;
 pub(crate) const LISTED: u64 = 15;

@@ -16,7 +16,8 @@ const fn v6(first: u16, last: u16, length: u8) -> IpNet {
 
 pub(crate) const LOOPBACK: [IpNet; 2] = [v4(127, 0, 8), v6(0, 1, 128)];
 
-/// The ranges that the internet does not route: private, carrier-grade NAT, loopback and link-local.
+/// The ranges that the internet does not route: private, carrier-grade NAT, loopback and
+/// link-local.
 pub(crate) const PRIVATE: [IpNet; 9] = [
     v4(10, 0, 8),
     v4(100, 64, 10),

@@ -61,8 +61,8 @@ impl FromStr for Cursor {
 }
 
 impl List {
-    /// Up to `size` `wanted` entries that are in force, and where the next page starts. An entry that
-    /// stays as it is throughout is on exactly one page. It blocks.
+    /// Up to `size` `wanted` entries that are in force, and where the next page starts. An entry
+    /// that stays as it is throughout is on exactly one page. It blocks.
     pub fn page(
         &self,
         from: Option<Cursor>,

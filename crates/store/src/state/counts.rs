@@ -172,7 +172,7 @@ impl Zone {
             // Keys are marked as they are collected. If this save fails or dies, the next has
             // no allowance and collects them all.
             let allowance = saving.take_allowance();
-            // A snapshot of a retired zone would bring back keys that its successor has forgiven.
+            // A snapshot of a retired zone would bring back keys that its successor has reset.
             if saving.is_retired() && found.is_some() {
                 return self.append_changes(&name, folder, 0, now).map(drop);
             }

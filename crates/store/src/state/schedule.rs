@@ -30,7 +30,8 @@ impl Zone {
     }
 
     /// [`Turn::take`] for a save. After a change of the state path, old and new workers have
-    /// different folders. The folder that missed the last turn gets a head start, so they alternate.
+    /// different folders. The folder that missed the last turn gets a head start, so they
+    /// alternate.
     pub(crate) fn take_turn_for(
         &self,
         folder: &Folder,

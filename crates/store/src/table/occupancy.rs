@@ -110,7 +110,8 @@ impl Occupancy {
         let homes = zone.homes().count();
         let step = homes.div_ceil(SAMPLED_HOMES).max(1);
         let (mut live, mut expired) = (Vec::new(), 0);
-        // It takes no locks. A cell that is being written may be misread, which is one wrong sample.
+        // It takes no locks. A cell that is being written may be misread, which is one wrong
+        // sample.
         let chains = (seed % step..homes).step_by(step as usize).filter_map(|at| zone.chain(at));
         for cell in chains.flat_map(|chain| chain.occupied().take(SAMPLED_PER_CHAIN)) {
             let entry = zone.tagged(cell);

@@ -25,7 +25,8 @@ impl Zone {
         let Some(word) = self.tags_of(cell.bucket()) else { return };
         let (old, shift) = (word.load(Relaxed), cell.index() * u16::BITS);
         let new = old & !(u64::from(u16::MAX) << shift) | u64::from(tag.0) << shift;
-        // Sixteen buckets share a pair of cache lines here, so a needless write slows other workers.
+        // Sixteen buckets share a pair of cache lines here, so a needless write slows other
+        // workers.
         if new != old {
             word.store(new, Relaxed);
         }
@@ -67,7 +68,8 @@ impl Chain<'_> {
         }
     }
 
-    /// Writes an entry and its tag to a cell. The tag goes first, so no entry is seen with another's.
+    /// Writes an entry and its tag to a cell. The tag goes first, so no entry is seen with
+    /// another's.
     pub(crate) fn occupy(self, cell: Cell<'_>, entry: Entry) {
         self.zone.set_tag(cell, entry.fingerprint.1);
         cell.write(entry, entry.fingerprint.is_wide());

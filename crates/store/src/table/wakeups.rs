@@ -62,7 +62,8 @@ impl Backlog {
 }
 
 impl Zone {
-    /// The address of a worker's socket. It cannot be foreseen, so no other program can take it first.
+    /// The address of a worker's socket. It cannot be foreseen, so no other program can take it
+    /// first.
     fn wakeup_address(&self, worker: u32) -> io::Result<SocketAddr> {
         let instance = self.header().instance.load(Relaxed).to_le_bytes();
         let name = KeySpace::new(self.secret(), &instance, 0).fingerprint(&worker.to_le_bytes());

@@ -234,7 +234,8 @@ impl Zone {
         word.filter(|_| self.has_current_layout())
     }
 
-    /// Whether this binary would lay the zone out as it is. If not, its counts need [`Zone::succeed`].
+    /// Whether this binary would lay the zone out as it is. If not, its counts need
+    /// [`Zone::succeed`].
     pub fn has_current_layout(&self) -> bool {
         self.header().layout.load(Relaxed) == LAYOUT
     }
