@@ -61,7 +61,8 @@ pub struct Share {
     first_portion: u64,
     /// The most that one draw may reserve while others are waiting.
     ceiling: u64,
-    /// What the ceiling cut from the latest draw. It is drawn too if nobody turns out to be waiting.
+    /// What the ceiling cut from the latest draw. It is drawn too if nobody turns out to be
+    /// waiting.
     remainder: u64,
 }
 
@@ -142,7 +143,7 @@ impl Share {
         if wait > 0 {
             self.remainder = 0;
         }
-        // Scaling alone would keep unequal portions unequal. A fixed step evens them out, and
+        // Only scaling would keep unequal portions unequal. A fixed step evens them out, and
         // a newcomer aims higher until it has caught up.
         let step = self.usual_portion / 32;
         let turn = if self.drawn < self.usual_portion { 2 * TURN } else { TURN };

@@ -4,11 +4,11 @@ use redis::{ConnectionInfo, Value};
 
 use super::{Client, HASH_SLOTS, Primary};
 use crate::connection::open;
-use crate::sentinel_client::{Named, SentinelClient};
+use crate::sentinel::{NamedPrimary, SentinelClient};
 use crate::{Failure, Server, Topology};
 
 impl Client {
-    /// Does nothing while they are known.
+    /// Finds the primaries, unless they are known already.
     pub(super) fn locate(&mut self) -> Result<(), Failure> {
         if std::mem::replace(&mut self.moves, self.health.moves()) != self.moves {
             self.primaries.clear();
@@ -26,7 +26,7 @@ impl Client {
             Topology::Sentinel(..) => match self.health.primary().zip(self.seeds.first()) {
                 Some(((host, port), seed)) => Ok(Server::beside(seed, &host, port)),
                 None => self.ask_seeds(|client, seed| {
-                    let Named { host, port, .. } =
+                    let NamedPrimary { host, port, .. } =
                         SentinelClient::new(&client.server, seed).ask()?;
                     Ok(Server::beside(seed, &host, port))
                 }),
@@ -37,6 +37,14 @@ impl Client {
         Ok(())
     }
 
+    /// The addresses that [`Client::locate`] finds.
+    #[cfg(test)]
+    pub(crate) fn located(&mut self) -> Result<Vec<String>, Failure> {
+        self.locate()?;
+        Ok(self.primaries.iter().map(|primary| primary.info.addr().to_string()).collect())
+    }
+
+    /// Asks each seed in turn until one answers, and leaves that one first for the next time.
     fn ask_seeds<T>(
         &mut self,
         ask: impl Fn(&mut Self, &ConnectionInfo) -> Result<T, Failure>,
@@ -53,8 +61,8 @@ impl Client {
     }
 
     fn ask_cluster(&mut self, seed: &ConnectionInfo) -> Result<(), Failure> {
-        let mut link = open(seed, self.server.timeout)?;
-        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut link)?;
+        let mut connection = open(seed, self.server.timeout)?;
+        let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query(&mut connection)?;
         self.owners = vec![0; HASH_SLOTS];
         for range in ranges {
             if let [Value::Int(first), Value::Int(last), Value::Array(primary), ..] =
@@ -80,6 +88,9 @@ impl Client {
             .filter(is_new)
             .filter(|it| it.addr() != seed.addr());
         self.seeds = [seed].into_iter().chain(others).chain(found).cloned().collect();
-        (!self.primaries.is_empty()).then_some(()).ok_or(Failure::new("the Cluster has no slots"))
+        if self.primaries.is_empty() {
+            return Err(Failure::new("the Cluster has no slots"));
+        }
+        Ok(())
     }
 }

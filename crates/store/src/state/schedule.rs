@@ -13,7 +13,8 @@ use crate::table::zone::Zone;
 
 const BETWEEN_SAVES: Millis = 5000;
 
-/// More than the time between a thread's looks for chores.
+/// How early a folder that missed the last save may take the next. It is longer than the time
+/// between a background thread's checks.
 const HEAD_START: Millis = 250;
 
 impl Zone {
@@ -29,7 +30,8 @@ impl Zone {
     }
 
     /// [`Turn::take`] for a save. After a change of the state path, old and new workers have
-    /// different folders. The folder that missed the last turn gets a head start, so they alternate.
+    /// different folders. The folder that missed the last turn gets a head start, so they
+    /// alternate.
     pub(crate) fn take_turn_for(
         &self,
         folder: &Folder,
