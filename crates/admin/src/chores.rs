@@ -10,12 +10,12 @@ impl Admin {
     /// Does what is due. A worker that is `leaving` saves everything, and nothing else.
     pub(crate) fn do_chores(&self, leaving: bool) {
         let folder = self.folder.as_deref();
-        let tend = |list: &List| {
-            let tended = list.tend(folder, (self.clock)(), leaving, &mut self.report());
-            self.check("list", &list.settings.name, tended);
+        let maintain = |list: &List| {
+            let result = list.maintain(folder, (self.clock)(), leaving, &mut self.report());
+            self.check("list", &list.settings.name, result);
         };
-        self.lists.iter().for_each(|view| tend(&view.list));
-        self.overrides.iter().for_each(|changes| tend(&changes.borrow().list));
+        self.lists.iter().for_each(|view| maintain(&view.list));
+        self.overrides.iter().for_each(|changes| maintain(&changes.borrow().list));
         let Some(folder) = folder else { return };
         for view in &self.zones {
             if leaving || view.zone.is_due_for_saving(folder, (self.clock)()) {

@@ -65,13 +65,13 @@ impl Admin {
     }
 
     /// A zone's live keys and their bytes. The workers share the last count.
-    pub(crate) fn census(&self, view: &ZoneView) -> (u64, u64) {
+    pub(crate) fn live_keys(&self, view: &ZoneView) -> (u64, u64) {
         let Some([due, keys, bytes, ..]) = view.stats.as_ref().map(store::StatsBlock::head) else {
             return (0, 0);
         };
         let now = (self.clock)();
         if due.load(Relaxed) <= now.steady {
-            let counted = view.zone.census(now);
+            let counted = view.zone.live_keys(now);
             keys.store(counted.0, Relaxed);
             bytes.store(counted.1.min(view.zone.size() as u64), Relaxed);
             // A small zone is counted in no time, and so every time.
@@ -199,7 +199,7 @@ impl Admin {
     }
 
     fn write_zones(&self, text: &mut Text) {
-        let zones: Vec<_> = self.zones.iter().map(|view| (view, self.census(view))).collect();
+        let zones: Vec<_> = self.zones.iter().map(|view| (view, self.live_keys(view))).collect();
         let mut simple = |family, read: fn(&ZoneView, (u64, u64)) -> u64| {
             text.simple(
                 family,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::plan::{AccessList, NamedZone, Redis, Rule, Runtime};
 use fleet::{Client, FleetSync, RedisWorker};
 use limits::{Calendar, Now};
-use store::{Lead, List, Zone, ZoneError};
+use store::{Leadership, List, Zone, ZoneError};
 
 use crate::{Admin, BanCounts, ListView, Notify, RuleView, Watcher, ZoneView};
 
@@ -35,8 +35,8 @@ impl Threads {
         let watcher =
             (!lists.is_empty()).then(|| Watcher { lists, clock, notify: notify_admin.clone() });
         let leads = is_first_worker && !runtime.redis.is_empty();
-        let lead =
-            runtime.stats.as_ref().filter(|_| leads).map(|stats| Arc::new(Lead::take(stats)));
+        let leadership =
+            runtime.stats.as_ref().filter(|_| leads).map(|stats| Arc::new(Leadership::take(stats)));
 
         let (mut redis_workers, mut fleet_syncs) = (Vec::new(), Vec::new());
         for (index, redis) in runtime.redis.iter().enumerate() {
@@ -54,7 +54,7 @@ impl Threads {
                 notify,
             });
 
-            let Some(lead) = lead.clone() else { continue };
+            let Some(leadership) = leadership.clone() else { continue };
             let rules = || runtime.rules.iter().filter(|rule| redis_index(rule) == Some(index));
             let zones =
                 zone_handles(runtime, |zone| rules().any(|rule| rule.zone.index == zone.index))?;
@@ -62,7 +62,7 @@ impl Threads {
             lists.push(redis.overrides.set.borrow().list.handle()?);
             let notify = notify_fleet.clone();
             fleet_syncs.push(FleetSync {
-                lead,
+                leadership,
                 client: client(redis),
                 zones,
                 lists,

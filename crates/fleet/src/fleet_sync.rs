@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use limits::Now;
-use store::{Lead, List, Zone};
+use store::{Leadership, List, Zone};
 
 use crate::resets::apply_resets;
 use crate::{Client, Event, Failure, Notify, Script, Topology, sentinel};
@@ -23,7 +23,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// The background thread that keeps a node in step with one Redis.
 pub struct FleetSync {
-    pub lead: Arc<Lead>,
+    pub leadership: Arc<Leadership>,
     pub client: Client,
     pub zones: Vec<Zone>,
     /// The shared lists. The one that holds the overrides comes last.
@@ -37,17 +37,17 @@ impl FleetSync {
         let (mut last_failure, mut failing, mut last_warning) = (Instant::now(), false, None);
         let mut revision = u64::MAX;
         // A state file may have brought debts.
-        self.client.health.owe();
+        self.client.health.note_debt();
         let Client { server, health, .. } = &self.client;
         if matches!(server.topology, Topology::Sentinel(..))
-            && let Err(error) = sentinel::watch(server, health, &self.lead, &self.notify)
+            && let Err(error) = sentinel::watch(server, health, &self.leadership, &self.notify)
         {
             let line = format!("redis \"{}\" cannot follow a failover: {error}", server.name);
             (self.notify)(Event::Error(line));
         }
         loop {
             // A worker that is draining may know of another server, or an old password.
-            if !self.lead.is_held() {
+            if !self.leadership.is_held() {
                 thread::sleep(BETWEEN_HEARTBEATS);
                 continue;
             }
@@ -114,7 +114,7 @@ impl FleetSync {
         if health.take_owing() {
             let paid = self.zones.iter().try_for_each(|zone| client.pay(zone, self.clock));
             if paid.is_err() {
-                health.owe();
+                health.note_debt();
             }
             return paid;
         }

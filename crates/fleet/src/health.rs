@@ -117,7 +117,7 @@ impl Health {
     }
 
     /// Notes that some key has a debt to pay.
-    pub fn owe(&self) {
+    pub fn note_debt(&self) {
         if self.word(Word::Owes).load(Relaxed) == 0 {
             self.word(Word::Owes).store(1, Relaxed);
         }

@@ -19,7 +19,7 @@ const BETWEEN_RENEWALS: Millis = 3000;
 
 /// How often the first request in a queue charges Redis again. Nothing announces that a slot on
 /// another node is free.
-pub const BETWEEN_LOOKS: Millis = 20;
+pub const SLOT_POLL_INTERVAL: Millis = 20;
 
 /// How long a refusal is repeated to other requests without asking Redis.
 const REFUSAL_LIFE: Millis = 50;

@@ -34,7 +34,7 @@ pub(crate) fn refresh_lease(zone: &Zone, target: Target, redis: u16, reply: &Rep
     zone.with_lease(target.key, now, |lease, now| {
         // The time of a report is also that of the units, so it cannot move while they linger.
         if lease.units() == 0 {
-            lease.address = Address { link: redis, name: target.name };
+            lease.address = Address { redis, name: target.name };
             reply.update_lease(lease, 0, now);
             lease.forget_refusal();
         }
@@ -131,7 +131,7 @@ impl PendingCharge {
             if lease.address == Address::default() {
                 lease.request(cost.saturating_mul(take.times), 0, 0, local);
             }
-            lease.address = Address { link: redis, name: charge.target.name };
+            lease.address = Address { redis, name: charge.target.name };
             reply.update_lease(lease, more_in, local);
             if take.lease > 0 && lease.units() == 0 {
                 let left = self.lease_end(&reply).map_or(0, |end| end.saturating_sub(now.steady));
@@ -171,8 +171,8 @@ impl PendingCharge {
     }
 
     /// Records as a debt a charge that no request waits for.
-    pub(crate) fn owe(&self, zone: &Zone, now: Now) {
-        let address = Address { link: self.redis, name: self.charge.target.name };
+    pub(crate) fn note_debt(&self, zone: &Zone, now: Now) {
+        let address = Address { redis: self.redis, name: self.charge.target.name };
         let fallback = Fallback { address, nodes: self.take.nodes, enforced: true };
         zone.amend_debt(
             self.charge.target.key,
@@ -186,7 +186,7 @@ impl PendingCharge {
     /// Notes that Redis may have charged these requests, should they be admitted without it.
     pub(crate) fn doubt(&self, zone: &Zone, since: Millis, now: Now) {
         zone.with_debt(self.charge.target.key, now, |debt, now| {
-            debt.address = Address { link: self.redis, name: self.charge.target.name };
+            debt.address = Address { redis: self.redis, name: self.charge.target.name };
             debt.doubt_since = if debt.doubt > 0 { debt.doubt_since.min(since) } else { since };
             debt.doubt = debt.doubt.saturating_add(self.take.cost.saturating_mul(self.take.times));
             debt.ends = debt.ends.max(now.steady + LEASE_LIFE);

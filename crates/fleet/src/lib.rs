@@ -28,7 +28,7 @@ pub use connection::Failure;
 pub use counters::{COUNTERS, Order, Reply, Step, Take};
 pub use fleet_sync::FleetSync;
 pub use health::Health;
-pub use held_slots::{BETWEEN_LOOKS, SLOTS};
+pub use held_slots::{SLOT_POLL_INTERVAL, SLOTS};
 pub use leasing::PendingCharge;
 pub use redis_worker::{Event, Notify, RedisWorker};
 pub use script::Script;

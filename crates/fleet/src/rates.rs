@@ -165,8 +165,8 @@ fn leave_unanswered(
 ) {
     if let (Some(pending), Some(zone)) = (pending, round.zone(group.charge.target)) {
         if group.ids.is_empty() {
-            pending.owe(zone, (round.clock)());
-            round.client.health.owe();
+            pending.note_debt(zone, (round.clock)());
+            round.client.health.note_debt();
         }
         if let Some(since) = failure.as_ref().and_then(|it| it.doubt_since) {
             pending.doubt(zone, since, (round.clock)());

@@ -21,7 +21,7 @@ impl Client {
             let order = |key: &Fingerprint| {
                 zone.with_lease(*key, clock(), |lease, now| {
                     let wanted =
-                        lease.address.link == redis && lease.known(now).empty_in >= WORTH_RESTORING;
+                        lease.address.redis == redis && lease.known(now).empty_in >= WORTH_RESTORING;
                     wanted.then(|| Order {
                         name: lease.address.name,
                         steps: restore_steps(lease, now),
@@ -41,7 +41,7 @@ impl Client {
             let order = |key: &Fingerprint| {
                 let (name, step) = zone.with_debt(*key, clock(), |debt, now| {
                     let Debt { address, owed: units, doubt, doubt_since: since, ends, .. } = *debt;
-                    if address.link != redis {
+                    if address.redis != redis {
                         return None;
                     }
                     (debt.owed, debt.paying) = (0, units);

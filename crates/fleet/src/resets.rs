@@ -15,7 +15,7 @@ const RESET_LIFE: Millis = 86_400_000;
 
 impl Client {
     /// Empties a key's counters, and gives the entry that tells the other nodes.
-    pub fn forgive(&mut self, name: u64, now: Now) -> Result<Listing, Failure> {
+    pub fn reset(&mut self, name: u64, now: Now) -> Result<Listing, Failure> {
         let orders = Target::names_of(name).map(|name| Order { name, steps: vec![Step::Reset] });
         let at = self
             .count(&orders)

@@ -119,7 +119,7 @@ pub struct Observation {
 
 /// What an outcome did to a circuit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shift {
+pub enum Transition {
     Tripped,
     /// The probe failed.
     Reopened,
@@ -164,12 +164,12 @@ impl Breaker {
         self.slow.is_some_and(|(_, limit)| millis > limit)
     }
 
-    pub fn record(&self, circuit: &mut Circuit, outcome: Observation, now: Now) -> Option<Shift> {
+    pub fn record(&self, circuit: &mut Circuit, outcome: Observation, now: Now) -> Option<Transition> {
         if outcome.admitted < circuit.since {
             return None;
         }
         let slow = self.is_slow(outcome.millis);
-        let shift = match circuit.state {
+        let transition = match circuit.state {
             State::Closed(slices) => {
                 let begun =
                     self.slice_of(now.steady).saturating_sub(self.slice_of(circuit.changed));
@@ -178,20 +178,20 @@ impl Breaker {
                 circuit.state = State::Closed(slices);
                 let remembered = circuit.tripped_lately(now);
                 circuit.keep_for(self.window.max(if remembered { MEMORY } else { 0 }), now);
-                self.trips(slices).then_some(Shift::Tripped)?
+                self.trips(slices).then_some(Transition::Tripped)?
             }
             State::Open(_) if !outcome.probe => return None,
             // Even a probe that was given up on counts, or a backend slower than the timeout
             // could never close the circuit.
-            State::Open(_) if !outcome.failed && !slow => Shift::Closed,
+            State::Open(_) if !outcome.failed && !slow => Transition::Closed,
             State::Open(probe) => {
-                (probe?.admitted == outcome.admitted).then_some(Shift::Reopened)?
+                (probe?.admitted == outcome.admitted).then_some(Transition::Reopened)?
             }
         };
-        circuit.state = if shift == Shift::Closed { State::default() } else { State::Open(None) };
+        circuit.state = if transition == Transition::Closed { State::default() } else { State::Open(None) };
         circuit.since = now.steady;
         circuit.keep_for(self.open + MEMORY, now);
-        Some(shift)
+        Some(transition)
     }
 
     fn trips(&self, slices: [Answers; SLICES]) -> bool {

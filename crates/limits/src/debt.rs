@@ -28,14 +28,14 @@ impl Stored for Debt {
     }
 
     fn pack(&self) -> Packed {
-        let redis = u64::from(self.address.link) | u64::from(self.counting) << 16;
+        let redis = u64::from(self.address.redis) | u64::from(self.counting) << 16;
         let amounts = u64::from(self.owed) | u64::from(self.paying) << 32;
         [self.address.name, amounts, redis, self.doubt.into(), self.doubt_since, 0, self.ends]
     }
 
     fn unpack([name, amounts, redis, doubt, doubt_since, _, ends]: Packed) -> Self {
         Self {
-            address: Address { link: redis as u16, name },
+            address: Address { redis: redis as u16, name },
             owed: amounts as u32,
             paying: (amounts >> 32) as u32,
             doubt: doubt as u32,

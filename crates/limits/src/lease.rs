@@ -22,7 +22,7 @@ const LATEST: Millis = (1 << STEADY_BITS) - 1;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Address {
     /// A digest of the Redis's name.
-    pub link: u16,
+    pub redis: u16,
     /// The keyed hash that names its counter there.
     pub name: u64,
 }
@@ -219,10 +219,10 @@ impl Stored for Lease {
         [
             self.address.name,
             count | tag << COUNT_BITS | u64::from(self.used) << 32,
-            with(self.until, low(self.address.link.into(), 8)),
+            with(self.until, low(self.address.redis.into(), 8)),
             with(self.reported_at, self.limit_mark.into()),
             with(self.more_at, self.demand.into()),
-            with(self.empty_at, (self.address.link >> 8).into()),
+            with(self.empty_at, (self.address.redis >> 8).into()),
             with(self.ends, self.demand_since),
         ]
     }
@@ -232,7 +232,7 @@ impl Stored for Lease {
         let (time, above) = (|word| low(word, STEADY_BITS), |word: u64| word >> STEADY_BITS);
         Self {
             address: Address {
-                link: u16::from_le_bytes([above(until) as u8, above(empty_at) as u8]),
+                redis: u16::from_le_bytes([above(until) as u8, above(empty_at) as u8]),
                 name,
             },
             state: match counts as u32 >> COUNT_BITS {

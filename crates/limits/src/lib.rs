@@ -23,7 +23,7 @@ mod warm_bucket;
 
 pub use adaptive::{Adaptive, Gauge, Sample};
 pub use algorithm::{Algorithm, Millis, Now, Packed, Standing, Stored, Usage};
-pub use breaker::{Breaker, Circuit, Observation, Passage, Phase, Probe, Ratio, Shift};
+pub use breaker::{Breaker, Circuit, Observation, Passage, Phase, Probe, Ratio, Transition};
 pub use calendar::Calendar;
 pub use debt::Debt;
 pub use fixed_window::{FixedWindow, Tally};

@@ -35,11 +35,11 @@ impl Key {
         RULE.admit(self.at(time), 7, at(time))
     }
 
-    fn end(&mut self, probe: bool, failed: bool, admitted: Millis, time: Millis) -> Option<Shift> {
+    fn end(&mut self, probe: bool, failed: bool, admitted: Millis, time: Millis) -> Option<Transition> {
         RULE.record(self.at(time), Observation { failed, millis: 1, probe, admitted }, at(time))
     }
 
-    fn answer(&mut self, failed: bool, time: Millis) -> Option<Shift> {
+    fn answer(&mut self, failed: bool, time: Millis) -> Option<Transition> {
         self.end(false, failed, time, time)
     }
 
@@ -48,7 +48,7 @@ impl Key {
         let mut key = Self::default();
         assert_eq!(
             [(); 4].map(|()| key.answer(true, 1000)),
-            [None, None, None, Some(Shift::Tripped)]
+            [None, None, None, Some(Transition::Tripped)]
         );
         key
     }
@@ -66,12 +66,12 @@ fn it_refuses_while_open_then_lets_one_probe_decide() {
         [6000, 6000].map(|time| key.admit(time)),
         [Passage::Probe, Passage::Refuse { wait: 1000 }]
     );
-    assert_eq!(key.end(true, true, 6000, 6100), Some(Shift::Reopened));
+    assert_eq!(key.end(true, true, 6000, 6100), Some(Transition::Reopened));
     assert_eq!(
         [11_099, 11_100].map(|time| key.admit(time)),
         [Passage::Refuse { wait: 1 }, Passage::Probe]
     );
-    assert_eq!(key.end(true, false, 11_100, 11_200), Some(Shift::Closed));
+    assert_eq!(key.end(true, false, 11_100, 11_200), Some(Transition::Closed));
     assert_eq!(key.admit(11_200), Passage::Pass);
     assert_eq!(key.answer(true, 11_200), None, "it counts afresh");
 }
@@ -89,7 +89,7 @@ fn slow_answers_open_it_and_a_slow_probe_fails() {
     assert_eq!(shifts.iter().position(Option::is_some), Some(5));
     assert_eq!(RULE.admit(&mut circuit, 7, at(6000)), Passage::Probe);
     let slow = Observation { failed: false, millis: 501, probe: true, admitted: 6000 };
-    assert_eq!(RULE.record(&mut circuit, slow, at(6501)), Some(Shift::Reopened));
+    assert_eq!(RULE.record(&mut circuit, slow, at(6501)), Some(Transition::Reopened));
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn requests_from_before_it_opened_change_nothing() {
     assert_eq!(key.end(false, false, 1000, 2000), None);
     assert_eq!(key.admit(6000), Passage::Probe);
     assert_eq!([true, false].map(|failed| key.end(false, failed, 1000, 6001)), [None; 2]);
-    assert_eq!(key.end(true, false, 6000, 6002), Some(Shift::Closed));
+    assert_eq!(key.end(true, false, 6000, 6002), Some(Transition::Closed));
     key.answer(false, 6003);
     for time in [6004, 61_000, 601_000] {
         assert_eq!([(); 9].map(|()| key.end(false, true, 1000, time)), [None; 9]);
@@ -126,7 +126,7 @@ fn a_probe_that_hangs_is_replaced_but_may_still_close_it() {
         [Passage::Probe, Passage::Refuse { wait: 1 }, Passage::Probe, Passage::Probe]
     );
     assert_eq!(key.end(true, true, 6000, 26_001), None);
-    assert_eq!(key.end(true, false, 16_000, 26_002), Some(Shift::Closed));
+    assert_eq!(key.end(true, false, 16_000, 26_002), Some(Transition::Closed));
     assert_eq!(key.end(true, true, 26_000, 26_003), None);
 }
 

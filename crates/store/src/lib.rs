@@ -47,7 +47,7 @@ pub use list::{
 };
 pub use memory::region::{Inheritance, Pages, Region, memory_file};
 pub use state::{Folder, FolderError, Report};
-pub use stats::blocks::{Lead, Stats, StatsBlock};
+pub use stats::blocks::{Leadership, Stats, StatsBlock};
 pub use stats::metrics::{BOUNDS, Metric, Metrics};
 pub use stats::top_keys::RefusedKey;
 pub use table::waiters::{PRIORITIES, QueueRank, Waiting};

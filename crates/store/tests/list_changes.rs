@@ -64,7 +64,7 @@ impl Node {
 
     fn wait(&mut self, gap: Millis) {
         self.time += gap;
-        self.list.tend(Some(&self.folder), at(self.time), false, &mut unexpected).unwrap();
+        self.list.maintain(Some(&self.folder), at(self.time), false, &mut unexpected).unwrap();
     }
 
     /// Starts again from the disk as it is.
@@ -74,7 +74,7 @@ impl Node {
     }
 
     fn restart(&mut self) {
-        self.list.tend(Some(&self.folder), at(self.time), true, &mut unexpected).unwrap();
+        self.list.maintain(Some(&self.folder), at(self.time), true, &mut unexpected).unwrap();
         self.crash();
     }
 

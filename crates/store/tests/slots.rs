@@ -115,8 +115,8 @@ proptest! {
                 workers.iter().for_each(|zone| _ = zone.take_queue_signals(queue, at(0)));
                 let (priority, _, owner) = waiters.remove(worker % waiters.len());
                 workers[owner].leave_queue(queue, priority, summary(&waiters, priority, owner), at(0));
-                let called: Vec<_> = (0..3).filter(|it| workers[*it].take_queue_signals(queue, at(0)).called).collect();
-                prop_assert_eq!(called, Vec::from_iter(waiters.first().map(|it| it.2)));
+                let woken: Vec<_> = (0..3).filter(|it| workers[*it].take_queue_signals(queue, at(0)).woken).collect();
+                prop_assert_eq!(woken, Vec::from_iter(waiters.first().map(|it| it.2)));
             }
             for (place, &(priority, since, owner)) in waiters.iter().enumerate() {
                 let turn = ask(&workers[owner], 0, 0, Some(QueueRank { priority, since: Some(since) }));

@@ -99,16 +99,16 @@ impl Admin {
         let id = u64::from_str_radix(id, 16)
             .map_err(|_| invalid("id", id, "expected one from refused_most or key_overrides"))?;
         let now = (self.clock)();
-        if let Some(offender) = rule
+        if let Some(found) = rule
             .stats
-            .offenders(usize::MAX, now)
+            .most_refused(usize::MAX, now)
             .into_iter()
             .find(|it| rule.naming.id(it.name) == id)
         {
             return Ok(Chosen {
-                name: offender.name,
-                label: offender.label,
-                key: Some(offender.key),
+                name: found.name,
+                label: found.label,
+                key: Some(found.key),
             });
         }
         let overrides = self.overrides_of(rule)?;

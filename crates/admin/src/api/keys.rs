@@ -101,7 +101,7 @@ impl Admin {
         let (key, now, mut scope) = (chosen.fingerprint()?, (self.clock)(), Scope::Node);
         if let Some(redis) = rule.redis {
             let reset =
-                self.client(redis).ok_or_else(|| out_of_reach(None))?.forgive(chosen.name, now);
+                self.client(redis).ok_or_else(|| out_of_reach(None))?.reset(chosen.name, now);
             let reset = vec![reset.map_err(|failure| out_of_reach(Some(failure)))?];
             self.edit_overrides(rule, |list| {
                 list.add(reset, self.folder.as_deref(), now, &mut self.report())

@@ -13,7 +13,7 @@ use super::{Call, Reply};
 use crate::sharing::Scope;
 use crate::{Admin, Notice, RuleView};
 
-const OFFENDERS_SHOWN: usize = 20;
+const KEYS_SHOWN: usize = 20;
 
 fn state(phase: Phase) -> &'static str {
     match phase {
@@ -121,9 +121,9 @@ impl Admin {
     pub(super) fn read_rule(&self, rule: &RuleView, call: &Call) -> Result<Reply, Reply> {
         call.query(&[])?;
         let (mut shown, now) = (self.describe_rule(rule, &self.live_rows())?, (self.clock)());
-        let offenders = rule.stats.offenders(OFFENDERS_SHOWN, now).into_iter();
-        let offenders =
-            offenders.map(|it| row(rule, it.name, &it.label, json!({ "refused": it.refused })));
+        let refused = rule.stats.most_refused(KEYS_SHOWN, now).into_iter();
+        let refused =
+            refused.map(|it| row(rule, it.name, &it.label, json!({ "refused": it.refused })));
         let overrides = self.overrides_of(rule)?;
         let mut keys: Vec<_> = overrides.keys(now).collect();
         keys.sort_by_key(|(name, change)| (&change.key, *name));
@@ -131,7 +131,7 @@ impl Admin {
             let fields = json!({ "settings": settings::show(*values, rule.spec.kind), "expires": expires(*until) });
             Some(row(rule, name, key.as_ref()?, fields))
         };
-        shown.insert("refused_most".into(), offenders.collect());
+        shown.insert("refused_most".into(), refused.collect());
         shown.insert("key_overrides".into(), keys.into_iter().filter_map(own_limit).collect());
         Ok(Reply::json(200, &shown))
     }

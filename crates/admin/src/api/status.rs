@@ -11,7 +11,7 @@ impl Admin {
         call.query(&[])?;
         let living = self.live_rows();
         let zone = |view: &ZoneView| {
-            let (keys, used) = self.census(view);
+            let (keys, used) = self.live_keys(view);
             json!({ "name": view.name, "size": view.size, "used": used, "keys": keys, "forgotten": view.zone.forgotten() })
         };
         let redis = self.clients.iter().map(|client| client.borrow()).map(|client| {

@@ -186,7 +186,7 @@ impl Rule {
 
     /// How the node counts the key of that name while its Redis is out of reach.
     pub(crate) fn fallback(&self, redis: &Redis, dry: bool, name: u64) -> Fallback {
-        let address = Address { link: redis.spec.server.mark(), name };
+        let address = Address { redis: redis.spec.server.mark(), name };
         let enforced = self.on_failure(redis, dry) != OnFailure::Allow;
         Fallback { address, nodes: if enforced { redis.nodes() } else { 1 }, enforced }
     }

@@ -1,7 +1,7 @@
 //! The events of a request that has been decided: its upstream answers, and it ends.
 
 use fleet::{Charge, Command, Grant};
-use limits::{Sample, Shift, parse_cost};
+use limits::{Sample, Transition, parse_cost};
 use store::{Measure, Metric};
 
 use super::state::{Check, Event, Settlement, UpstreamObserver};
@@ -99,10 +99,10 @@ impl<'r, H: Host<'r>> Session<H> {
                 let millis = millis.unwrap_or(0);
                 let is_evidence = status.is_some() || answer.is_some() && breaker.is_slow(millis);
                 let seen = is_evidence.then(|| admission.outcome(has_failed, millis));
-                if let Some(shift) =
+                if let Some(transition) =
                     claim.zone.report_to_breaker(claim.key, breaker, admission, seen, now)
                 {
-                    self.report_shift(observer.check, shift);
+                    self.report_transition(observer.check, transition);
                 }
             }
             (Measure::Adaptive(adaptive), Some(millis)) => {
@@ -122,14 +122,14 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Logs that a breaker has opened or closed. That concerns the upstream, not this request.
     #[cold]
-    fn report_shift(self, check: &Check<'r>, shift: Shift) {
+    fn report_transition(self, check: &Check<'r>, transition: Transition) {
         let Check { rule, key, claim, .. } = check;
-        let change = match shift {
-            Shift::Tripped => "opened",
-            Shift::Closed => "closed",
-            Shift::Reopened => return,
+        let change = match transition {
+            Transition::Tripped => "opened",
+            Transition::Closed => "closed",
+            Transition::Reopened => return,
         };
-        if let (Shift::Tripped, Some(stats)) = (shift, &rule.stats) {
+        if let (Transition::Tripped, Some(stats)) = (transition, &rule.stats) {
             stats.count(Metric::Trips);
         }
         let key = match rule.spec.constant_key() {
@@ -189,7 +189,7 @@ impl<'r, H: Host<'r>> Session<H> {
         let (amendment, now) = ((change, settlement.paid), self.host.now());
         let units = check.claim.zone.amend_debt(target.key, limit, fallback, amendment, now);
         if change > 0 {
-            redis.health.owe();
+            redis.health.note_debt();
         } else if units > 0 {
             worker.send(redis, Grant { units, ..grant }.undo());
         }

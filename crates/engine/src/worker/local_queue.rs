@@ -94,7 +94,7 @@ impl LocalQueue {
             }
         }
         let is_overridden = self.overrides.as_mut().is_some_and(OverrideWatch::has_changed);
-        if (signals.called || is_overridden)
+        if (signals.woken || is_overridden)
             && let Some(first) = self.sleepers.iter().rev().find_map(|it| it.values().next())
         {
             first.waker.wake();

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use store::Lead;
+use store::Leadership;
 
 pub(crate) use choice::NamedPrimary;
 use choice::{Choice, choose};
@@ -39,7 +39,7 @@ struct Watcher {
 pub(crate) fn watch(
     server: &Arc<Server>,
     health: &Health,
-    lead: &Arc<Lead>,
+    lead: &Arc<Leadership>,
     notify: &Notify,
 ) -> io::Result<()> {
     let watcher = Arc::new(Mutex::new(Watcher::new(server, health, notify, Instant::now())));

@@ -2,7 +2,7 @@
 
 use limits::{
     Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Observation, Passage, Probe, Sample,
-    Shift,
+    Transition,
 };
 
 use crate::decision::claim::{Claim, Context};
@@ -101,7 +101,7 @@ impl Zone {
         Admission { probe, .. }: Admission,
         outcome: Option<Observation>,
         now: Now,
-    ) -> Option<Shift> {
+    ) -> Option<Transition> {
         if outcome.is_none() && probe.is_none() {
             return None;
         }

@@ -3,7 +3,6 @@
 use limits::{Now, Packed};
 
 use super::claim::Claim;
-use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
 use crate::table::placement::Placement;
@@ -39,7 +38,14 @@ impl<'a> PendingWrite<'a> {
     #[inline(always)]
     pub(crate) fn reserve(&self, chain: Chain<'a>, now: Now) -> Placement {
         match *self {
-            Self::Insert(entry) => chain.insert(entry, now),
+            // Slots come and go with each request, and need no tag, since they are never evicted.
+            Self::Insert(entry) => match chain.home.vacancy(false).filter(|_| entry.fingerprint.is_owned()) {
+                Some(cell) => {
+                    cell.write(entry, false);
+                    Placement::Known
+                }
+                None => chain.insert(entry, now),
+            },
             _ => Placement::Known,
         }
     }
@@ -68,31 +74,12 @@ impl<'a> PendingWrite<'a> {
         match *self {
             Self::Update { cell, words, wide } if !may_have_moved => cell.update(words, wide),
             Self::None | Self::Insert(_) => {}
-            Self::Update { words, .. } => {
-                _ = chain.store(Entry { fingerprint: claim.key, words }, claim.zone.local(now))
-            }
+            Self::Update { words, wide, .. } => match chain.find_own(claim.key) {
+                Some(cell) => cell.update(words, wide),
+                None => _ = chain.insert(Entry { fingerprint: claim.key, words }, claim.zone.local(now)),
+            },
             Self::Replace(entry) => _ = chain.store(entry, claim.zone.local(now)),
             Self::Fallback => claim.commit_fallback(chain, claim.zone.local(now)),
         }
-    }
-}
-
-impl<'a> Chain<'a> {
-    /// The key's cell. Of slots, where each worker has a cell, it is this worker's.
-    fn find_own(self, key: Fingerprint) -> Option<Cell<'a>> {
-        if !key.is_owned() {
-            return self.find(key);
-        }
-        let mut cells = self.buckets().flat_map(|bucket| bucket.matching(key));
-        cells.find(|cell| cell.owner() == self.zone.ticket().get())
-    }
-
-    /// Replaces or adds an entry.
-    #[inline(never)]
-    pub(crate) fn store(self, entry: Entry, now: Now) -> Placement {
-        let Some(cell) = self.find_own(entry.fingerprint) else { return self.insert(entry, now) };
-        self.zone.note_rewrite(cell.fingerprint(), entry.fingerprint);
-        self.occupy(cell, entry);
-        Placement::Known
     }
 }

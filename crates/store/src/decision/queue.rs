@@ -13,7 +13,7 @@ use crate::table::zone::Zone;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueSignals {
     /// Whether this worker's first waiter may be next.
-    pub called: bool,
+    pub woken: bool,
     /// For each priority, how many of its newest waiters have lost their places.
     pub displaced: [u32; PRIORITIES],
 }
@@ -83,8 +83,8 @@ impl Zone {
                 if let Some(displaced) =
                     signals.displaced.get_mut(usize::from(waiters.priority)).filter(|_| is_mine)
                 {
-                    (signals.called, *displaced) =
-                        (signals.called | waiters.woken, waiters.displaced.into());
+                    (signals.woken, *displaced) =
+                        (signals.woken | waiters.woken, waiters.displaced.into());
                     WaiterCell {
                         woken: false,
                         displaced: 0,

@@ -89,7 +89,7 @@ impl<'a> Claim<'a> {
     }
 
     /// Corrects a charge that was made at `paid`. More is charged even if that leaves a debt, and
-    /// a refund calls the first who waits.
+    /// a refund wakes the first who waits.
     pub fn amend(&self, change: i64, paid: Now, now: Now) {
         let (Measure::Rate(limit), zone) = (&self.measure, &self.zone) else { return };
         let (paid, now) = (zone.local(paid), zone.local(now));

@@ -69,7 +69,7 @@ impl<'a> Claim<'a> {
 }
 
 impl Zone {
-    /// Gives back slots that this worker holds, and calls whoever is next in the key's queue.
+    /// Gives back slots that this worker holds, and wakes whoever is next in the key's queue.
     pub fn release(&self, key: Fingerprint, count: u32, clock: impl Fn() -> Now) {
         let Some(chain) = self.lock_home(key) else { return };
         let (me, mut has_queue) = (self.ticket().get(), false);

@@ -71,20 +71,20 @@ impl ProxyDetector {
     }
 
     /// Looks at one sampled request, whose `client` is its address after realip. Returns the
-    /// report to one caller only. `forwarded_for` is called only if the header matters.
+    /// report to one caller only.
     pub fn sample<'h>(
         &self,
         client: Option<IpAddr>,
         forwarded_for: impl FnOnce() -> Option<&'h [u8]>,
         now: Now,
     ) -> Option<UntrustedProxy> {
-        let words = self.words()?;
+        let (header, words) = (forwarded_for()?, self.words()?);
         let is_private = client.is_none_or(|it| PRIVATE.iter().any(|range| range.contains(&it)));
         if !is_private || words.found.load(Relaxed) != 0 {
             return None;
         }
         // Where realip works, a client on a private network is the header's first address.
-        if Some(first_address(forwarded_for()?)?) == client {
+        if Some(first_address(header)?) == client {
             return None;
         }
 

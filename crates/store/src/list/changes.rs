@@ -78,7 +78,7 @@ impl List {
     }
 
     /// Gives bans their place in the journal, unless they have been lifted meanwhile.
-    /// [`List::tend`] takes them to disk.
+    /// [`List::maintain`] takes them to disk.
     pub fn record_bans(&self, bans: Vec<Ban>, now: Now) -> io::Result<()> {
         self.with_journal(|| {
             let stands = |ban: &Ban| {
@@ -94,7 +94,7 @@ impl List {
     }
 
     /// Sweeps, compacts and saves, as each is due. With `leaving`, it only saves, at once.
-    pub fn tend(
+    pub fn maintain(
         &self,
         folder: Option<&Folder>,
         now: Now,

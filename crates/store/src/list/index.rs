@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use limits::{Millis, Now};
+use zerocopy::FromBytes;
 
 use super::journal::Record;
 use super::replica::BACKDATED;
@@ -17,6 +18,7 @@ use crate::memory::turn::Turn;
 use crate::table::bucket::{self, Cell};
 
 /// In the list's header.
+#[derive(FromBytes)]
 #[repr(C)]
 pub(super) struct IndexHeader {
     /// A bit for each prefix length that an entry has had: IPv4, and then IPv6 in three words.
@@ -24,6 +26,7 @@ pub(super) struct IndexHeader {
     counters: Counters,
 }
 
+#[derive(FromBytes)]
 #[repr(align(128))]
 struct Counters {
     /// The entries that count against `max_entries`. One that ends counts until the next sweep.
@@ -165,7 +168,7 @@ impl List {
         self.index.with_key(key, |_, cell| cell.map(Slot::read))?
     }
 
-    /// Replaces an entry's slot, under its lock, and keeps the census.
+    /// Replaces an entry's slot, under its lock, and keeps the counters.
     pub(super) fn edit(&self, entry: &Entry, change: impl FnOnce(Option<Slot>) -> Option<Slot>) {
         let (key, counters) = (self.fingerprint(entry), &self.header().index.counters);
         self.index.with_key(key, |chain, cell| {
@@ -186,7 +189,9 @@ impl List {
                 (None, _) => return,
             }
             self.recount(old, new);
-            new.inspect(|new| _ = counters.next_end.fetch_min(new.until.0, Relaxed));
+            if let Some(new) = new {
+ counters.next_end.fetch_min(new.until.0, Relaxed);
+}
         });
         self.index.grow();
     }

@@ -42,7 +42,7 @@ pub use warnings::{Concern, FileWarning};
 use crate::keys::entry::{Entry, readable};
 use crate::keys::fingerprint::{Fingerprint, KeySpace, LISTED};
 use crate::keys::proxies::TrustedProxies;
-use crate::memory::region::{Inheritance, Region, Shareable, View, close_on_exec, memory_file};
+use crate::memory::region::{Inheritance, Region, View, close_on_exec, memory_file};
 use crate::table::zone::{Zone, ZoneError};
 use from_file::FromFile;
 
@@ -100,6 +100,7 @@ impl ListSettings {
     }
 }
 
+#[derive(zerocopy::FromBytes)]
 #[repr(C)]
 struct Header {
     layout: AtomicU64,
@@ -107,10 +108,6 @@ struct Header {
     journal: journal::Journal,
     replica: replica::Replica,
 }
-
-#[expect(unsafe_code, reason = "the index's part does not derive `FromBytes`")]
-// SAFETY: its fields are atomic integers, and structs of them.
-unsafe impl Shareable for Header {}
 
 /// One thread's handle on a list.
 pub struct List {

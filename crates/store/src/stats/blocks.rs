@@ -53,7 +53,7 @@ struct Header {
     configurations: AtomicU64,
     blocks: AtomicU64,
     rows: AtomicU64,
-    /// How many times a [`Lead`] has been taken.
+    /// How many times a [`Leadership`] has been taken.
     elections: AtomicU64,
     secret: AtomicU64,
 }
@@ -154,12 +154,12 @@ impl Stats {
 
 /// A claim to be the one process of a node that does its background work for Redis. The process
 /// that claimed last holds it. When that one has ended, any other that ever claimed takes over.
-pub struct Lead {
+pub struct Leadership {
     stats: Stats,
     own: AtomicU64,
 }
 
-impl Lead {
+impl Leadership {
     pub fn take(stats: &Stats) -> Self {
         let lead = Self { stats: stats.clone(), own: AtomicU64::new(0) };
         lead.renew();

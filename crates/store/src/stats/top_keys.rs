@@ -166,7 +166,7 @@ impl KeyRecord<'_> {
 
 impl StatsBlock {
     /// Empties the records, unless their keys are still known and shown as they were.
-    pub fn reseat(&self, spaces: &KeySpaces, shown: bool) {
+    pub fn reset_top_keys_if_changed(&self, spaces: &KeySpaces, shown: bool) {
         let [text, client] = [Key::Text(b""), Key::Barred].map(|key| spaces.fingerprint(key).0);
         let signature = text ^ client.rotate_left(32) ^ u64::from(shown) << 8;
         if let Some(table) = TopKeys::of(self)
@@ -207,7 +207,7 @@ impl StatsBlock {
 
     /// Returns up to `most` keys, chosen by how much and how lately they were refused. The most
     /// refused comes first.
-    pub fn offenders(&self, most: usize, now: Now) -> Vec<RefusedKey> {
+    pub fn most_refused(&self, most: usize, now: Now) -> Vec<RefusedKey> {
         let mut records: Vec<_> = TopKeys::of(self).iter().flat_map(TopKeys::records).collect();
         records.sort_by_cached_key(|record| {
             let idle = now.steady.saturating_sub(record.last.load(Relaxed)) / HALF_LIFE;

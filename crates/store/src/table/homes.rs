@@ -92,7 +92,7 @@ impl Zone {
     }
 
     /// Adds homes if chains have grown long. The caller holds no lock.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn grow(&self) {
         for _ in 0..SPLITS_PER_REQUEST {
             let homes = self.homes().count();
@@ -105,6 +105,7 @@ impl Zone {
 
     /// Adds the home at index `homes`. Nobody else can reach it until the count is raised,
     /// and only the holder of its sibling's lock may raise the count.
+    #[inline(never)]
     fn split(&self, homes: u32) -> Option<()> {
         let sibling = homes - (1 << homes.checked_ilog2()?);
         let (old, new) = (self.chain(sibling)?, self.chain(homes)?);
@@ -167,7 +168,7 @@ impl Zone {
     }
 
     /// How many keys are live, and the bytes that they take. It visits the whole table.
-    pub fn census(&self, now: Now) -> (u64, u64) {
+    pub fn live_keys(&self, now: Now) -> (u64, u64) {
         let (now, mut keys, mut cells) = (self.local(now), 0, 0);
         self.for_each_cell(|cell| {
             if cell.fingerprint().is_owned() || !cell.entry().has_expired(now) {

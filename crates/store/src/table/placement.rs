@@ -63,6 +63,25 @@ impl<'a> Chain<'a> {
         placement
     }
 
+    /// The key's cell. Of slots, where each worker has a cell, it is this worker's.
+    #[inline(never)]
+    pub(crate) fn find_own(self, key: Fingerprint) -> Option<Cell<'a>> {
+        if !key.is_owned() {
+            return self.find(key);
+        }
+        let mut cells = self.buckets().flat_map(|bucket| bucket.matching(key));
+        cells.find(|cell| cell.owner() == self.zone.ticket().get())
+    }
+
+    /// Replaces or adds an entry.
+    #[inline(never)]
+    pub(crate) fn store(self, entry: Entry, now: Now) -> Placement {
+        let Some(cell) = self.find_own(entry.fingerprint) else { return self.insert(entry, now) };
+        self.zone.note_rewrite(cell.fingerprint(), entry.fingerprint);
+        self.occupy(cell, entry);
+        Placement::Known
+    }
+
     /// What is kept under that fingerprint, or else the default.
     #[inline(always)]
     pub(crate) fn get<T: Stored + Default>(self, key: Fingerprint) -> T {

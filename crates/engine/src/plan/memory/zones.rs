@@ -11,12 +11,15 @@ use crate::spec::ConfigError;
 /// A zone's memory, and the memory of another size that it has copied, if any.
 type Opened = (Rc<Zone>, Option<Rc<Zone>>);
 
+/// Zones of another size that have been copied.
+type Replaced = Vec<Rc<Zone>>;
+
 impl Builder<'_> {
     /// Also returns the older zones that these replace.
     pub(super) fn zones(
         &mut self,
         blocks: &mut StatsBlocks<'_>,
-    ) -> Result<(Vec<Rc<NamedZone>>, Vec<Rc<Zone>>), ConfigError> {
+    ) -> Result<(Vec<Rc<NamedZone>>, Replaced), ConfigError> {
         let (mut zones, mut replaced) = (Vec::new(), Vec::new());
         for (spec, index) in self.spec.zones.iter().zip(0..) {
             let opened = self.open_zone(&spec.name.text);

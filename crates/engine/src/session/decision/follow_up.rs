@@ -46,7 +46,7 @@ impl<'r, H: Host<'r>> Session<H> {
             Some(Shared::Fallback(_)) if check.counts_slots() => {
                 worker.send(redis, Command::Hold(target, cost.into()));
             }
-            Some(Shared::Fallback(_)) => redis.health.owe(),
+            Some(Shared::Fallback(_)) => redis.health.note_debt(),
             Some(Shared::Lease) | None => {}
         }
         if check.counts_slots() {

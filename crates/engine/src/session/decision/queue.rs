@@ -1,6 +1,6 @@
 //! Whether a request that was turned down waits, for what, and how long.
 
-use fleet::BETWEEN_LOOKS;
+use fleet::SLOT_POLL_INTERVAL;
 use limits::Millis;
 use store::Outcome;
 
@@ -44,7 +44,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
         // The first in a bucket's queue knows its time, and the others are woken. A slot on
         // another node comes free with no wakeup, so the first in line for one polls.
-        let polling = awaited.redis().map(|_| BETWEEN_LOOKS.min(time_left));
+        let polling = awaited.redis().map(|_| SLOT_POLL_INTERVAL.min(time_left));
         let known =
             expected_wait(&awaited).or(polling).filter(|_| awaited.outcome() != Outcome::Behind);
         Ok(Some(known.unwrap_or(time_left)))
