@@ -62,7 +62,7 @@ impl<'r> Request<'r> {
     }
 
     fn timers(self) -> Result<&'r Timers<'r>, OutOfMemory> {
-        get_or_make(self.timers_slot(), || self.keep(Timers::default()))
+        get_or_make(self.timers_slot(), || self.keep(Timers::default))
     }
 
     pub fn parking(self) -> Result<&'r Parking, OutOfMemory> {
@@ -113,11 +113,11 @@ impl<'r> Host<'r> for Request<'r> {
     }
 
     #[inline(always)]
-    fn keep<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory> {
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory> {
         let place = self.allocate(1)?;
         // SAFETY: the memory is ours, and lasts as long as the request.
         unsafe {
-            place.write(value);
+            place.write(make());
             Ok(place.as_ref())
         }
     }

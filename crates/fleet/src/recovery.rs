@@ -20,8 +20,8 @@ impl Client {
         zone.keys_with(Kind::Lease, clock()).chunks(PER_CALL).try_for_each(|keys| {
             let order = |key: &Fingerprint| {
                 zone.with_lease(*key, clock(), |lease, now| {
-                    let wanted =
-                        lease.address.redis == redis && lease.known(now).empty_in >= WORTH_RESTORING;
+                    let wanted = lease.address.redis == redis
+                        && lease.known(now).empty_in >= WORTH_RESTORING;
                     wanted.then(|| Order {
                         name: lease.address.name,
                         steps: restore_steps(lease, now),

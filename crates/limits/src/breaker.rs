@@ -164,7 +164,12 @@ impl Breaker {
         self.slow.is_some_and(|(_, limit)| millis > limit)
     }
 
-    pub fn record(&self, circuit: &mut Circuit, outcome: Observation, now: Now) -> Option<Transition> {
+    pub fn record(
+        &self,
+        circuit: &mut Circuit,
+        outcome: Observation,
+        now: Now,
+    ) -> Option<Transition> {
         if outcome.admitted < circuit.since {
             return None;
         }
@@ -188,7 +193,8 @@ impl Breaker {
                 (probe?.admitted == outcome.admitted).then_some(Transition::Reopened)?
             }
         };
-        circuit.state = if transition == Transition::Closed { State::default() } else { State::Open(None) };
+        circuit.state =
+            if transition == Transition::Closed { State::default() } else { State::Open(None) };
         circuit.since = now.steady;
         circuit.keep_for(self.open + MEMORY, now);
         Some(transition)

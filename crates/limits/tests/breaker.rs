@@ -35,7 +35,13 @@ impl Key {
         RULE.admit(self.at(time), 7, at(time))
     }
 
-    fn end(&mut self, probe: bool, failed: bool, admitted: Millis, time: Millis) -> Option<Transition> {
+    fn end(
+        &mut self,
+        probe: bool,
+        failed: bool,
+        admitted: Millis,
+        time: Millis,
+    ) -> Option<Transition> {
         RULE.record(self.at(time), Observation { failed, millis: 1, probe, admitted }, at(time))
     }
 

@@ -105,11 +105,7 @@ impl Admin {
             .into_iter()
             .find(|it| rule.naming.id(it.name) == id)
         {
-            return Ok(Chosen {
-                name: found.name,
-                label: found.label,
-                key: Some(found.key),
-            });
+            return Ok(Chosen { name: found.name, label: found.label, key: Some(found.key) });
         }
         let overrides = self.overrides_of(rule)?;
         let known = overrides.keys(now).find(|(name, _)| rule.naming.id(*name) == id);

@@ -94,7 +94,10 @@ impl Runtime {
         }
         for rule in &self.rules {
             if let Some(stats) = &rule.stats {
-                stats.reset_top_keys_if_changed(&rule.enforced_spaces, rule.spec.common.key.is_shown);
+                stats.reset_top_keys_if_changed(
+                    &rule.enforced_spaces,
+                    rule.spec.common.key.is_shown,
+                );
             }
         }
     }

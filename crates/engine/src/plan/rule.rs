@@ -152,7 +152,10 @@ impl Rule {
 
     /// Whether it needs nothing of a request but its key, and has no more to do once it is decided.
     pub fn is_plain(&self) -> bool {
-        !self.varies && !self.is_followed_up && self.spec.kind != RuleKind::Bandwidth
+        !self.varies
+            && !self.is_followed_up
+            && !self.bans_only_if_overridden
+            && self.spec.kind != RuleKind::Bandwidth
     }
 
     #[inline(always)]

@@ -123,7 +123,7 @@ impl<'r, H: Host<'r>> Session<H> {
     /// Logs that a breaker has opened or closed. That concerns the upstream, not this request.
     #[cold]
     fn report_transition(self, check: &Check<'r>, transition: Transition) {
-        let Check { rule, key, claim, .. } = check;
+        let Check { rule, claim, .. } = check;
         let change = match transition {
             Transition::Tripped => "opened",
             Transition::Closed => "closed",
@@ -134,7 +134,7 @@ impl<'r, H: Host<'r>> Session<H> {
         }
         let key = match rule.spec.constant_key() {
             Some(_) => String::new(),
-            None => format!(" for key {}", rule.naming.label(*key)),
+            None => format!(" for key {}", rule.naming.label(self.key_of(check))),
         };
         let dry = if claim.dry { " in a dry run" } else { "" };
         let line = format!("breaker \"{}\" {change}{key}{dry}", rule.name());

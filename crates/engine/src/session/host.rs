@@ -39,8 +39,8 @@ pub trait Host<'r>: Copy {
     /// Where the session keeps what has happened so far. It starts empty, and outlives redirects.
     fn history(self) -> &'r History<'r>;
 
-    /// Moves a value into memory that lasts as long as the request. The value is never dropped.
-    fn keep<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory>;
+    /// Makes a value in memory that lasts as long as the request. The value is never dropped.
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory>;
 
     /// Arranges for [`Session::end`](super::Session::end) to be called, however the request ends.
     fn call_at_end(self) -> Result<(), OutOfMemory>;

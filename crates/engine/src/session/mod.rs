@@ -130,8 +130,17 @@ impl<'r, H: Host<'r>> Session<H> {
     /// Adds to the request's history.
     #[inline(always)]
     fn record(self, event: Event<'r>) -> Result<(), OutOfMemory> {
+        self.record_with(|| event)
+    }
+
+    /// As [`Session::record`], but makes the event where it is to stay, which saves a copy.
+    #[inline(always)]
+    fn record_with(self, event: impl FnOnce() -> Event<'r>) -> Result<(), OutOfMemory> {
         let history = self.host.history();
-        history.push(self.host.keep(history.entry(event))?);
+        history.push(self.host.keep(
+            #[inline(always)]
+            || history.entry(event()),
+        )?);
         Ok(())
     }
 }

@@ -59,11 +59,12 @@ impl<'r, H: Host<'r>> Session<H> {
         if list.is_being_read.replace(true) {
             return false;
         }
-        let key = self.whole_key(&list.key, || list.spec.common.stage == Stage::Early);
+        let key = self.read_key(&list.key, || list.spec.common.stage == Stage::Early);
         list.is_being_read.set(false);
         let Some(key) = key else { return false };
 
-        let occasion = BuildHasherDefault::<AHasher>::new().hash_one((occasion, key));
+        let occasion =
+            BuildHasherDefault::<AHasher>::new().hash_one((occasion, key, self.host.client()));
         match list.last_read.get() {
             Some((last, is_listed)) if last == occasion => is_listed,
             _ => {

@@ -2,7 +2,7 @@
 
 use limits::{
     Adaptive, Breaker, Circuit, Gauge, Kind, Millis, Now, Observation, Passage, Probe, Sample,
-    Transition,
+    Stored, Transition,
 };
 
 use crate::decision::claim::{Claim, Context};
@@ -54,14 +54,14 @@ impl<'a> Claim<'a> {
         let mut circuit = chain.circuit(self.key, now);
         match (breaker.admit(&mut circuit, self.zone.ticket().get(), now), context.outcome(true)) {
             (Passage::Refuse { wait }, _) => {
-                (Verdict::declined(Outcome::OverLimit, Some(wait)), PendingWrite::None)
+                (Verdict::declined(Outcome::OverLimit, Some(wait)), PendingWrite::none())
             }
             (Passage::Probe, Outcome::Charged) => {
                 let entry = Entry::of(self.key.with_refused(true), circuit);
                 let verdict = Verdict { outcome: Outcome::Probe, ..Verdict::default() };
-                (verdict, PendingWrite::Replace(entry))
+                (verdict, PendingWrite::replace(entry, Circuit::WIDE))
             }
-            (_, outcome) => (Verdict { outcome, ..Verdict::default() }, PendingWrite::None),
+            (_, outcome) => (Verdict { outcome, ..Verdict::default() }, PendingWrite::none()),
         }
     }
 

@@ -118,42 +118,52 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Whether its verdict keeps the request's other claims from being charged. A claim that
-    /// waits for Redis does so even in a dry run, since all are then decided again.
+    /// Judges the claim on its locked chain, and gives `then` its verdict and its charge.
+    /// `now` is on the system's clock.
     #[inline(always)]
-    pub(crate) fn holds_back_others(&self) -> bool {
-        !self.verdict.fits() && (!self.dry || self.verdict.outcome == Outcome::AskRedis)
-    }
-
-    /// Judges the claim on its locked chain. Its charge, if it is to have one, comes back as a
-    /// pending write. `now` is on the system's clock.
-    #[inline(always)]
-    pub(crate) fn prepare(
+    pub(crate) fn prepare<R>(
         &self,
         chain: Chain<'a>,
         intent: Intent,
         now: Now,
-    ) -> (Verdict, PendingWrite<'a>) {
+        then: impl FnOnce(Verdict, PendingWrite<'a>) -> R,
+    ) -> R {
         let now = self.zone.local(now);
         let ahead = self.rank.map_or(0, |rank| chain.ahead_of(self.key, rank, now));
         let context = Context { chain, intent, ahead, now };
-        if let Some(shared) = self.shared {
-            return self.prepare_shared(shared, context);
-        }
-        match &self.terms.measure {
-            Measure::Rate(limit) => {
-                with_algorithm!(limit, |rule| self.prepare_rate(rule, context))
+        let (verdict, write) = match (&self.terms.measure, &self.terms.shared) {
+            (Measure::Rate(limit), None) => {
+                return with_algorithm!(limit, |rule| {
+                    let (verdict, write) = self.prepare_rate(rule, context);
+                    then(verdict, write)
+                });
             }
-            Measure::Slots(max) => self.prepare_slots(*max, context),
-            Measure::Adaptive(adaptive) => self.prepare_adaptive(*adaptive, context),
-            Measure::Breaker(breaker) => self.prepare_breaker(breaker, context),
-        }
+            (Measure::Slots(max), None) => {
+                let (verdict, write) = self.prepare_slots(*max, context);
+                return then(verdict, write);
+            }
+            (_, Some(shared)) => self.prepare_shared(*shared, context),
+            (Measure::Adaptive(adaptive), None) => self.prepare_adaptive(*adaptive, context),
+            (Measure::Breaker(breaker), None) => self.prepare_breaker(breaker, context),
+        };
+        then(verdict, write)
+    }
+
+    /// [`Claim::prepare`], away from the path of an ordinary request.
+    #[inline(never)]
+    pub(crate) fn prepare_apart(
+        self,
+        chain: Chain<'a>,
+        intent: Intent,
+        now: Now,
+    ) -> (Verdict, PendingWrite<'a>) {
+        self.prepare(chain, intent, now, |verdict, write| (verdict, write))
     }
 
     /// The verdict on a claim that is not to be charged.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn look(self, chain: Chain<'a>, now: Now) -> Verdict {
-        self.prepare(chain, Intent::Look, now).0
+        self.prepare_apart(chain, Intent::Look, now).0
     }
 }
 

@@ -1,85 +1,108 @@
 //! The charge of a claim, from when it is worked out until it is written.
 
-use limits::{Now, Packed};
+use limits::Now;
 
-use super::claim::Claim;
+use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
-use crate::table::placement::Placement;
 
-/// A charge that has been worked out under its chain's lock, and is not yet written.
-#[derive(Clone, Copy)]
-pub(crate) enum PendingWrite<'a> {
-    None,
-    /// Only the usage in the key's cell changes. `wide` says whether it takes two cells.
-    Update {
-        cell: Cell<'a>,
-        words: Packed,
-        wide: bool,
-    },
-    /// The key's flags or tag change too.
-    Replace(Entry),
-    /// The key has no cell yet.
-    Insert(Entry),
-    /// A shared key's count and debt while Redis is out of reach. No claim is refused for want
-    /// of room for these.
+/// What is left to do for a charge.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Nothing,
+    /// Write the new usage to the key's cell.
+    Update,
+    /// The same, and change the key's flags or tag too.
+    Replace,
+    /// The key is new, and its entry is in a vacant cell already. Only a refusal has work to do.
+    Reserved,
+    /// The key is new, and its home has no vacant cell.
+    NeedsRoom,
+    /// Write a shared key's count and debt, while Redis is out of reach. No claim is refused for
+    /// want of room for these.
     Fallback,
 }
 
+/// A charge that has been worked out under its chain's lock.
+///
+/// It is a struct, and not an enum with fields, so that the compiler keeps it in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct PendingWrite<'a> {
+    pub(crate) action: Action,
+    pub(crate) entry: Entry,
+    /// For [`Action::Update`].
+    cell: Option<Cell<'a>>,
+    /// Whether the entry takes two cells.
+    wide: bool,
+}
+
 impl<'a> PendingWrite<'a> {
-    /// Whether it may take a new cell, which can move the other keys of its chain.
     #[inline(always)]
-    pub(crate) fn may_add_a_key(&self) -> bool {
-        matches!(self, Self::Insert(_) | Self::Fallback)
+    fn of(action: Action, entry: Entry, wide: bool) -> Self {
+        Self { action, entry, cell: None, wide }
     }
 
-    /// Reserves a cell for a new key, which is the only part of a charge that can fail. The entry
-    /// is written at once, since an empty cell would go to the next key that needs one.
     #[inline(always)]
-    pub(crate) fn reserve(&self, chain: Chain<'a>, now: Now) -> Placement {
-        match *self {
-            // Slots come and go with each request, and need no tag, since they are never evicted.
-            Self::Insert(entry) => match chain.home.vacancy(false).filter(|_| entry.fingerprint.is_owned()) {
-                Some(cell) => {
-                    cell.write(entry, false);
-                    Placement::Known
-                }
-                None => chain.insert(entry, now),
-            },
-            _ => Placement::Known,
+    pub(crate) fn none() -> Self {
+        Self::of(
+            Action::Nothing,
+            Entry { fingerprint: Fingerprint::untagged(0), words: [0; 7] },
+            false,
+        )
+    }
+
+    pub(crate) fn fallback() -> Self {
+        Self { action: Action::Fallback, ..Self::none() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn update(cell: Cell<'a>, entry: Entry, wide: bool) -> Self {
+        Self { cell: Some(cell), ..Self::of(Action::Update, entry, wide) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn replace(entry: Entry, wide: bool) -> Self {
+        Self::of(Action::Replace, entry, wide)
+    }
+
+    /// Reserves a vacant cell in the key's home, if there is one. The entry is written at once,
+    /// since an empty cell would go to the next key that needs one.
+    #[inline(always)]
+    pub(crate) fn insert(chain: Chain<'a>, entry: Entry, wide: bool) -> Self {
+        let Some(cell) = chain.home.vacancy(wide) else {
+            return Self::of(Action::NeedsRoom, entry, wide);
+        };
+        // Slots are never evicted, so they need no tag.
+        if !entry.fingerprint.is_owned() {
+            chain.zone.set_tag(cell, entry.fingerprint.1);
+        }
+        cell.write(entry, wide);
+        Self::of(Action::Reserved, entry, wide)
+    }
+
+    /// Writes an update or a replacement. With `may_have_moved`, the chain may have changed since
+    /// the claim was prepared, so its cell is looked up again. `now` is on the system's clock.
+    #[inline(always)]
+    pub(crate) fn commit(self, chain: Chain<'a>, may_have_moved: bool, now: Now) {
+        match (self.action, self.cell) {
+            (Action::Update, Some(cell)) if !may_have_moved => {
+                cell.update(self.entry.words, self.wide)
+            }
+            (Action::Update | Action::Replace, _) => {
+                _ = chain.store(self.entry, chain.zone.local(now))
+            }
+            _ => {}
         }
     }
 
-    /// Frees the cell that [`PendingWrite::reserve`] took.
-    #[cold]
+    /// Frees the cell that a new key has been given.
+    #[inline(always)]
     pub(crate) fn cancel(self, chain: Chain<'a>) {
-        if let Self::Insert(entry) = self
-            && let Some(cell) = chain.find_own(entry.fingerprint)
+        if matches!(self.action, Action::Reserved | Action::NeedsRoom)
+            && let Some(cell) = chain.find_own(self.entry.fingerprint)
         {
             cell.clear();
             chain.give_back_spares();
-        }
-    }
-
-    /// Writes the charge of `claim`. With `may_have_moved`, another claim may have changed the
-    /// chain since this one was prepared, so its cell is looked up again.
-    #[inline(always)]
-    pub(crate) fn commit(
-        &self,
-        claim: &Claim<'a>,
-        chain: Chain<'a>,
-        may_have_moved: bool,
-        now: Now,
-    ) {
-        match *self {
-            Self::Update { cell, words, wide } if !may_have_moved => cell.update(words, wide),
-            Self::None | Self::Insert(_) => {}
-            Self::Update { words, wide, .. } => match chain.find_own(claim.key) {
-                Some(cell) => cell.update(words, wide),
-                None => _ = chain.insert(Entry { fingerprint: claim.key, words }, claim.zone.local(now)),
-            },
-            Self::Replace(entry) => _ = chain.store(entry, claim.zone.local(now)),
-            Self::Fallback => claim.commit_fallback(chain, claim.zone.local(now)),
         }
     }
 }

@@ -46,7 +46,10 @@ impl<'a> Claim<'a> {
                 chain.store(Entry::of(key.with_heavy(has_used_half(rule, &usage)), usage), now);
             }
             let ahead = context.ahead.saturating_mul(self.usual_cost);
-            return (uncharged(rule, usage, outcome, (self.cost, ahead), now), PendingWrite::None);
+            return (
+                uncharged(rule, usage, outcome, (self.cost, ahead), now),
+                PendingWrite::none(),
+            );
         };
 
         let starts_a_window = A::HAS_WINDOWS && usage.used() == 0;
@@ -56,11 +59,11 @@ impl<'a> Claim<'a> {
         let entry = Entry::of(self.key.with_refused(was_refused).with_heavy(heavy), usage);
         let write = match cell {
             Some(cell) if cell.fingerprint() == entry.fingerprint && !heavy && !starts_a_window => {
-                PendingWrite::Update { cell, words: entry.words, wide: A::Usage::WIDE }
+                PendingWrite::update(cell, entry, A::Usage::WIDE)
             }
-            Some(_) => PendingWrite::Replace(entry),
-            None if self.cost == 0 => PendingWrite::None,
-            None => PendingWrite::Insert(entry),
+            Some(_) => PendingWrite::replace(entry, A::Usage::WIDE),
+            None if self.cost == 0 => PendingWrite::none(),
+            None => PendingWrite::insert(chain, entry, A::Usage::WIDE),
         };
         (Verdict { more_in, ..Verdict::charged(remaining) }, write)
     }

@@ -53,7 +53,7 @@ impl<'a> Claim<'a> {
         with_algorithm!(limit, |rule| match shared {
             Shared::Fallback(fallback) => self.prepare_fallback(rule, fallback, context),
             Shared::Answered if context.ahead == 0 =>
-                (self.redis_verdict(context), PendingWrite::None),
+                (self.redis_verdict(context), PendingWrite::none()),
             Shared::Answered | Shared::Lease => self.prepare_lease(rule, context),
         })
     }
@@ -86,7 +86,7 @@ impl<'a> Claim<'a> {
         let left = rule.remaining_after(&usage, 0).unwrap_or(0);
         usage.charge(ahead.saturating_mul(self.usual_cost), now);
         let wait = rule.wait_for(&usage, cost, now);
-        let mut write = PendingWrite::None;
+        let mut write = PendingWrite::none();
         let verdict = match answer {
             _ if ahead > 0 || wait.is_none() => Verdict::declined(context.outcome(false), wait),
             LeaseAnswer::Fits => Verdict { outcome: context.outcome(true), ..Verdict::default() },
@@ -104,7 +104,7 @@ impl<'a> Claim<'a> {
         let held = (left + lease.units()).min(rule.capacity());
         let key = key.with_heavy(is_heavy(held, rule.capacity()));
         if verdict.is_charged() && cell.is_some() {
-            write = PendingWrite::Replace(Entry::of(key, lease));
+            write = PendingWrite::replace(Entry::of(key, lease), Lease::WIDE);
         } else if matches!(answer, LeaseAnswer::Refused(_)) && verdict.outcome == Outcome::OverLimit
         {
             // Demand sizes the next lease. It is no charge, and is written at once.
@@ -133,10 +133,10 @@ impl<'a> Claim<'a> {
         };
         let has_room = rule.remaining_after(&account.usage, needed(account.debt)).is_some();
         let outcome = context.outcome(has_room || !fallback.enforced);
-        let mut write = PendingWrite::None;
+        let mut write = PendingWrite::none();
         if outcome == Outcome::Charged && has_room && cost > 0 {
             account.amend(rule, cost.into(), now, now);
-            write = PendingWrite::Fallback;
+            write = PendingWrite::fallback();
         }
 
         let mut usage = account.usage;
@@ -196,7 +196,7 @@ impl<'a> Claim<'a> {
             }
         };
         let may_fit_later = outcome != Outcome::AskRedis && cost <= max;
-        (Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT)), PendingWrite::None)
+        (Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT)), PendingWrite::none())
     }
 }
 

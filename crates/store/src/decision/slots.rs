@@ -54,15 +54,18 @@ impl<'a> Claim<'a> {
             let may_fit_later = outcome != Outcome::Uncharged && self.cost <= max;
             let remaining = if outcome == Outcome::Behind { 0 } else { free.unwrap_or(0) };
             let verdict = Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT));
-            return (Verdict { remaining, ..verdict }, PendingWrite::None);
+            return (Verdict { remaining, ..verdict }, PendingWrite::none());
         };
 
         let count = mine.map_or(0, held) + u64::from(self.cost);
-        let words = [self.zone.ticket().get().into(), count, 0, 0, 0, 0, 0];
+        let entry = Entry {
+            fingerprint: self.key,
+            words: [self.zone.ticket().get().into(), count, 0, 0, 0, 0, 0],
+        };
         let write = match mine {
-            _ if count == 0 => PendingWrite::None,
-            Some(cell) => PendingWrite::Update { cell, words, wide: false },
-            None => PendingWrite::Insert(Entry { fingerprint: self.key, words }),
+            _ if count == 0 => PendingWrite::none(),
+            Some(cell) => PendingWrite::update(cell, entry, false),
+            None => PendingWrite::insert(context.chain, entry, false),
         };
         (Verdict::charged(remaining), write)
     }

@@ -57,6 +57,13 @@ impl Verdict {
         matches!(self.outcome, Outcome::Charged | Outcome::Probe | Outcome::Uncharged)
     }
 
+    /// Whether it keeps the request's other claims from being charged. A claim that waits for
+    /// Redis does so even in a `dry` run, since all are then decided again.
+    #[inline(always)]
+    pub(crate) fn holds_back_others(&self, dry: bool) -> bool {
+        !self.fits() && (!dry || self.outcome == Outcome::AskRedis)
+    }
+
     #[inline(always)]
     pub fn is_charged(&self) -> bool {
         matches!(self.outcome, Outcome::Charged | Outcome::Probe)

@@ -190,8 +190,8 @@ impl List {
             }
             self.recount(old, new);
             if let Some(new) = new {
- counters.next_end.fetch_min(new.until.0, Relaxed);
-}
+                counters.next_end.fetch_min(new.until.0, Relaxed);
+            }
         });
         self.index.grow();
     }

@@ -13,11 +13,11 @@ impl<'r, H: Host<'r>> Session<H> {
         check: &Check<'r>,
         checks: &Checks,
     ) -> Result<(), OutOfMemory> {
-        let Check { rule, key, .. } = *check;
+        let rule = check.rule;
         let Some(ban) = rule.ban.as_ref().filter(|ban| self.may_ban(check, &ban.list)) else {
             return Ok(());
         };
-        let (list, now) = (&*ban.list, self.host.now());
+        let (list, key, now) = (&*ban.list, self.key_of(check), self.host.now());
         let refusals = rule.enforced_spaces.fingerprint(key).of_refusals();
         if ban.threshold.claim(refusals).decide(now).remaining > 0 {
             return Ok(());
@@ -52,7 +52,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Whether a refusal is the doing of a client that a ban could single out.
     fn may_ban(self, check: &Check<'r>, list: &AccessList) -> bool {
-        let is_by_address = match check.key {
+        let is_by_address = match self.key_of(check) {
             _ if check.is_our_failure() => return false,
             Key::Client(None) | Key::Barred => return false,
             Key::Client(Some(_)) => true,

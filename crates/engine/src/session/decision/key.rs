@@ -2,6 +2,7 @@
 
 use store::Key;
 
+use crate::session::state::{Check, KeySource};
 use crate::session::{Host, Session};
 use crate::spec::{EmptyKey, KeyReader, ValueId};
 
@@ -12,35 +13,36 @@ impl<'r, H: Host<'r>> Session<H> {
         condition.is_none_or(|id| !matches!(self.host.value(id), b"" | b"0"))
     }
 
-    /// The request's key, or `None` if it is empty and the rule or list is then skipped.
+    /// Evaluates a key. `None` if it is empty, and the rule or list is then skipped.
     /// `may_reject` says whether `empty_key=reject` holds for this request.
     #[inline(always)]
-    pub(in crate::session) fn key(
+    pub(in crate::session) fn read_key(
         self,
         reader: &KeyReader,
         may_reject: impl FnOnce() -> bool,
-    ) -> Option<Key<'r>> {
-        Some(match self.whole_key(reader, may_reject)? {
-            Key::Client(Some(address)) => Key::Client(Some(reader.subnet.cut(address))),
-            key => key,
-        })
+    ) -> Option<KeySource<'r>> {
+        let Some(id) = reader.value else { return Some(KeySource::Client) };
+        match (self.host.value(id), reader.when_empty) {
+            (text @ [_, ..], _) => Some(KeySource::Text(text)),
+            (_, EmptyKey::Skip) => None,
+            (_, EmptyKey::Reject) if may_reject() => Some(KeySource::Barred),
+            _ => Some(KeySource::Client),
+        }
     }
 
-    /// As [`Session::key`], with a client's whole address and not its subnet. Lists match by that.
+    /// The key as the store takes it, with a client's address cut to its subnet.
     #[inline(always)]
-    pub(in crate::session) fn whole_key(
-        self,
-        reader: &KeyReader,
-        may_reject: impl FnOnce() -> bool,
-    ) -> Option<Key<'r>> {
-        if let Some(id) = reader.value {
-            match (self.host.value(id), reader.when_empty) {
-                (text @ [_, ..], _) => return Some(Key::Text(text)),
-                (_, EmptyKey::Skip) => return None,
-                (_, EmptyKey::Reject) if may_reject() => return Some(Key::Barred),
-                _ => {}
+    pub(in crate::session) fn key(self, reader: &KeyReader, source: KeySource<'r>) -> Key<'r> {
+        match source {
+            KeySource::Text(text) => Key::Text(text),
+            KeySource::Client => {
+                Key::Client(self.host.client().map(|address| reader.subnet.cut(address)))
             }
+            KeySource::Barred => Key::Barred,
         }
-        Some(Key::Client(self.host.client()))
+    }
+
+    pub(in crate::session) fn key_of(self, check: &Check<'r>) -> Key<'r> {
+        self.key(&check.rule.key, check.key)
     }
 }

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::slice;
 
-use store::{Key, Metric, Until};
+use store::{Metric, Until};
 
 use super::Visit;
 use crate::plan::{AccessList, Rule};
-use crate::session::state::{Event, RetryAfter};
+use crate::session::state::{Event, KeySource, RetryAfter};
 use crate::session::{Action, Host, OutOfMemory, Session};
 
 /// What a request's lists, and its past, leave for the rules to do.
@@ -72,7 +72,7 @@ impl<'r, H: Host<'r>> Session<H> {
         for list in lists {
             if self.applies(list.condition)
                 && let Some(key) =
-                    self.whole_key(&list.key, || self.may_reject(&list.spec.common, visit))
+                    self.read_key(&list.key, || self.may_reject(&list.spec.common, visit))
                 && let Some(left) = self.time_listed(list, key)
                 && self.note_match(list, key, left, visit)?
             {
@@ -100,7 +100,7 @@ impl<'r, H: Host<'r>> Session<H> {
     fn note_match(
         self,
         list: &'r AccessList,
-        key: Key<'r>,
+        key: KeySource<'r>,
         left: RetryAfter,
         visit: Visit<'r>,
     ) -> Result<bool, OutOfMemory> {
@@ -122,14 +122,15 @@ impl<'r, H: Host<'r>> Session<H> {
     pub(in crate::session) fn time_listed(
         self,
         list: &AccessList,
-        key: Key<'_>,
+        key: KeySource<'_>,
     ) -> Option<RetryAfter> {
         let until = match key {
-            Key::Text(text) => list.entries.find_text(text)?,
-            Key::Client(_) if list.key.value.is_some() && list.is_whitelist() => return None,
-            Key::Client(address) => list.entries.find_client(address?)?,
-            Key::Barred if list.is_whitelist() => return None,
-            Key::Barred => Until::FOREVER,
+            KeySource::Text(text) => list.entries.find_text(text)?,
+            KeySource::Client if list.key.value.is_some() && list.is_whitelist() => return None,
+            // Entries match the whole address, not its subnet.
+            KeySource::Client => list.entries.find_client(self.host.client()?)?,
+            KeySource::Barred if list.is_whitelist() => return None,
+            KeySource::Barred => Until::FOREVER,
         };
         if until == Until::FOREVER {
             return Some(RetryAfter::Never);

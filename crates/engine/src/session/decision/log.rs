@@ -1,10 +1,10 @@
 //! What the error log is told of refusals, bans, and full zones and lists.
 
 use limits::Millis;
-use store::{Key, Label, Outcome};
+use store::{Label, Outcome};
 
 use crate::plan::{AccessList, Checks, LogLimiter, NamedZone, Rule};
-use crate::session::state::{Check, RetryAfter};
+use crate::session::state::{Check, KeySource, RetryAfter};
 use crate::session::{Host, Session};
 use crate::spec::LogLevel;
 
@@ -23,7 +23,7 @@ fn refusal_line(what: &str, name: &str, dry: bool, key: &Label, retry_after: Ret
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
     pub(super) fn log_check(self, check: &Check<'r>, checks: &Checks) {
-        let Check { rule, key, claim, .. } = check;
+        let Check { rule, claim, .. } = check;
         if claim.verdict.evicted || check.outcome() == Outcome::NoRoom {
             self.log_full_zone(&rule.zone, claim.verdict.evicted);
         }
@@ -34,7 +34,7 @@ impl<'r, H: Host<'r>> Session<H> {
                     "rule",
                     rule.name(),
                     claim.dry,
-                    &rule.naming.label(*key),
+                    &rule.naming.label(self.key_of(check)),
                     check.retry_after(),
                 )
             });
@@ -44,7 +44,7 @@ impl<'r, H: Host<'r>> Session<H> {
     pub(super) fn log_list_refusal(
         self,
         list: &AccessList,
-        key: Key<'_>,
+        key: KeySource<'r>,
         left: RetryAfter,
         checks: &Checks,
     ) {
@@ -53,7 +53,7 @@ impl<'r, H: Host<'r>> Session<H> {
                 "list",
                 list.name(),
                 list.spec.common.dry_run,
-                &list.naming.label(key),
+                &list.naming.label(self.key(&list.key, key)),
                 left,
             )
         });
@@ -67,7 +67,7 @@ impl<'r, H: Host<'r>> Session<H> {
         checks: &Checks,
     ) {
         self.log_limited(checks, &list.ban_log_limiter, || {
-            let (rule, key) = (check.rule.name(), check.rule.naming.label(check.key));
+            let (rule, key) = (check.rule.name(), check.rule.naming.label(self.key_of(check)));
             let (list, seconds) = (list.name(), length.div_ceil(1000));
             format!("rule \"{rule}\" banned key {key} on list \"{list}\" for {seconds}s")
         });

@@ -13,10 +13,10 @@ impl<'r, H: Host<'r>> Session<H> {
         match check.outcome() {
             Outcome::Uncharged => return,
             Outcome::Charged | Outcome::Probe if check.claim.rank.is_some() => {
-                self.count_after_queue(stats, *check);
+                self.count_after_queue(stats, check);
             }
             Outcome::Charged | Outcome::Probe => stats.count(Metric::Passed),
-            _ => self.count_refusal(stats, *check),
+            _ => self.count_refusal(stats, check),
         }
         if check.holds_slots() {
             stats.count(Metric::InFlight);
@@ -34,7 +34,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Counts a request that a rule with a queue has admitted.
     #[inline(never)]
-    fn count_after_queue(self, stats: &StatsBlock, check: Check<'r>) {
+    fn count_after_queue(self, stats: &StatsBlock, check: &Check<'r>) {
         match self.host.history().waiter().filter(|waiter| waiter.was_held_up_by(check.rule)) {
             Some(waiter) => {
                 stats.time(waiter.delay() * 1000);
@@ -45,8 +45,8 @@ impl<'r, H: Host<'r>> Session<H> {
     }
 
     #[inline(never)]
-    fn count_refusal(self, stats: &StatsBlock, check: Check<'r>) {
-        let Check { rule, key, claim, .. } = check;
+    fn count_refusal(self, stats: &StatsBlock, check: &Check<'r>) {
+        let (Check { rule, claim, .. }, key) = (check, self.key_of(check));
         stats.count(if claim.dry { Metric::WouldReject } else { Metric::Rejected });
         if check.outcome() == Outcome::RedisDown {
             stats.count(Metric::WithoutRedis);

@@ -70,33 +70,31 @@ impl<'r, H: Host<'r>> Session<H> {
             Screening::Settled(action) => return Ok(action),
         };
 
-        // Resolve each rule. Those that pace the response are decided as it is sent.
         let (mut resolved, mut paced) = (ArrayVec::<Check<'r>, N>::new(), Vec::new());
         for step in checks.steps.iter().take(N) {
-            let rule = &*step.rule;
+            let (rule, count) = (&*step.rule, resolved.len());
             // A whitelist holds against all but a breaker.
             if is_whitelisted && rule.spec.kind != RuleKind::Breaker
                 || !visit.is_first && self.is_done_with(rule)
             {
                 continue;
             }
-            let Some(check) = self.resolve(step, visit, is_plain)? else { continue };
+            self.resolve(step, visit, &mut resolved)?;
+            let Some(check) = resolved.get(count) else { continue };
             if !visit.is_first && self.has_been_judged(check) {
-                continue;
-            }
-            if rule.bans_only_if_overridden
+                resolved.truncate(count);
+            } else if is_plain {
+                break;
+            } else if rule.bans_only_if_overridden
                 && !check.claim.dry
                 && self.is_banned_by_dry_rule(rule, visit)?
             {
                 return Ok(Action::Refuse);
-            }
-            if !is_plain && check.only_paces() {
-                paced.push(check);
+            } else if check.only_paces() {
+                // It is decided as the response is sent.
+                paced.extend(resolved.pop());
             } else {
-                if !is_plain {
-                    check.claim.prefetch();
-                }
-                let _ = resolved.try_push(check);
+                check.claim.prefetch();
             }
         }
 
@@ -167,7 +165,7 @@ impl<'r, H: Host<'r>> Session<H> {
         if check.holds_slots() {
             self.host.call_at_end()?;
         }
-        self.record(Event::Judged(*check))
+        self.record_with(|| Event::Judged(*check))
     }
 
     /// The earlier checks of a rule that count as having judged the request. One that had room,
@@ -184,7 +182,7 @@ impl<'r, H: Host<'r>> Session<H> {
     }
 
     #[inline(never)]
-    fn has_been_judged(self, check: Check<'r>) -> bool {
-        self.earlier_checks(check.rule).any(|earlier| earlier.stands_for(&check))
+    fn has_been_judged(self, check: &Check<'r>) -> bool {
+        self.earlier_checks(check.rule).any(|earlier| earlier.stands_for(check))
     }
 }

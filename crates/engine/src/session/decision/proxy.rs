@@ -1,8 +1,7 @@
 //! Notices when requests that are counted by address come through a proxy that realip does not trust.
 
-use store::Key;
-
 use crate::plan::Checks;
+use crate::session::state::KeySource;
 use crate::session::{Host, Session};
 use crate::spec::{KeySpec, LogLevel};
 
@@ -34,6 +33,6 @@ impl<'r, H: Host<'r>> Session<H> {
     }
 
     fn is_by_address(self, key: &KeySpec) -> bool {
-        key.has_address || matches!(self.key(&key.reader, || true), Some(Key::Client(_)))
+        key.has_address || self.read_key(&key.reader, || true) == Some(KeySource::Client)
     }
 }

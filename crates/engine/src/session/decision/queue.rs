@@ -52,8 +52,8 @@ impl<'r, H: Host<'r>> Session<H> {
 
     fn add_waiter(self, first: &Check<'r>) -> Result<&'r Waiter<'r>, OutOfMemory> {
         self.host.call_at_end()?;
-        let waiter =
-            self.host.keep(Waiter::new(self.host.worker(), first.rule, self.host.waker()?))?;
+        let waker = self.host.waker()?;
+        let waiter = self.host.keep(|| Waiter::new(self.host.worker(), first.rule, waker))?;
         self.record(Event::Queued(waiter))?;
         Ok(waiter)
     }

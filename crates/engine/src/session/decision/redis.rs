@@ -20,7 +20,7 @@ impl<'r, H: Host<'r>> Session<H> {
     /// What a shared rule's claim is judged by: an answer, the node's lease, or its fallback.
     /// Gives the check its name in Redis, and any answer as its verdict.
     pub(super) fn share(self, check: &mut Check<'r>, redis: &Redis, dry: bool) -> Shared {
-        let (rule, name) = (check.rule, check.rule.naming.name(check.key));
+        let (rule, name) = (check.rule, check.rule.naming.name(self.key_of(check)));
         check.name_in_redis = if dry { Target::dry(name) } else { name };
         let call = self.host.history().redis_calls().and_then(|calls| calls.state(rule));
         check.claim.verdict = match call {
@@ -79,7 +79,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     fn add_redis_calls(self) -> Result<&'r RedisCalls<'r>, OutOfMemory> {
         self.host.call_at_end()?;
-        let calls = self.host.keep(RedisCalls::default())?;
+        let calls = self.host.keep(RedisCalls::default)?;
         self.record(Event::AskedRedis(calls))?;
         Ok(calls)
     }

@@ -2,39 +2,43 @@
 
 use std::ptr;
 
+use arrayvec::ArrayVec;
 use limits::{RuleKind, parse_cost};
-use store::{Claim, Key, QueueRank, Terms};
+use store::{Claim, QueueRank, Terms};
 
 use super::Visit;
 use crate::plan::{Context, KeyOverrides, ResolvedLimit, Rule, Settings, Step};
-use crate::session::state::{Check, Event};
+use crate::session::state::{Check, Event, KeySource};
 use crate::session::{Host, OutOfMemory, Session};
 use crate::spec::{CommonSpec, QueueSpec, Stage};
 
 impl<'r, H: Host<'r>> Session<H> {
-    /// `None` if the rule does not apply to this request, or gives it no limit. With `is_plain`,
-    /// the rule is known not to vary.
+    /// Adds the rule's check to `resolved`, unless the rule does not apply to this request or gives
+    /// it no limit. With `N` at one, the rule is known not to vary.
     #[inline(always)]
-    pub(super) fn resolve(
+    pub(super) fn resolve<const N: usize>(
         self,
         step: &'r Step,
         visit: Visit<'r>,
-        is_plain: bool,
-    ) -> Result<Option<Check<'r>>, OutOfMemory> {
+        resolved: &mut ArrayVec<Check<'r>, N>,
+    ) -> Result<(), OutOfMemory> {
         let rule = &*step.rule;
-        let varies = !is_plain && rule.varies;
+        let varies = N > 1 && rule.varies;
         if varies && !self.applies(rule.spec.common.condition) {
-            return Ok(None);
+            return Ok(());
         }
-        let Some(key) = self.key(&rule.key, || varies && self.may_reject(&rule.spec.common, visit))
+        let Some(source) =
+            self.read_key(&rule.key, || varies && self.may_reject(&rule.spec.common, visit))
         else {
-            return Ok(None);
+            return Ok(());
         };
         if varies || rule.has_overrides(|| self.host.now()) {
-            return self.resolve_own_limit(step, key, visit);
+            return self.resolve_own_limit(step, source, visit, resolved);
         }
         let usual = rule.usual(step.variant);
-        Ok(Some(Check::new(rule, key, usual.terms.claim(usual.spaces.fingerprint(key)))))
+        let fingerprint = usual.spaces.fingerprint(self.key(&rule.key, source));
+        let _ = resolved.try_push(Check::new(rule, source, usual.terms.claim(fingerprint)));
+        Ok(())
     }
 
     /// Whether an empty key may be refused. Neither a `return` nor an error page comes by way of
@@ -46,40 +50,47 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Resolves a rule by the request's variables and the overrides in force.
     #[inline(never)]
-    fn resolve_own_limit(
+    fn resolve_own_limit<const N: usize>(
         self,
         step: &'r Step,
-        key: Key<'r>,
+        source: KeySource<'r>,
         visit: Visit<'r>,
-    ) -> Result<Option<Check<'r>>, OutOfMemory> {
+        resolved: &mut ArrayVec<Check<'r>, N>,
+    ) -> Result<(), OutOfMemory> {
         let (rule, spec) = (&*step.rule, &*step.rule.spec);
-        let Some(settings) = self.settings(rule, key) else { return Ok(None) };
+        let Some(settings) = self.settings(rule, source) else { return Ok(()) };
         let cost = spec.cost.variable.and_then(|id| parse_cost(self.host.value(id)));
         let mut limit = ResolvedLimit::new(spec, settings, cost, step.variant);
-        if matches!(key, Key::Barred) {
+        if source == KeySource::Barred {
             limit = limit.closed();
         }
         // Nothing is ever stored for a limit that admits nothing.
-        let counted = if limit.is_closed() { Key::Barred } else { key };
+        let counted =
+            self.key(&rule.key, if limit.is_closed() { KeySource::Barred } else { source });
         let fingerprint = rule.spaces(limit.dry, step.variant).fingerprint(counted);
         let fingerprint = rule.table.key_under(fingerprint, limit.quota.rate.period);
 
-        let mut check = Check::new(rule, key, rule.usual(step.variant).terms.claim(fingerprint));
+        let _ = resolved.try_push(Check::new(
+            rule,
+            source,
+            rule.usual(step.variant).terms.claim(fingerprint),
+        ));
+        let Some(check) = resolved.last_mut() else { return Ok(()) };
         (check.tier_was_missing, check.has_own_burst) =
             (settings.tier_was_missing, settings.burst.is_some());
         if rule.needs_context || check.tier_was_missing {
-            return self.add_context(check, limit, visit).map(Some);
+            return self.add_context(check, limit, visit);
         }
-        check.claim.terms = self.terms(&check, limit, (None, None), visit)?;
-        Ok(Some(check))
+        check.claim.terms = self.terms(check, limit, (None, None), visit)?;
+        Ok(())
     }
 
     /// `None` is no limit.
     #[inline(always)]
-    fn settings(self, rule: &Rule, key: Key<'r>) -> Option<Settings> {
+    fn settings(self, rule: &Rule, source: KeySource<'r>) -> Option<Settings> {
         let spec = &*rule.spec;
         let overrides = match rule.has_overrides(|| self.host.now()) {
-            true => rule.overrides_for(key, self.host.now()),
+            true => rule.overrides_for(self.key(&rule.key, source), self.host.now()),
             false => KeyOverrides::default(),
         };
         let tier = || Some(rule.tier(self.host.value(spec.rate.variable?)));
@@ -92,10 +103,10 @@ impl<'r, H: Host<'r>> Session<H> {
     #[inline(never)]
     fn add_context(
         self,
-        mut check: Check<'r>,
+        check: &mut Check<'r>,
         limit: ResolvedLimit,
         visit: Visit<'r>,
-    ) -> Result<Check<'r>, OutOfMemory> {
+    ) -> Result<(), OutOfMemory> {
         let rule = check.rule;
         if rule.spec.common.stage == Stage::AfterAuth {
             check.is_unauthenticated =
@@ -103,8 +114,8 @@ impl<'r, H: Host<'r>> Session<H> {
         }
         let rank = rule.spec.queue.as_ref().filter(|_| !limit.dry).map(|queue| self.rank(queue));
         let redis = rule.redis.as_deref().filter(|_| !limit.is_closed());
-        let mut shared = redis.map(|redis| self.share(&mut check, redis, limit.dry));
-        check.claim.terms = self.terms(&check, limit, (rank, shared), visit)?;
+        let mut shared = redis.map(|redis| self.share(check, redis, limit.dry));
+        check.claim.terms = self.terms(check, limit, (rank, shared), visit)?;
 
         // Under the default's shorter period, a long quota would drain at once. So a request whose
         // tier is missing counts apart from it. Redis sees to that for what it judges itself.
@@ -113,9 +124,9 @@ impl<'r, H: Host<'r>> Session<H> {
             && check.claim.has_longer_count(self.host.now())
         {
             check.count_apart(&mut shared);
-            check.claim.terms = self.terms(&check, limit, (rank, shared), visit)?;
+            check.claim.terms = self.terms(check, limit, (rank, shared), visit)?;
         }
-        Ok(check)
+        Ok(())
     }
 
     fn rank(self, queue: &QueueSpec) -> QueueRank {
@@ -149,7 +160,7 @@ impl<'r, H: Host<'r>> Session<H> {
             return Ok(terms);
         }
         let terms =
-            self.host.keep(limit.terms(&rule.spec, &rule.table, &rule.calendar, context))?;
+            self.host.keep(|| limit.terms(&rule.spec, &rule.table, &rule.calendar, context))?;
         if !visit.is_first {
             self.record(Event::Resolved(rule, terms))?;
         }

@@ -2,10 +2,20 @@
 
 use fleet::{Charge, Target};
 use limits::{Rate, RuleKind};
-use store::{Claim, Fallback, Key, Outcome, Shared};
+use store::{Claim, Fallback, Outcome, Shared};
 
 use super::RetryAfter;
 use crate::plan::{Redis, Rule};
+
+/// What a request's key has come to.
+#[derive(Clone, Copy, Hash, PartialEq)]
+pub enum KeySource<'r> {
+    Text(&'r [u8]),
+    /// The client's address, which the host has.
+    Client,
+    /// It is empty under `empty_key=reject`.
+    Barred,
+}
 
 /// One rule, resolved for one request: its key, limit and cost, and then its verdict.
 ///
@@ -14,7 +24,7 @@ use crate::plan::{Redis, Rule};
 #[derive(Clone, Copy)]
 pub struct Check<'r> {
     pub rule: &'r Rule,
-    pub key: Key<'r>,
+    pub key: KeySource<'r>,
     pub claim: Claim<'r>,
     /// For a shared rule, the name of its count in Redis.
     pub name_in_redis: u64,
@@ -35,7 +45,7 @@ impl<'r> AsMut<Claim<'r>> for Check<'r> {
 
 impl<'r> Check<'r> {
     #[inline(always)]
-    pub fn new(rule: &'r Rule, key: Key<'r>, claim: Claim<'r>) -> Self {
+    pub fn new(rule: &'r Rule, key: KeySource<'r>, claim: Claim<'r>) -> Self {
         Self {
             rule,
             key,
@@ -76,7 +86,7 @@ impl<'r> Check<'r> {
     /// Whether the key was empty, so that the client's address stands in for it.
     #[inline(always)]
     pub fn key_was_empty(&self) -> bool {
-        matches!(self.key, Key::Client(_)) && self.rule.key.value.is_some()
+        matches!(self.key, KeySource::Client) && self.rule.key.value.is_some()
     }
 
     /// Whether it counts requests in flight, so that a charge must be released.

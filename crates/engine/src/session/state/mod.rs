@@ -8,7 +8,7 @@ mod redis_calls;
 mod reservation;
 mod waiter;
 
-pub use check::Check;
+pub use check::{Check, KeySource};
 pub use history::{Event, History, Postponed, Refusal, RetryAfter, Settlement};
 pub use observer::{UpstreamMark, UpstreamObserver};
 pub use pacing::{Pacing, PendingBytes};
