@@ -1,0 +1,17 @@
+//! Whole requests through the engine, with no nginx, on virtual time.
+#![cfg(test)]
+
+// The admin crate's tests share `host`, and know the engine by this name.
+extern crate throttle_engine as engine;
+
+mod config;
+mod host;
+mod lists;
+mod model;
+mod output;
+mod queues;
+mod redirects;
+mod redis;
+mod rules;
+mod settlement;
+mod tiers;
