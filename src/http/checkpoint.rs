@@ -16,13 +16,24 @@ pub const WAIT: ngx_int_t = DONE;
 pub const INTERNAL_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
 
 impl Request<'_> {
-    /// Returns [`PASS`], [`WAIT`], or the status with which to end the request.
+    /// Decides the request before authentication. Returns [`PASS`], [`WAIT`], or the status with
+    /// which to end the request.
+    #[inline(never)]
+    pub fn reach_early(self) -> ngx_int_t {
+        let checkpoint = Checkpoint::Early;
+        if self.has_captures() {
+            return self.reach_keeping_captures(checkpoint);
+        }
+        self.carry_out(self.session().reach(checkpoint, self.plan()))
+    }
+
+    #[inline(never)]
+    fn reach_keeping_captures(self, checkpoint: Checkpoint) -> ngx_int_t {
+        self.carry_out(self.keeping_captures(|| self.session().reach(checkpoint, self.plan())))
+    }
+
     #[inline(always)]
-    pub fn reach(self, checkpoint: Checkpoint) -> ngx_int_t {
-        let action = self.keeping_captures(
-            #[inline(always)]
-            || self.session().reach(checkpoint, self.plan()),
-        );
+    fn carry_out(self, action: Result<Action, OutOfMemory>) -> ngx_int_t {
         match action {
             Ok(Action::Pass) => PASS,
             Ok(Action::Wait(longest)) => {
@@ -33,14 +44,14 @@ impl Request<'_> {
         }
     }
 
-    /// [`Request::reach`] for a checkpoint at which `after_auth` rules may be decided.
+    /// As [`Request::reach_early`], for a checkpoint at which `after_auth` rules may be decided.
     #[inline(never)]
     pub fn reach_late(self, checkpoint: Checkpoint) -> ngx_int_t {
         // An error page may yet take the request to a block that authenticates it.
         if self.has_after_auth_checks() && !self.is_authenticated() {
-            self.without_caching(|| self.reach(checkpoint))
+            self.without_caching(|| self.reach_keeping_captures(checkpoint))
         } else {
-            self.reach(checkpoint)
+            self.reach_keeping_captures(checkpoint)
         }
     }
 

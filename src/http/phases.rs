@@ -2,7 +2,7 @@
 
 use std::ptr::fn_addr_eq;
 
-use engine::session::{Checkpoint, OutOfMemory};
+use engine::session::OutOfMemory;
 use ngx::ffi::*;
 
 use super::checkpoint::PASS;
@@ -30,7 +30,7 @@ pub fn install_response_end(conf: &Conf) -> Result<(), OutOfMemory> {
 unsafe extern "C" fn early(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
     match unsafe { Request::main(r) } {
-        Some(request) if !request.plan().early.is_empty() => request.reach(Checkpoint::Early),
+        Some(request) if !request.plan().early.is_empty() => request.reach_early(),
         _ => PASS,
     }
 }

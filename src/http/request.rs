@@ -202,11 +202,20 @@ impl<'r> Request<'r> {
 
 /// Evaluating a rule's variables must not change what other directives see.
 impl Request<'_> {
+    /// Whether a regular expression has matched, so that `$1` means something.
+    #[inline(always)]
+    pub fn has_captures(self) -> bool {
+        #[cfg(ngx_feature = "pcre")]
+        return self.fields().ncaptures != 0;
+        #[cfg(not(ngx_feature = "pcre"))]
+        false
+    }
+
     /// Runs `work`, in which a `map` may match a regular expression, and leaves `$1` as it was.
     #[inline(always)]
     pub fn keeping_captures<T>(self, work: impl FnOnce() -> T) -> T {
         #[cfg(ngx_feature = "pcre")]
-        let saved = (self.fields().ncaptures != 0).then(|| {
+        let saved = self.has_captures().then(|| {
             let r = self.fields();
             let saved = (r.ncaptures, r.captures, r.captures_data, r.realloc_captures());
             // SAFETY: live. With this flag, the next match leaves the present array alone.

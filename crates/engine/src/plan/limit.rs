@@ -63,12 +63,13 @@ impl KeyOverrides {
             return None;
         }
         let usual = for_rule.rate.unwrap_or(spec.rate.default);
-        let (rate, tier_was_missing) = match for_key.rate.map(Tier::Rate).or_else(tier) {
-            Some(Tier::Unlimited) => return None,
-            Some(Tier::Rate(rate)) => (rate, false),
-            Some(Tier::Missing) => (usual, true),
-            None => (usual, false),
-        };
+        let (rate, tier_was_missing) =
+            match if let Some(own) = for_key.rate { Some(Tier::Rate(own)) } else { tier() } {
+                Some(Tier::Unlimited) => return None,
+                Some(Tier::Rate(rate)) => (rate, false),
+                Some(Tier::Missing) => (usual, true),
+                None => (usual, false),
+            };
         let burst = for_key.burst.or_else(burst).or(for_rule.burst).or(spec.burst.default);
         let dry_run = for_rule.dry_run.unwrap_or(spec.common.dry_run);
         Some(Settings { rate, burst, dry_run, tier_was_missing })

@@ -159,13 +159,9 @@ impl Rule {
     }
 
     #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "there is one for each variant")]
     pub(crate) fn usual(&self, variant: Variant) -> &Usual {
-        let [hidden, shown, in_dry_block] = &self.usual;
-        match variant {
-            Variant::Hidden => hidden,
-            Variant::Shown => shown,
-            Variant::InDryBlock => in_dry_block,
-        }
+        &self.usual[variant as usize]
     }
 
     /// Where a request counts.
@@ -192,6 +188,12 @@ impl Rule {
         let address = Address { redis: redis.spec.server.mark(), name };
         let enforced = self.on_failure(redis, dry) != OnFailure::Allow;
         Fallback { address, nodes: if enforced { redis.nodes() } else { 1 }, enforced }
+    }
+
+    /// False if the rule is known to have no override, by one comparison.
+    #[inline(always)]
+    pub(crate) fn may_have_overrides(&self) -> bool {
+        self.overrides.as_ref().is_some_and(OverrideWatch::may_have_any)
     }
 
     /// Whether the rule, or any of its keys, has an override in force.

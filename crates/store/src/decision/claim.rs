@@ -11,6 +11,7 @@ use crate::decision::shared::Shared;
 use crate::decision::verdict::{Outcome, Verdict};
 use crate::keys::fingerprint::Fingerprint;
 use crate::memory::region::prefetch;
+use crate::table::bucket::Bucket;
 use crate::table::chain::Chain;
 use crate::table::waiters::QueueRank;
 use crate::table::zone::Zone;
@@ -42,6 +43,8 @@ pub struct Claim<'a> {
     pub terms: &'a Terms,
     pub key: Fingerprint,
     pub verdict: Verdict,
+    /// The key's home, once that is locked.
+    pub(crate) home: Option<&'a Bucket>,
 }
 
 impl Deref for Claim<'_> {
@@ -73,7 +76,7 @@ impl Terms {
 
     #[inline(always)]
     pub fn claim(&self, key: Fingerprint) -> Claim<'_> {
-        Claim { terms: self, key, verdict: Verdict::default() }
+        Claim { terms: self, key, verdict: Verdict::default(), home: None }
     }
 }
 
@@ -120,50 +123,63 @@ impl<'a> Claim<'a> {
 
     /// Judges the claim on its locked chain, and gives `then` its verdict and its charge.
     /// `now` is on the system's clock.
+    ///
+    /// With `ROUTINE`, the compiler keeps only the branches of a local claim that passes and
+    /// changes no flag. Any other claim then gets `None`, and nothing has changed.
     #[inline(always)]
-    pub(crate) fn prepare<R>(
+    pub(crate) fn prepare<const ROUTINE: bool, R>(
         &self,
         chain: Chain<'a>,
         intent: Intent,
         now: Now,
         then: impl FnOnce(Verdict, PendingWrite<'a>) -> R,
-    ) -> R {
+    ) -> Option<R> {
+        if ROUTINE && (self.rank.is_some() || self.shared.is_some()) {
+            return None;
+        }
         let now = self.zone.local(now);
-        let ahead = self.rank.map_or(0, |rank| chain.ahead_of(self.key, rank, now));
+        let (rank, shared) = if ROUTINE { (None, None) } else { (self.rank, self.shared) };
+        let ahead = rank.map_or(0, |rank| chain.ahead_of(self.key, rank, now));
         let context = Context { chain, intent, ahead, now };
-        let (verdict, write) = match (&self.terms.measure, &self.terms.shared) {
+        let (verdict, write) = match (&self.terms.measure, shared) {
             (Measure::Rate(limit), None) => {
                 return with_algorithm!(limit, |rule| {
-                    let (verdict, write) = self.prepare_rate(rule, context);
-                    then(verdict, write)
+                    let (verdict, write) = self.prepare_rate::<_, ROUTINE>(rule, context)?;
+                    Some(then(verdict, write))
                 });
             }
             (Measure::Slots(max), None) => {
                 let (verdict, write) = self.prepare_slots(*max, context);
-                return then(verdict, write);
+                // Only a claim that is charged may have taken a cell.
+                return (!ROUTINE || verdict.is_charged()).then(
+                    #[inline(always)]
+                    || then(verdict, write),
+                );
             }
-            (_, Some(shared)) => self.prepare_shared(*shared, context),
+            _ if ROUTINE => return None,
+            (_, Some(shared)) => self.prepare_shared(shared, context),
             (Measure::Adaptive(adaptive), None) => self.prepare_adaptive(*adaptive, context),
             (Measure::Breaker(breaker), None) => self.prepare_breaker(breaker, context),
         };
-        then(verdict, write)
+        Some(then(verdict, write))
     }
 
-    /// [`Claim::prepare`], away from the path of an ordinary request.
+    /// [`Claim::prepare`], with every branch.
     #[inline(never)]
-    pub(crate) fn prepare_apart(
-        self,
+    pub(crate) fn prepare_any(
+        &self,
         chain: Chain<'a>,
         intent: Intent,
         now: Now,
     ) -> (Verdict, PendingWrite<'a>) {
-        self.prepare(chain, intent, now, |verdict, write| (verdict, write))
-    }
-
-    /// The verdict on a claim that is not to be charged.
-    #[inline(always)]
-    pub(crate) fn look(self, chain: Chain<'a>, now: Now) -> Verdict {
-        self.prepare_apart(chain, Intent::Look, now).0
+        let prepared = self.prepare::<false, _>(
+            chain,
+            intent,
+            now,
+            #[inline(always)]
+            |verdict, write| (verdict, write),
+        );
+        prepared.unwrap_or((Verdict::default(), PendingWrite::none()))
     }
 }
 

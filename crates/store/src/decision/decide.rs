@@ -1,7 +1,7 @@
 //! The decision: lock every claim's key, prepare each charge, and commit all of them or none.
 //!
-//! [`Locked::judge`] prepares one claim, calls itself for the rest, and then commits or cancels.
-//! So each pending write stays in the stack frame of its own algorithm, and is never copied.
+//! [`judge`] prepares one claim, has the rest decided, and then commits or cancels. So each pending
+//! write stays in the stack frame of its own algorithm, and is never copied.
 
 use limits::Now;
 
@@ -9,20 +9,9 @@ use super::claim::{Claim, Intent, Terms};
 use super::pending::{Action, PendingWrite};
 use super::slots::ESTIMATED_WAIT;
 use super::verdict::{Outcome, Verdict};
-use crate::table::bucket::Bucket;
+use crate::table::bucket::Entry;
 use crate::table::chain::Chain;
 use crate::table::placement::Placement;
-
-/// A request's claims, while their keys are locked.
-struct Locked<'a, 'c, C, const N: usize> {
-    claims: &'c mut [C],
-    /// For each claim. Claims may share a home.
-    homes: [Option<&'a Bucket>; N],
-    /// A bit for each claim whose home an earlier claim has locked.
-    repeated: u64,
-    /// A bit for each claim whose key is new, and found no vacant cell in its home.
-    needs_room: u64,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Ruling {
@@ -30,6 +19,14 @@ enum Ruling {
     /// Room was made for a new key, which may have moved other keys.
     AdmittedWithMoves,
     Refused,
+}
+
+/// Which claim is next, and what those before it have left to do.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    index: usize,
+    /// A bit for each claim whose key is new, and found no vacant cell in its home.
+    needs_room: u64,
 }
 
 /// Decides the claims of one request together, and gives each its verdict. Returns whether the
@@ -43,19 +40,15 @@ pub fn decide<'a, const N: usize>(
     clock: impl FnOnce() -> Now,
 ) -> bool {
     let Some(claims @ [_, ..]) = claims.get_mut(..claims.len().min(N)) else { return true };
-    let mut locked = Locked::<_, N> { claims, homes: [None; N], repeated: 0, needs_room: 0 };
-    while let Err((count, busy)) = locked.try_lock() {
-        // Waiting with no lock held cannot deadlock.
-        locked.unlock(count);
-        if let Some(chain) = busy {
-            chain.await_release();
-        }
-    }
-    let ruling = locked.judge(0, Intent::Charge, clock());
-    locked.unlock(locked.claims.len());
+    let locked = match try_lock::<N>(claims) {
+        Ok(locked) => locked,
+        Err(_) => wait_and_lock(claims),
+    };
+    let ruling = judge::<N>(claims, Cursor::default(), clock());
+    unlock(claims, locked);
 
     if ruling == Ruling::AdmittedWithMoves {
-        locked.claims.iter_mut().for_each(|claim| claim.as_mut().zone.grow());
+        claims.iter_mut().for_each(|claim| claim.as_mut().zone.grow());
     }
     ruling != Ruling::Refused
 }
@@ -70,133 +63,190 @@ impl Claim<'_> {
     }
 }
 
-impl<'a, C: AsMut<Claim<'a>>, const N: usize> Locked<'a, '_, C, N> {
-    /// Locks the home of each claim. The error has the number of claims to unlock, and the home
-    /// that is busy, if that is why it failed.
-    #[inline(always)]
-    fn try_lock(&mut self) -> Result<(), (usize, Option<Chain<'a>>)> {
-        self.repeated = 0;
-        for (index, (claim, home)) in self.claims.iter_mut().zip(&mut self.homes).enumerate() {
-            let Claim { terms: Terms { zone, .. }, key, .. } = *claim.as_mut();
-            let (me, homes) = (zone.ticket(), zone.homes());
-            let chain = zone.home_of(key, homes);
-            *home = chain.map(|chain| chain.home);
-            match chain.map(|chain| chain.home.lock.try_acquire(me)) {
-                Some(Err(owner)) if N > 1 && owner == me.get() => self.repeated |= 1 << index,
-                Some(Err(_)) => return Err((index, chain)),
-                _ => {}
-            }
-            // A split may have moved the key meanwhile.
-            if zone.homes() != homes {
-                return Err((index + 1, None));
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn unlock(&self, count: usize) {
-        for (index, home) in self.homes.iter().take(count).enumerate() {
-            if let Some(home) = home.filter(|_| self.repeated >> index & 1 == 0) {
-                home.lock.release();
+/// Locks the home of every claim, or of none. Claims may share a home, so it returns a bit for each
+/// that took a lock. The error has the home that is busy, if that is why it failed.
+#[inline(always)]
+fn try_lock<'a, const N: usize>(
+    claims: &mut [impl AsMut<Claim<'a>>],
+) -> Result<u64, Option<Chain<'a>>> {
+    let (mut locked, mut bit, mut failure) = (0, 1u64, None);
+    for claim in claims.iter_mut().map(AsMut::as_mut) {
+        let Terms { zone, .. } = claim.terms;
+        let (me, homes) = (zone.ticket(), zone.homes());
+        // Only a damaged header names a home outside the zone. The request is then refused.
+        let Some(chain) = zone.home_of(claim.key, homes) else { break };
+        claim.home = Some(chain.home);
+        match chain.home.lock.try_acquire(me) {
+            Ok(()) => locked |= bit,
+            Err(owner) if N > 1 && owner == me.get() => {}
+            Err(_) => {
+                failure = Some(Some(chain));
+                break;
             }
         }
+        // A split may have moved the key meanwhile.
+        if zone.homes() != homes {
+            failure = Some(None);
+            break;
+        }
+        bit <<= 1;
     }
+    let Some(busy) = failure else { return Ok(locked) };
+    unlock(claims, locked);
+    Err(busy)
+}
 
-    /// `None` only if the zone's header is damaged, and names a home outside the zone.
-    #[inline(always)]
-    fn claim_at(&mut self, index: usize) -> Option<(Claim<'a>, Chain<'a>)> {
-        let claim = *self.claims.get_mut(index)?.as_mut();
-        Some((claim, Chain { zone: &claim.terms.zone, home: (*self.homes.get(index)?)? }))
-    }
-
-    #[inline(always)]
-    fn set_verdict(&mut self, index: usize, verdict: Verdict) {
-        if let Some(claim) = self.claims.get_mut(index) {
-            claim.as_mut().verdict = verdict;
+/// Waits with no lock held, which cannot deadlock.
+#[cold]
+#[inline(never)]
+fn wait_and_lock<'a>(claims: &mut [impl AsMut<Claim<'a>>]) -> u64 {
+    loop {
+        match try_lock::<64>(claims) {
+            Ok(locked) => return locked,
+            Err(Some(busy)) => busy.await_release(),
+            Err(None) => {}
         }
     }
+}
 
-    /// Decides the claims from `index` on. `intent` is to look only, once an earlier one has refused.
-    #[inline(always)]
-    fn judge(&mut self, index: usize, intent: Intent, now: Now) -> Ruling {
-        let Some((claim, chain)) = self.claim_at(index) else { return Ruling::Refused };
-        claim.prepare(
-            chain,
-            intent,
-            now,
-            #[inline(always)]
-            |verdict, write| {
-                self.set_verdict(index, verdict);
-                self.needs_room |= u64::from(write.action == Action::NeedsRoom) << index;
-                let intent =
-                    if verdict.holds_back_others(claim.dry) { Intent::Look } else { intent };
-                let ruling = match intent {
-                    _ if N > 1 && index + 1 < self.claims.len() => {
-                        self.judge_rest(index + 1, intent, now)
-                    }
-                    Intent::Look => Ruling::Refused,
-                    Intent::Charge if self.needs_room == 0 => Ruling::Admitted,
-                    Intent::Charge => self.make_room(now),
-                };
-                self.finish(index, claim, chain, write, ruling, now)
-            },
-        )
+#[inline(always)]
+fn unlock<'a>(claims: &mut [impl AsMut<Claim<'a>>], mut locked: u64) {
+    for claim in claims {
+        if let Some(home) = claim.as_mut().home.filter(|_| locked & 1 != 0) {
+            home.lock.release();
+        }
+        locked >>= 1;
     }
+}
 
+/// A claim, with its locked chain.
+#[inline(always)]
+fn claim_at<'a, 'c>(
+    claims: &'c mut [impl AsMut<Claim<'a>>],
+    index: usize,
+) -> Option<(&'c mut Claim<'a>, Chain<'a>)> {
+    let claim = claims.get_mut(index)?.as_mut();
+    let chain = Chain { zone: &claim.terms.zone, home: claim.home? };
+    Some((claim, chain))
+}
+
+/// Decides the claims from the cursor on, where none before them has refused.
+#[inline(always)]
+fn judge<'a, const N: usize>(claims: &mut [impl AsMut<Claim<'a>>], at: Cursor, now: Now) -> Ruling {
+    let Some((&mut Claim { terms, key, .. }, chain)) = claim_at(claims, at.index) else {
+        return Ruling::Refused;
+    };
+    let routine = terms.claim(key).prepare::<true, _>(
+        chain,
+        Intent::Charge,
+        now,
+        #[inline(always)]
+        |verdict, write| go_on::<N>(claims, at, Intent::Charge, verdict, write, now),
+    );
+    match routine {
+        Some(ruling) => ruling,
+        None => judge_any(claims, at, Intent::Charge, now),
+    }
+}
+
+#[inline(never)]
+fn judge_rest<'a>(claims: &mut [impl AsMut<Claim<'a>>], at: Cursor, now: Now) -> Ruling {
+    judge::<64>(claims, at, now)
+}
+
+/// [`judge`] for a claim that is not routine. `intent` is to look only, once an earlier claim has refused.
+#[inline(never)]
+fn judge_any<'a>(
+    claims: &mut [impl AsMut<Claim<'a>>],
+    at: Cursor,
+    intent: Intent,
+    now: Now,
+) -> Ruling {
+    let Some((claim, chain)) = claim_at(claims, at.index) else { return Ruling::Refused };
+    let (verdict, write) = claim.prepare_any(chain, intent, now);
+    let intent = if verdict.holds_back_others(claim.dry) { Intent::Look } else { intent };
+    go_on::<64>(claims, at, intent, verdict, write, now)
+}
+
+/// Has the claims after a prepared one decided, and then commits or cancels its write.
+#[inline(always)]
+fn go_on<'a, const N: usize>(
+    claims: &mut [impl AsMut<Claim<'a>>],
+    at: Cursor,
+    intent: Intent,
+    verdict: Verdict,
+    write: PendingWrite<'a>,
+    now: Now,
+) -> Ruling {
+    if let Some(claim) = claims.get_mut(at.index) {
+        claim.as_mut().verdict = verdict;
+    }
+    let needs_room = at.needs_room | u64::from(write.action == Action::NeedsRoom) << at.index;
+    let next = Cursor { index: at.index + 1, needs_room };
+    let is_last = N == 1 || next.index == claims.len();
+    let ruling = match intent {
+        Intent::Charge if !is_last => judge_rest(claims, next, now),
+        Intent::Look if !is_last => judge_any(claims, next, intent, now),
+        Intent::Look => Ruling::Refused,
+        Intent::Charge if needs_room == 0 => Ruling::Admitted,
+        Intent::Charge => make_room(claims, needs_room, now),
+    };
+    if ruling == Ruling::Admitted && write.commit_in_place() {
+        return ruling;
+    }
+    match claim_at(claims, at.index) {
+        Some((claim, chain)) => claim.finish(chain, write.action, write.entry, ruling, now),
+        None => ruling,
+    }
+}
+
+/// Gives a cell to each new key that found none vacant. That may evict another key, so it waits
+/// until every claim is known to fit. It is the only part of a charge that can fail.
+#[inline(never)]
+fn make_room<'a>(claims: &mut [impl AsMut<Claim<'a>>], needs_room: u64, now: Now) -> Ruling {
+    for index in (0..claims.len()).filter(|index| needs_room >> index & 1 != 0) {
+        let Some((claim, chain)) = claim_at(claims, index) else { continue };
+        claim.verdict = claim.with_room(chain, now);
+        if claim.verdict.holds_back_others(claim.dry) {
+            return Ruling::Refused;
+        }
+    }
+    Ruling::AdmittedWithMoves
+}
+
+impl<'a> Claim<'a> {
+    /// Commits a write that needs its cell looked up, or cancels one of a request that is refused.
     #[inline(never)]
-    fn judge_rest(&mut self, index: usize, intent: Intent, now: Now) -> Ruling {
-        self.judge(index, intent, now)
-    }
-
-    /// Commits or cancels one claim's write, as the whole request has been ruled.
-    #[inline(always)]
     fn finish(
         &mut self,
-        index: usize,
-        claim: Claim<'a>,
         chain: Chain<'a>,
-        write: PendingWrite<'a>,
+        action: Action,
+        entry: Entry,
         ruling: Ruling,
         now: Now,
     ) -> Ruling {
-        if ruling == Ruling::Refused {
-            write.cancel(chain);
-            if self.claims.get_mut(index).is_some_and(|it| it.as_mut().verdict.is_charged()) {
-                let verdict = self.claim_at(index).map(|(claim, chain)| claim.look(chain, now));
-                self.set_verdict(index, verdict.unwrap_or_default());
+        match (ruling, action) {
+            (Ruling::Refused, _) => {
+                if matches!(action, Action::Reserved | Action::NeedsRoom) {
+                    chain.remove_own(self.key);
+                }
+                if self.verdict.is_charged() {
+                    self.verdict = self.prepare_any(chain, Intent::Look, now).0;
+                }
             }
-        } else if write.action == Action::Fallback {
-            claim.terms.claim(claim.key).commit_fallback(chain, chain.zone.local(now));
-            return Ruling::AdmittedWithMoves;
-        } else {
-            write.commit(chain, ruling == Ruling::AdmittedWithMoves, now);
+            (_, Action::Update | Action::Replace) => _ = chain.store(entry, chain.zone.local(now)),
+            (_, Action::Fallback) => {
+                self.commit_fallback(chain, chain.zone.local(now));
+                return Ruling::AdmittedWithMoves;
+            }
+            (_, Action::Nothing | Action::Reserved | Action::NeedsRoom) => {}
         }
         ruling
     }
 
-    /// Gives a cell to each new key that found none vacant. That may evict another key, so it
-    /// waits until every claim is known to fit. It is the only part of a charge that can fail.
-    #[inline(always)]
-    fn make_room(&mut self, now: Now) -> Ruling {
-        let needs_room = self.needs_room;
-        for index in (0..self.claims.len()).filter(|index| needs_room >> index & 1 != 0) {
-            let Some((claim, chain)) = self.claim_at(index) else { continue };
-            let verdict = claim.with_room(chain, now);
-            self.set_verdict(index, verdict);
-            if verdict.holds_back_others(claim.dry) {
-                return Ruling::Refused;
-            }
-        }
-        Ruling::AdmittedWithMoves
-    }
-}
-
-impl<'a> Claim<'a> {
     /// Stores the charge of a new key that needs room, and returns its verdict after that.
-    #[inline(never)]
-    fn with_room(self, chain: Chain<'a>, now: Now) -> Verdict {
-        let (verdict, write) = (self.verdict, self.prepare_apart(chain, Intent::Charge, now).1);
+    fn with_room(&self, chain: Chain<'a>, now: Now) -> Verdict {
+        let (verdict, write) = (self.verdict, self.prepare_any(chain, Intent::Charge, now).1);
         if write.action != Action::NeedsRoom {
             return verdict;
         }

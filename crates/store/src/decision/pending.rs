@@ -1,7 +1,5 @@
 //! The charge of a claim, from when it is worked out until it is written.
 
-use limits::Now;
-
 use crate::keys::fingerprint::Fingerprint;
 use crate::table::bucket::{Cell, Entry};
 use crate::table::chain::Chain;
@@ -80,29 +78,15 @@ impl<'a> PendingWrite<'a> {
         Self::of(Action::Reserved, entry, wide)
     }
 
-    /// Writes an update or a replacement. With `may_have_moved`, the chain may have changed since
-    /// the claim was prepared, so its cell is looked up again. `now` is on the system's clock.
+    /// Writes the charge of an admitted request, in a chain that has not changed since the claim
+    /// was prepared. False if that takes more than a write to a known cell.
     #[inline(always)]
-    pub(crate) fn commit(self, chain: Chain<'a>, may_have_moved: bool, now: Now) {
+    pub(crate) fn commit_in_place(&self) -> bool {
         match (self.action, self.cell) {
-            (Action::Update, Some(cell)) if !may_have_moved => {
-                cell.update(self.entry.words, self.wide)
-            }
-            (Action::Update | Action::Replace, _) => {
-                _ = chain.store(self.entry, chain.zone.local(now))
-            }
-            _ => {}
+            (Action::Update, Some(cell)) => cell.update(self.entry.words, self.wide),
+            (Action::Nothing | Action::Reserved, _) => {}
+            _ => return false,
         }
-    }
-
-    /// Frees the cell that a new key has been given.
-    #[inline(always)]
-    pub(crate) fn cancel(self, chain: Chain<'a>) {
-        if matches!(self.action, Action::Reserved | Action::NeedsRoom)
-            && let Some(cell) = chain.find_own(self.entry.fingerprint)
-        {
-            cell.clear();
-            chain.give_back_spares();
-        }
+        true
     }
 }

@@ -26,46 +26,59 @@ pub(crate) fn has_used_half<A: Algorithm>(rule: &A, usage: &A::Usage) -> bool {
 impl<'a> Claim<'a> {
     /// [`Claim::prepare`] for a local bucket or window.
     #[inline(always)]
-    pub(crate) fn prepare_rate<A: Algorithm>(
+    pub(crate) fn prepare_rate<A: Algorithm, const ROUTINE: bool>(
         &self,
         rule: &A,
         context: Context<'a>,
-    ) -> (Verdict, PendingWrite<'a>) {
+    ) -> Option<(Verdict, PendingWrite<'a>)> {
         let Context { chain, now, .. } = context;
         let cell = chain.find(self.key);
+        let has_same_flags = cell.is_some_and(|it| it.fingerprint() == self.key);
+        if ROUTINE && !has_same_flags {
+            return None;
+        }
         let mut usage = settle(rule, cell, now);
         // A key counts as refused until all that it used has come back.
-        let was_refused = cell.is_some_and(|it| it.fingerprint().was_refused()) && usage.used() > 0;
+        let was_refused = !has_same_flags
+            && cell.is_some_and(|it| it.fingerprint().was_refused())
+            && usage.used() > 0;
         let left = rule.remaining_after(&usage, self.cost);
         let outcome = context.outcome(left.is_some());
 
         let (Outcome::Charged, Some(remaining)) = (outcome, left) else {
+            if ROUTINE {
+                return None;
+            }
             // The cell is written even so: use under a new period counts from now.
-            if cell.is_some() {
+            if let Some(cell) = cell {
                 let key = self.key.with_refused(was_refused || left.is_none());
-                chain.store(Entry::of(key.with_heavy(has_used_half(rule, &usage)), usage), now);
+                chain
+                    .overwrite(cell, Entry::of(key.with_heavy(has_used_half(rule, &usage)), usage));
             }
             let ahead = context.ahead.saturating_mul(self.usual_cost);
-            return (
+            return Some((
                 uncharged(rule, usage, outcome, (self.cost, ahead), now),
                 PendingWrite::none(),
-            );
+            ));
         };
 
+        let heavy = is_heavy(remaining, rule.capacity());
         let starts_a_window = A::HAS_WINDOWS && usage.used() == 0;
         usage.charge(self.cost, now);
-        let more_in = if self.detailed { more_in(rule, &usage, remaining, now) } else { 0 };
-        let heavy = is_heavy(remaining, rule.capacity());
-        let entry = Entry::of(self.key.with_refused(was_refused).with_heavy(heavy), usage);
+        let (entry, wide) = (Entry::of(self.key, usage), A::Usage::WIDE);
+        let flagged =
+            Entry { fingerprint: self.key.with_refused(was_refused).with_heavy(heavy), ..entry };
         let write = match cell {
-            Some(cell) if cell.fingerprint() == entry.fingerprint && !heavy && !starts_a_window => {
-                PendingWrite::update(cell, entry, A::Usage::WIDE)
+            Some(cell) if has_same_flags && !heavy && !starts_a_window => {
+                PendingWrite::update(cell, entry, wide)
             }
-            Some(_) => PendingWrite::replace(entry, A::Usage::WIDE),
+            _ if ROUTINE => return None,
+            Some(_) => PendingWrite::replace(flagged, wide),
             None if self.cost == 0 => PendingWrite::none(),
-            None => PendingWrite::insert(chain, entry, A::Usage::WIDE),
+            None => PendingWrite::insert(chain, flagged, wide),
         };
-        (Verdict { more_in, ..Verdict::charged(remaining) }, write)
+        let more_in = if self.detailed { more_in(rule, usage, remaining, now) } else { 0 };
+        Some((Verdict { more_in, ..Verdict::charged(remaining) }, write))
     }
 
     /// How long until a claim on a rate would fit, if ever. It charges nothing.
@@ -114,14 +127,9 @@ impl<'a> Claim<'a> {
 }
 
 /// How long until more than `remaining` is left.
-#[inline(always)]
-pub(crate) fn more_in<A: Algorithm>(
-    rule: &A,
-    usage: &A::Usage,
-    remaining: u32,
-    now: Now,
-) -> Millis {
-    rule.wait_for(usage, remaining + 1, now).unwrap_or(0)
+#[inline(never)]
+pub(crate) fn more_in<A: Algorithm>(rule: &A, usage: A::Usage, remaining: u32, now: Now) -> Millis {
+    rule.wait_for(&usage, remaining + 1, now).unwrap_or(0)
 }
 
 /// The verdict on a claim of `cost` that is not charged. The requests that wait before it need
@@ -135,7 +143,7 @@ fn uncharged<A: Algorithm>(
     now: Now,
 ) -> Verdict {
     let left = rule.remaining_after(&usage, 0).unwrap_or(0);
-    let more_in = more_in(rule, &usage, left, now);
+    let more_in = more_in(rule, usage, left, now);
     usage.charge(ahead, now);
     let wait = if outcome == Outcome::Uncharged { None } else { rule.wait_for(&usage, cost, now) };
     let remaining = if outcome == Outcome::Behind { 0 } else { left };

@@ -141,7 +141,7 @@ impl<'a> Claim<'a> {
 
         let mut usage = account.usage;
         let left = rule.remaining_after(&usage, 0).unwrap_or(0);
-        let more_in = rates::more_in(rule, &usage, left, now);
+        let more_in = rates::more_in(rule, usage, left, now);
         usage.charge(ahead.saturating_mul(self.usual_cost).saturating_mul(nodes), now);
         let may_fit_later = matches!(outcome, Outcome::OverLimit | Outcome::Behind)
             && rule.wait_for(&usage, cost, now).is_some();

@@ -73,13 +73,27 @@ impl<'a> Chain<'a> {
         cells.find(|cell| cell.owner() == self.zone.ticket().get())
     }
 
+    /// Frees the cell that [`Chain::find_own`] finds.
+    pub(crate) fn remove_own(self, key: Fingerprint) {
+        if let Some(cell) = self.find_own(key) {
+            cell.clear();
+            self.give_back_spares();
+        }
+    }
+
     /// Replaces or adds an entry.
     #[inline(never)]
     pub(crate) fn store(self, entry: Entry, now: Now) -> Placement {
         let Some(cell) = self.find_own(entry.fingerprint) else { return self.insert(entry, now) };
+        self.overwrite(cell, entry);
+        Placement::Known
+    }
+
+    /// Replaces the entry that a key has in `cell`, with its flags and its tag.
+    #[inline(always)]
+    pub(crate) fn overwrite(self, cell: Cell<'a>, entry: Entry) {
         self.zone.note_rewrite(cell.fingerprint(), entry.fingerprint);
         self.occupy(cell, entry);
-        Placement::Known
     }
 
     /// What is kept under that fingerprint, or else the default.

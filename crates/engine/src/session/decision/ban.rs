@@ -2,16 +2,17 @@
 
 use store::{BanError, Entry, Key, Metric};
 
-use crate::plan::{AccessList, Checks};
+use crate::plan::AccessList;
 use crate::session::state::{Check, Event};
 use crate::session::{Host, OutOfMemory, Session};
+use crate::spec::Logging;
 
 impl<'r, H: Host<'r>> Session<H> {
     /// Counts a refusal, and bans the key if that was one too many.
     pub(super) fn count_towards_ban(
         self,
         check: &Check<'r>,
-        checks: &Checks,
+        logging: Logging,
     ) -> Result<(), OutOfMemory> {
         let rule = check.rule;
         let Some(ban) = rule.ban.as_ref().filter(|ban| self.may_ban(check, &ban.list)) else {
@@ -40,7 +41,7 @@ impl<'r, H: Host<'r>> Session<H> {
         rule.table.forget(refusals);
         let Ok(ban) = banned else { return Ok(()) };
 
-        self.log_ban(check, list, ban.length, checks);
+        self.log_ban(check, list, ban.length, logging);
         if let Some(stats) = &rule.stats {
             stats.count(Metric::Bans);
         }

@@ -21,19 +21,27 @@ pub(super) enum Screening {
 
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
-    pub(super) fn screen(self, visit: Visit<'r>) -> Result<Screening, OutOfMemory> {
+    pub(super) fn screen(
+        self,
+        lists: &'r [Rc<AccessList>],
+        visit: Visit,
+    ) -> Result<Screening, OutOfMemory> {
         if !visit.is_first {
-            self.screen_again(visit)
-        } else if visit.checks.lists.is_empty() {
+            self.screen_again(lists, visit)
+        } else if lists.is_empty() {
             Ok(Screening::Unlisted)
         } else {
-            self.look_up(&visit.checks.lists, visit)
+            self.look_up(lists, visit)
         }
     }
 
     /// For a request that has waited, has been redirected, or has passed an earlier checkpoint.
     #[inline(never)]
-    fn screen_again(self, visit: Visit<'r>) -> Result<Screening, OutOfMemory> {
+    fn screen_again(
+        self,
+        lists: &'r [Rc<AccessList>],
+        visit: Visit,
+    ) -> Result<Screening, OutOfMemory> {
         let history = self.host.history();
         // The error page of a refusal is served, and spends nothing. Only a block that takes the
         // request over applies its own lists and rules.
@@ -43,7 +51,7 @@ impl<'r, H: Host<'r>> Session<H> {
         } else if history.whitelist().is_some() {
             Ok(Screening::Whitelisted)
         } else {
-            self.look_up(&visit.checks.lists, visit)
+            self.look_up(lists, visit)
         }
     }
 
@@ -54,7 +62,7 @@ impl<'r, H: Host<'r>> Session<H> {
     pub(super) fn is_banned_by_dry_rule(
         self,
         rule: &'r Rule,
-        visit: Visit<'r>,
+        visit: Visit,
     ) -> Result<bool, OutOfMemory> {
         let Some(ban) = &rule.ban else { return Ok(false) };
         Ok(self.look_up(slice::from_ref(&ban.list), visit)? == Screening::Settled(Action::Refuse))
@@ -62,11 +70,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Looks the request up in each list. Whitelists come first in `lists`.
     #[inline(never)]
-    fn look_up(
-        self,
-        lists: &'r [Rc<AccessList>],
-        visit: Visit<'r>,
-    ) -> Result<Screening, OutOfMemory> {
+    fn look_up(self, lists: &'r [Rc<AccessList>], visit: Visit) -> Result<Screening, OutOfMemory> {
         self.host.history().note_screening();
         let mut longest = None::<(&AccessList, RetryAfter)>;
         for list in lists {
@@ -102,7 +106,7 @@ impl<'r, H: Host<'r>> Session<H> {
         list: &'r AccessList,
         key: KeySource<'r>,
         left: RetryAfter,
-        visit: Visit<'r>,
+        visit: Visit,
     ) -> Result<bool, OutOfMemory> {
         if self.host.history().has_met_list(list) {
             return Ok(false);
@@ -112,7 +116,7 @@ impl<'r, H: Host<'r>> Session<H> {
             stats.count(Metric::Matches);
         }
         if !list.is_whitelist() {
-            self.log_list_refusal(list, key, left, visit.checks);
+            self.log_list_refusal(list, key, left, visit.logging);
         }
         Ok(!list.spec.common.dry_run)
     }

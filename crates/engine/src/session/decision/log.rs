@@ -3,10 +3,10 @@
 use limits::Millis;
 use store::{Label, Outcome};
 
-use crate::plan::{AccessList, Checks, LogLimiter, NamedZone, Rule};
+use crate::plan::{AccessList, LogLimiter, NamedZone, Rule};
 use crate::session::state::{Check, KeySource, RetryAfter};
 use crate::session::{Host, Session};
-use crate::spec::LogLevel;
+use crate::spec::{LogLevel, Logging};
 
 /// Each worker logs at most one refusal by a rule or list in this time.
 const BETWEEN_REFUSALS: Millis = 1000;
@@ -22,14 +22,14 @@ fn refusal_line(what: &str, name: &str, dry: bool, key: &Label, retry_after: Ret
 
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
-    pub(super) fn log_check(self, check: &Check<'r>, checks: &Checks) {
+    pub(super) fn log_check(self, check: &Check<'r>, logging: Logging) {
         let Check { rule, claim, .. } = check;
         if claim.verdict.evicted || check.outcome() == Outcome::NoRoom {
             self.log_full_zone(&rule.zone, claim.verdict.evicted);
         }
         // The log has been told once that Redis is out of reach.
         if !claim.verdict.fits() && check.outcome() != Outcome::RedisDown {
-            self.log_limited(checks, &rule.log_limiter, || {
+            self.log_limited(logging, &rule.log_limiter, || {
                 refusal_line(
                     "rule",
                     rule.name(),
@@ -46,9 +46,9 @@ impl<'r, H: Host<'r>> Session<H> {
         list: &AccessList,
         key: KeySource<'r>,
         left: RetryAfter,
-        checks: &Checks,
+        logging: Logging,
     ) {
-        self.log_limited(checks, &list.log_limiter, || {
+        self.log_limited(logging, &list.log_limiter, || {
             refusal_line(
                 "list",
                 list.name(),
@@ -64,9 +64,9 @@ impl<'r, H: Host<'r>> Session<H> {
         check: &Check<'r>,
         list: &AccessList,
         length: Millis,
-        checks: &Checks,
+        logging: Logging,
     ) {
-        self.log_limited(checks, &list.ban_log_limiter, || {
+        self.log_limited(logging, &list.ban_log_limiter, || {
             let (rule, key) = (check.rule.name(), check.rule.naming.label(self.key_of(check)));
             let (list, seconds) = (list.name(), length.div_ceil(1000));
             format!("rule \"{rule}\" banned key {key} on list \"{list}\" for {seconds}s")
@@ -99,9 +99,9 @@ impl<'r, H: Host<'r>> Session<H> {
     }
 
     /// Logs a line about the request, as the block's `throttle_log` says.
-    fn log_limited(self, checks: &Checks, limiter: &LogLimiter, line: impl FnOnce() -> String) {
-        let Some(level) = checks.logging.level else { return };
-        let left_out = match checks.logging.every {
+    fn log_limited(self, logging: Logging, limiter: &LogLimiter, line: impl FnOnce() -> String) {
+        let Some(level) = logging.level else { return };
+        let left_out = match logging.every {
             true => Some(0),
             false => limiter.admit(self.host.now(), BETWEEN_REFUSALS),
         };

@@ -23,13 +23,13 @@ use limits::RuleKind;
 use super::state::{Check, Event};
 use super::{Action, Checkpoint, Host, OutOfMemory, Session};
 use crate::plan::{Checks, Rule, Shape};
-use crate::spec::MOST_RULES;
+use crate::spec::{Logging, MOST_RULES};
 use lists::Screening;
 
 /// One arrival of a request at a checkpoint.
 #[derive(Clone, Copy)]
-struct Visit<'r> {
-    checks: &'r Checks,
+struct Visit {
+    logging: Logging,
     checkpoint: Checkpoint,
     /// Whether the request has met no list or rule before.
     is_first: bool,
@@ -45,26 +45,40 @@ impl Checkpoint {
 impl<'r, H: Host<'r>> Session<H> {
     /// Picks the instance of the decision that fits the checks.
     #[inline(always)]
-    pub(super) fn decide(self, checks: &'r Checks, at: Checkpoint) -> Result<Action, OutOfMemory> {
-        match checks.shape {
-            Shape::Empty => Ok(Action::Pass),
-            Shape::OnePlainRule => self.decide_as::<1>(checks, at),
-            Shape::Any => self.decide_as::<MOST_RULES>(checks, at),
-        }
-    }
-
-    /// Decides a request against checks that have at most `N` rules. If `N` is one, that rule is
-    /// [plain](Rule::is_plain), and the compiler leaves out what such a rule never needs.
-    #[inline(never)]
-    fn decide_as<const N: usize>(
+    pub(super) fn decide(
         self,
         checks: &'r Checks,
         checkpoint: Checkpoint,
     ) -> Result<Action, OutOfMemory> {
+        let visit =
+            Visit { logging: checks.logging, checkpoint, is_first: self.host.history().is_empty() };
+        match (checks.shape, checks.steps.first()) {
+            (Shape::OnePlainRule, Some(step))
+                if visit.is_first && !step.rule.may_have_overrides() =>
+            {
+                self.decide_as::<1>(checks, Visit { is_first: true, ..visit })
+            }
+            (Shape::Empty, _) => Ok(Action::Pass),
+            _ => self.decide_any(checks, visit),
+        }
+    }
+
+    #[inline(never)]
+    fn decide_any(self, checks: &'r Checks, visit: Visit) -> Result<Action, OutOfMemory> {
+        self.decide_as::<MOST_RULES>(checks, visit)
+    }
+
+    /// Decides a request against checks that have at most `N` rules. If `N` is one, that rule is
+    /// [plain](Rule::is_plain) and has no override, and the compiler leaves out what it never needs.
+    #[inline(always)]
+    fn decide_as<const N: usize>(
+        self,
+        checks: &'r Checks,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
         let is_plain = N == 1;
         self.sample_for_untrusted_proxy(checks);
-        let visit = Visit { checks, checkpoint, is_first: self.host.history().is_empty() };
-        let is_whitelisted = match self.screen(visit)? {
+        let is_whitelisted = match self.screen(&checks.lists, visit)? {
             Screening::Unlisted => false,
             Screening::Whitelisted => true,
             Screening::Settled(action) => return Ok(action),
@@ -127,7 +141,7 @@ impl<'r, H: Host<'r>> Session<H> {
     #[inline(never)]
     fn conclude(
         self,
-        visit: Visit<'r>,
+        visit: Visit,
         count: usize,
         paced: Vec<Check<'r>>,
     ) -> Result<Action, OutOfMemory> {
@@ -137,9 +151,9 @@ impl<'r, H: Host<'r>> Session<H> {
             if check.claim.verdict.is_charged() && check.rule.is_followed_up {
                 self.follow_up(check)?;
             }
-            self.log_check(check, visit.checks);
+            self.log_check(check, visit.logging);
             if check.refuses() {
-                self.count_towards_ban(check, visit.checks)?;
+                self.count_towards_ban(check, visit.logging)?;
                 // The longest wait is the only honest one. Of equals, the first rule applied.
                 if refusing.is_none_or(|other| other.retry_after() <= check.retry_after()) {
                     refusing = Some(check);

@@ -14,12 +14,12 @@ use crate::spec::{CommonSpec, QueueSpec, Stage};
 
 impl<'r, H: Host<'r>> Session<H> {
     /// Adds the rule's check to `resolved`, unless the rule does not apply to this request or gives
-    /// it no limit. With `N` at one, the rule is known not to vary.
+    /// it no limit. With `N` at one, the rule is known not to vary and to have no override.
     #[inline(always)]
     pub(super) fn resolve<const N: usize>(
         self,
         step: &'r Step,
-        visit: Visit<'r>,
+        visit: Visit,
         resolved: &mut ArrayVec<Check<'r>, N>,
     ) -> Result<(), OutOfMemory> {
         let rule = &*step.rule;
@@ -32,7 +32,7 @@ impl<'r, H: Host<'r>> Session<H> {
         else {
             return Ok(());
         };
-        if varies || rule.has_overrides(|| self.host.now()) {
+        if varies || N > 1 && rule.has_overrides(|| self.host.now()) {
             return self.resolve_own_limit(step, source, visit, resolved);
         }
         let usual = rule.usual(step.variant);
@@ -43,7 +43,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Whether an empty key may be refused. Neither a `return` nor an error page comes by way of
     /// authentication, so there a request has had no chance to get an `after_auth` key.
-    pub(super) fn may_reject(self, spec: &CommonSpec, visit: Visit<'r>) -> bool {
+    pub(super) fn may_reject(self, spec: &CommonSpec, visit: Visit) -> bool {
         spec.stage == Stage::Early
             || !(visit.checkpoint.is_return() || self.host.is_showing_error())
     }
@@ -54,7 +54,7 @@ impl<'r, H: Host<'r>> Session<H> {
         self,
         step: &'r Step,
         source: KeySource<'r>,
-        visit: Visit<'r>,
+        visit: Visit,
         resolved: &mut ArrayVec<Check<'r>, N>,
     ) -> Result<(), OutOfMemory> {
         let (rule, spec) = (&*step.rule, &*step.rule.spec);
@@ -93,9 +93,12 @@ impl<'r, H: Host<'r>> Session<H> {
             true => rule.overrides_for(self.key(&rule.key, source), self.host.now()),
             false => KeyOverrides::default(),
         };
-        let tier = || Some(rule.tier(self.host.value(spec.rate.variable?)));
-        let burst = || spec.kind.parse_burst(self.host.value(spec.burst.variable?));
-        overrides.apply(spec, tier, burst)
+        overrides.apply(
+            spec,
+            #[inline(always)]
+            || Some(rule.tier(self.host.value(spec.rate.variable?))),
+            || spec.kind.parse_burst(self.host.value(spec.burst.variable?)),
+        )
     }
 
     /// Adds what depends on the request's past and on the fleet: its authentication, its rank in
@@ -105,7 +108,7 @@ impl<'r, H: Host<'r>> Session<H> {
         self,
         check: &mut Check<'r>,
         limit: ResolvedLimit,
-        visit: Visit<'r>,
+        visit: Visit,
     ) -> Result<(), OutOfMemory> {
         let rule = check.rule;
         if rule.spec.common.stage == Stage::AfterAuth {
@@ -143,7 +146,7 @@ impl<'r, H: Host<'r>> Session<H> {
         check: &Check<'r>,
         limit: ResolvedLimit,
         context: Context,
-        visit: Visit<'r>,
+        visit: Visit,
     ) -> Result<&'r Terms, OutOfMemory> {
         let Check { rule, claim: Claim { terms, .. }, .. } = *check;
         if limit.has_terms(terms, context) {
@@ -159,8 +162,10 @@ impl<'r, H: Host<'r>> Session<H> {
         if let Some(terms) = earlier {
             return Ok(terms);
         }
-        let terms =
-            self.host.keep(|| limit.terms(&rule.spec, &rule.table, &rule.calendar, context))?;
+        let terms = self.host.keep(
+            #[inline(always)]
+            || limit.terms(&rule.spec, &rule.table, &rule.calendar, context),
+        )?;
         if !visit.is_first {
             self.record(Event::Resolved(rule, terms))?;
         }
