@@ -24,7 +24,10 @@ impl Request<'_> {
         if self.has_captures() {
             return self.reach_keeping_captures(checkpoint);
         }
-        self.carry_out(self.session().reach(checkpoint, self.plan()))
+        match self.session().reach(checkpoint, self.plan()) {
+            Ok(Action::Pass) => PASS,
+            action => self.carry_out(action),
+        }
     }
 
     #[inline(never)]
@@ -32,7 +35,7 @@ impl Request<'_> {
         self.carry_out(self.keeping_captures(|| self.session().reach(checkpoint, self.plan())))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn carry_out(self, action: Result<Action, OutOfMemory>) -> ngx_int_t {
         match action {
             Ok(Action::Pass) => PASS,
@@ -62,7 +65,6 @@ impl Request<'_> {
     }
 
     /// Sets the headers of the refusal, and returns its status.
-    #[inline(never)]
     fn refuse(self) -> Result<ngx_int_t, OutOfMemory> {
         let refusal = self.session().refusal().ok_or(OutOfMemory)?;
         if refusal.is_first {

@@ -101,9 +101,6 @@ pub(crate) fn is_drained(mut usage: impl Usage, now: Now) -> bool {
 pub trait Algorithm {
     type Usage: Usage;
 
-    /// Whether all that a key has used comes back at once, when a window ends.
-    const HAS_WINDOWS: bool = false;
-
     /// The most units that a key may have in use.
     fn capacity(&self) -> u32;
 
@@ -126,9 +123,15 @@ pub trait Algorithm {
     #[inline(always)]
     fn settle(&self, stored: Option<Packed>, now: Now) -> Self::Usage {
         let Some(words) = stored else { return self.fresh(now) };
+        self.read(words, now).unwrap_or_else(|old| self.adopt(old, now))
+    }
+
+    /// A stored usage, drained to `now`. It is the error if it must be moved to these settings.
+    #[inline(always)]
+    fn read(&self, words: Packed, now: Now) -> Result<Self::Usage, Self::Usage> {
         let mut usage = Self::Usage::unpack(words);
         usage.drain(now);
-        if self.is_current(&usage, now) { usage } else { self.adopt(usage, now) }
+        if self.is_current(&usage, now) { Ok(usage) } else { Err(usage) }
     }
 
     /// What is left once `cost` is charged, if it fits.

@@ -58,6 +58,7 @@ impl Timing {
 }
 
 impl FixedWindow {
+    #[inline(always)]
     pub fn new(rate: Rate, calendar: Rc<Calendar>) -> Self {
         let period = rate.period.millis();
         // Daylight saving adds an hour to a long window, and a month may have 31 days.
@@ -90,8 +91,6 @@ impl FixedWindow {
 
 impl Algorithm for FixedWindow {
     type Usage = Tally;
-
-    const HAS_WINDOWS: bool = true;
 
     #[inline(always)]
     fn capacity(&self) -> u32 {

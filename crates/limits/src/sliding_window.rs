@@ -90,7 +90,6 @@ impl Algorithm for SlidingWindow {
         slices.period.same_length(self.rate.period)
     }
 
-    #[inline(always)]
     fn adopt(&self, old: Slices, now: Now) -> Slices {
         Slices { total: old.total, ..self.fresh(now) }
     }

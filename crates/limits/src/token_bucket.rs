@@ -43,7 +43,6 @@ impl Algorithm for TokenBucket {
         deficit.pace == self.pace
     }
 
-    #[inline(always)]
     fn adopt(&self, old: Deficit, _: Now) -> Deficit {
         let scaled = u128::from(old.parts) * u128::from(self.pace.token());
         let parts = scaled.div_ceil(old.pace.token().into()).try_into().unwrap_or(u64::MAX);

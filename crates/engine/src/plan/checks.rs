@@ -3,8 +3,6 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 use super::{AccessList, Rule, Runtime, Variant};
 use crate::spec::{BlockSpec, Logging, Stage};
 
@@ -34,9 +32,8 @@ pub struct Checks {
     pub(crate) until_sample: Cell<u8>,
     /// Whitelists first.
     pub lists: Box<[Rc<AccessList>]>,
-    /// In the order applied, outer blocks first. A single step is kept inline, since each pointer
-    /// that a request follows is likely to be a cache miss.
-    pub steps: SmallVec<[Step; 1]>,
+    /// In the order applied, outer blocks first.
+    pub steps: Box<[Step]>,
 }
 
 impl Checks {
@@ -73,7 +70,7 @@ impl Runtime {
                 lists.filter_map(|(index, _)| self.lists.get(*index).cloned()).collect();
             let steps =
                 steps.iter().filter(|step| rule_stages.contains(&step.rule.spec.common.stage));
-            let steps: SmallVec<_> = steps.cloned().collect();
+            let steps: Box<_> = steps.cloned().collect();
             let shape = shape_of(&steps, !lists.is_empty());
             Checks { shape, logging: block.logging(), until_sample: Cell::new(0), lists, steps }
         };

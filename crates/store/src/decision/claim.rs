@@ -139,7 +139,7 @@ impl<'a> Claim<'a> {
         }
         let now = self.zone.local(now);
         let (rank, shared) = if ROUTINE { (None, None) } else { (self.rank, self.shared) };
-        let ahead = rank.map_or(0, |rank| chain.ahead_of(self.key, rank, now));
+        let ahead = if let Some(rank) = rank { chain.ahead_of(self.key, rank, now) } else { 0 };
         let context = Context { chain, intent, ahead, now };
         let (verdict, write) = match (&self.terms.measure, shared) {
             (Measure::Rate(limit), None) => {

@@ -67,11 +67,16 @@ impl<'a> PendingWrite<'a> {
     /// since an empty cell would go to the next key that needs one.
     #[inline(always)]
     pub(crate) fn insert(chain: Chain<'a>, entry: Entry, wide: bool) -> Self {
-        let Some(cell) = chain.home.vacancy(wide) else {
+        let is_slot = entry.fingerprint.is_owned();
+        let vacancy = match chain.home.vacancy(wide) {
+            None if is_slot => chain.vacancy_in_first_spare(),
+            vacancy => vacancy,
+        };
+        let Some(cell) = vacancy else {
             return Self::of(Action::NeedsRoom, entry, wide);
         };
         // Slots are never evicted, so they need no tag.
-        if !entry.fingerprint.is_owned() {
+        if !is_slot {
             chain.zone.set_tag(cell, entry.fingerprint.1);
         }
         cell.write(entry, wide);

@@ -32,12 +32,16 @@ impl<'a> Claim<'a> {
         context: Context<'a>,
     ) -> Option<(Verdict, PendingWrite<'a>)> {
         let Context { chain, now, .. } = context;
-        let cell = chain.find(self.key);
-        let has_same_flags = cell.is_some_and(|it| it.fingerprint() == self.key);
-        if ROUTINE && !has_same_flags {
-            return None;
-        }
-        let mut usage = settle(rule, cell, now);
+        let cell = if ROUTINE { Some(chain.find_exactly(self.key)?) } else { chain.find(self.key) };
+        let has_same_flags = ROUTINE || cell.is_some_and(|it| it.fingerprint() == self.key);
+        let (mut usage, is_current) = match cell {
+            Some(cell) => match rule.read(cell.read(A::Usage::WIDE), now) {
+                Ok(usage) => (usage, true),
+                Err(_) if ROUTINE => return None,
+                Err(old) => (rule.adopt(old, now), false),
+            },
+            None => (rule.fresh(now), false),
+        };
         // A key counts as refused until all that it used has come back.
         let was_refused = !has_same_flags
             && cell.is_some_and(|it| it.fingerprint().was_refused())
@@ -63,13 +67,12 @@ impl<'a> Claim<'a> {
         };
 
         let heavy = is_heavy(remaining, rule.capacity());
-        let starts_a_window = A::HAS_WINDOWS && usage.used() == 0;
         usage.charge(self.cost, now);
         let (entry, wide) = (Entry::of(self.key, usage), A::Usage::WIDE);
         let flagged =
             Entry { fingerprint: self.key.with_refused(was_refused).with_heavy(heavy), ..entry };
         let write = match cell {
-            Some(cell) if has_same_flags && !heavy && !starts_a_window => {
+            Some(cell) if has_same_flags && is_current && !heavy => {
                 PendingWrite::update(cell, entry, wide)
             }
             _ if ROUTINE => return None,

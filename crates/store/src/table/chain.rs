@@ -41,6 +41,15 @@ impl<'a> Chain<'a> {
         self.home.find(key).or_else(|| self.find_in_spares(key))
     }
 
+    /// Finds a key only if its flags are the same too.
+    #[inline(always)]
+    pub(crate) fn find_exactly(self, key: Fingerprint) -> Option<Cell<'a>> {
+        match self.home.position(|found| found == key) {
+            None => self.find_in_spares(key).filter(|cell| cell.fingerprint() == key),
+            found => found,
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn find_in_spares(self, key: Fingerprint) -> Option<Cell<'a>> {

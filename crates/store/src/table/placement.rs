@@ -152,6 +152,13 @@ impl<'a> Chain<'a> {
             .or_else(|| self.lengthen(Pool::Ordinary)?.vacancy(wide))
     }
 
+    /// A narrow cell in the spare behind the home, which is added if there is none. It moves no key.
+    /// Slots come and go with each request, and so skip the search for expired keys.
+    #[inline(never)]
+    pub(crate) fn vacancy_in_first_spare(self) -> Option<Cell<'a>> {
+        self.buckets().nth(1).or_else(|| self.lengthen(Pool::Ordinary))?.vacancy(false)
+    }
+
     /// Frees a pair of cells, where each vacant cell has a narrow entry beside it.
     pub(crate) fn join_two_vacancies(self) -> Option<Cell<'a>> {
         let mut vacancies = self.buckets().flat_map(Bucket::vacant);

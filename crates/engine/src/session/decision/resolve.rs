@@ -152,14 +152,9 @@ impl<'r, H: Host<'r>> Session<H> {
         if limit.has_terms(terms, context) {
             return Ok(terms);
         }
-        // A request that waits is resolved again and again, and must not take more memory each time.
-        let earlier = self.host.history().events().find_map(|event| match *event {
-            Event::Resolved(of, terms) if ptr::eq(of, rule) && limit.has_terms(terms, context) => {
-                Some(terms)
-            }
-            _ => None,
-        });
-        if let Some(terms) = earlier {
+        if !visit.is_first
+            && let Some(terms) = self.earlier_terms(rule, limit, context)
+        {
             return Ok(terms);
         }
         let terms = self.host.keep(
@@ -170,6 +165,22 @@ impl<'r, H: Host<'r>> Session<H> {
             self.record(Event::Resolved(rule, terms))?;
         }
         Ok(terms)
+    }
+
+    /// A request that waits is resolved again and again, and must not take more memory each time.
+    #[inline(never)]
+    fn earlier_terms(
+        self,
+        rule: &Rule,
+        limit: ResolvedLimit,
+        context: Context,
+    ) -> Option<&'r Terms> {
+        self.host.history().events().find_map(|event| match *event {
+            Event::Resolved(of, terms) if ptr::eq(of, rule) && limit.has_terms(terms, context) => {
+                Some(terms)
+            }
+            _ => None,
+        })
     }
 }
 
