@@ -46,8 +46,8 @@ pub struct Rule {
     pub(crate) needs_context: bool,
     /// Whether a charge leaves something for later, other than the release of local slots.
     pub(crate) is_followed_up: bool,
-    /// Whether it bans, but the file makes it a dry run. No plan then has its list.
-    pub(crate) bans_only_if_overridden: bool,
+    /// Whether it paces responses, or bans although the file makes it a dry run.
+    pub(crate) paces_or_bans_dry: bool,
     pub stats: Option<StatsBlock>,
     overrides: Option<OverrideWatch>,
     /// By [`Variant`].
@@ -121,7 +121,8 @@ impl Rule {
                 || usual.iter().any(|usual| usual.terms.quota.rate.count == 0),
             needs_context,
             is_followed_up: spec.final_cost.is_some() || spec.feedback.learns() || redis.is_some(),
-            bans_only_if_overridden: spec.common.dry_run && ban.is_some(),
+            paces_or_bans_dry: spec.kind == RuleKind::Bandwidth
+                || spec.common.dry_run && ban.is_some(),
             overrides: overrides.and_then(|copy| OverrideWatch::new(copy, spec.name())),
             usual,
             table,
@@ -152,10 +153,7 @@ impl Rule {
 
     /// Whether it needs nothing of a request but its key, and has no more to do once it is decided.
     pub fn is_plain(&self) -> bool {
-        !self.varies
-            && !self.is_followed_up
-            && !self.bans_only_if_overridden
-            && self.spec.kind != RuleKind::Bandwidth
+        !self.varies && !self.is_followed_up && !self.paces_or_bans_dry
     }
 
     #[inline(always)]

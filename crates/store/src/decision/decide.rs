@@ -54,6 +54,22 @@ pub fn decide<'a, const N: usize>(
 }
 
 impl Claim<'_> {
+    /// Prepares and commits a request's only claim, if that is routine and its lock is free.
+    /// Otherwise it changes nothing, and the claim is for [`decide`].
+    #[inline(always)]
+    pub fn decide_if_routine(&self, clock: impl FnOnce() -> Now) -> Option<Verdict> {
+        let chain = self.terms.zone.try_lock_home(self.key)?;
+        let verdict = self.prepare::<true, _>(
+            chain,
+            Intent::Charge,
+            clock(),
+            #[inline(always)]
+            |verdict, write| write.commit_in_place().then_some(verdict),
+        );
+        chain.home.lock.release();
+        verdict.flatten()
+    }
+
     /// [`decide`] for a claim by itself, away from the path of an ordinary request.
     #[inline(never)]
     pub fn decide(self, now: Now) -> Verdict {

@@ -143,10 +143,11 @@ impl List {
     #[inline(always)]
     pub(super) fn find_client_in_index(&self, address: IpAddr) -> Option<Until> {
         let mut latest = None;
-        for (word, base) in self.lengths(address).iter().zip([0, 64, 128]) {
+        for (index, word) in self.lengths(address).iter().enumerate() {
             let mut lengths = word.load(Acquire);
             while lengths != 0 {
-                let key = self.range_fingerprint(address, base + lengths.trailing_zeros());
+                let key =
+                    self.range_fingerprint(address, index as u32 * 64 + lengths.trailing_zeros());
                 if let Some(slot) = self.slot(key)
                     && (slot.ban_length == 0 || !self.is_trusted_proxy(address))
                 {

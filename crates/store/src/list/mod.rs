@@ -20,7 +20,7 @@ mod replica;
 mod warnings;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -198,7 +198,24 @@ impl List {
     /// The latest end among the entries that cover an address. It may have passed.
     #[inline(always)]
     pub fn find_client(&self, address: IpAddr) -> Option<Until> {
-        self.find_in_file(Key::Client(address)).max(self.find_client_in_index(address))
+        // Each family gets code of its own, so that IPv4 pays for no 128-bit arithmetic.
+        match address {
+            IpAddr::V4(address) => self.find_address(address.into()),
+            IpAddr::V6(address) => self.find_ipv6(address),
+        }
+    }
+
+    #[inline(never)]
+    fn find_ipv6(&self, address: Ipv6Addr) -> Option<Until> {
+        self.find_address(address.into())
+    }
+
+    #[inline(always)]
+    fn find_address(&self, address: IpAddr) -> Option<Until> {
+        match (self.find_in_file(Key::Client(address)), self.find_client_in_index(address)) {
+            (None, None) => None,
+            (in_file, in_index) => in_file.max(in_index),
+        }
     }
 
     /// As [`List::find_client`], for a text.

@@ -67,7 +67,7 @@ impl Zone {
     }
 
     #[inline(always)]
-    fn try_lock_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
+    pub(crate) fn try_lock_home(&self, key: Fingerprint) -> Option<Chain<'_>> {
         let homes = self.homes();
         let chain = self.home_of(key, homes)?;
         // Taking the lock would wait for one line of the bucket before asking for the other.

@@ -6,8 +6,8 @@ use std::slice;
 use store::{Metric, Until};
 
 use super::Visit;
-use crate::plan::{AccessList, Rule};
-use crate::session::state::{Event, KeySource, RetryAfter};
+use crate::plan::{AccessList, Checks};
+use crate::session::state::{Check, Event, KeySource, RetryAfter};
 use crate::session::{Action, Host, OutOfMemory, Session};
 
 /// What a request's lists, and its past, leave for the rules to do.
@@ -21,17 +21,14 @@ pub(super) enum Screening {
 
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
-    pub(super) fn screen(
-        self,
-        lists: &'r [Rc<AccessList>],
-        visit: Visit,
-    ) -> Result<Screening, OutOfMemory> {
+    pub(super) fn screen(self, checks: &'r Checks, visit: Visit) -> Result<Screening, OutOfMemory> {
+        self.sample_for_untrusted_proxy(checks);
         if !visit.is_first {
-            self.screen_again(lists, visit)
-        } else if lists.is_empty() {
+            self.screen_again(&checks.lists, visit)
+        } else if checks.lists.is_empty() {
             Ok(Screening::Unlisted)
         } else {
-            self.look_up(lists, visit)
+            self.look_up(&checks.lists, visit)
         }
     }
 
@@ -61,10 +58,13 @@ impl<'r, H: Host<'r>> Session<H> {
     #[inline(never)]
     pub(super) fn is_banned_by_dry_rule(
         self,
-        rule: &'r Rule,
+        check: &Check<'r>,
         visit: Visit,
     ) -> Result<bool, OutOfMemory> {
-        let Some(ban) = &rule.ban else { return Ok(false) };
+        let is_enforced_by_override = check.rule.spec.common.dry_run && !check.claim.dry;
+        let Some(ban) = check.rule.ban.as_ref().filter(|_| is_enforced_by_override) else {
+            return Ok(false);
+        };
         Ok(self.look_up(slice::from_ref(&ban.list), visit)? == Screening::Settled(Action::Refuse))
     }
 

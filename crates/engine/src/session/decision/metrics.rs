@@ -2,6 +2,7 @@
 
 use store::{Key, Metric, Outcome, Shared, StatsBlock};
 
+use crate::plan::Rule;
 use crate::session::state::Check;
 use crate::session::{Host, Session};
 
@@ -13,7 +14,7 @@ impl<'r, H: Host<'r>> Session<H> {
         match check.outcome() {
             Outcome::Uncharged => return,
             Outcome::Charged | Outcome::Probe if check.claim.rank.is_some() => {
-                self.count_after_queue(stats, check);
+                self.count_after_queue(stats, check.rule);
             }
             Outcome::Charged | Outcome::Probe => stats.count(Metric::Passed),
             _ => self.count_refusal(stats, check),
@@ -34,8 +35,8 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Counts a request that a rule with a queue has admitted.
     #[inline(never)]
-    fn count_after_queue(self, stats: &StatsBlock, check: &Check<'r>) {
-        match self.host.history().waiter().filter(|waiter| waiter.was_held_up_by(check.rule)) {
+    fn count_after_queue(self, stats: &StatsBlock, rule: &Rule) {
+        match self.host.history().waiter().filter(|waiter| waiter.was_held_up_by(rule)) {
             Some(waiter) => {
                 stats.time(waiter.delay() * 1000);
                 stats.count(Metric::Delayed);

@@ -1,7 +1,7 @@
 //! The decision on a request: its lists first, and then its rules, all or none.
 //!
-//! [`Session::decide_as`] is the only way in which a request is decided. It *resolves* each rule
-//! into a [`Check`], has the store *prepare* and *commit* their claims, and acts on the verdicts.
+//! A decision *resolves* each rule into a [`Check`], has the store *prepare* and *commit* their
+//! claims, and acts on the verdicts.
 
 mod ban;
 mod follow_up;
@@ -20,11 +20,14 @@ use std::ptr;
 use arrayvec::ArrayVec;
 use limits::RuleKind;
 
-use super::state::{Check, Event};
+use super::state::{Check, Event, KeySource};
 use super::{Action, Checkpoint, Host, OutOfMemory, Session};
-use crate::plan::{Checks, Rule, Shape};
+use crate::plan::{Checks, Rule, Shape, Step};
 use crate::spec::{Logging, MOST_RULES};
 use lists::Screening;
+
+/// The checks of one decision.
+type Resolved<'r> = ArrayVec<Check<'r>, MOST_RULES>;
 
 /// One arrival of a request at a checkpoint.
 #[derive(Clone, Copy)]
@@ -43,7 +46,7 @@ impl Checkpoint {
 }
 
 impl<'r, H: Host<'r>> Session<H> {
-    /// Picks the instance of the decision that fits the checks.
+    /// Decides a request against the lists and rules of one checkpoint.
     #[inline(always)]
     pub(super) fn decide(
         self,
@@ -52,11 +55,9 @@ impl<'r, H: Host<'r>> Session<H> {
     ) -> Result<Action, OutOfMemory> {
         let visit =
             Visit { logging: checks.logging, checkpoint, is_first: self.host.history().is_empty() };
-        match (checks.shape, checks.steps.first()) {
-            (Shape::OnePlainRule, Some(step))
-                if visit.is_first && !step.rule.may_have_overrides() =>
-            {
-                self.decide_as::<1>(checks, Visit { is_first: true, ..visit })
+        match (checks.shape, &*checks.steps) {
+            (Shape::OnePlainRule, [step]) if visit.is_first && !step.rule.may_have_overrides() => {
+                self.decide_one(checks, step, Visit { is_first: true, ..visit })
             }
             (Shape::Empty, _) => Ok(Action::Pass),
             _ => self.decide_any(checks, visit),
@@ -65,74 +66,100 @@ impl<'r, H: Host<'r>> Session<H> {
 
     #[inline(never)]
     fn decide_any(self, checks: &'r Checks, visit: Visit) -> Result<Action, OutOfMemory> {
-        self.decide_as::<MOST_RULES>(checks, visit)
-    }
-
-    /// Decides a request against checks that have at most `N` rules. If `N` is one, that rule is
-    /// [plain](Rule::is_plain) and has no override, and the compiler leaves out what it never needs.
-    #[inline(always)]
-    fn decide_as<const N: usize>(
-        self,
-        checks: &'r Checks,
-        visit: Visit,
-    ) -> Result<Action, OutOfMemory> {
-        let is_plain = N == 1;
-        self.sample_for_untrusted_proxy(checks);
-        let is_whitelisted = match self.screen(&checks.lists, visit)? {
+        let is_whitelisted = match self.screen(checks, visit)? {
             Screening::Unlisted => false,
             Screening::Whitelisted => true,
             Screening::Settled(action) => return Ok(action),
         };
 
-        let (mut resolved, mut paced) = (ArrayVec::<Check<'r>, N>::new(), Vec::new());
-        for step in checks.steps.iter().take(N) {
-            let (rule, count) = (&*step.rule, resolved.len());
+        let (mut resolved, mut paced) = (Resolved::new(), Vec::new());
+        let may_skip = is_whitelisted || !visit.is_first;
+        for step in &checks.steps {
+            let rule = &*step.rule;
             // A whitelist holds against all but a breaker.
-            if is_whitelisted && rule.spec.kind != RuleKind::Breaker
-                || !visit.is_first && self.is_done_with(rule)
+            if may_skip
+                && (is_whitelisted && rule.spec.kind != RuleKind::Breaker
+                    || self.is_done_with(rule))
             {
                 continue;
             }
-            self.resolve(step, visit, &mut resolved)?;
-            let Some(check) = resolved.get(count) else { continue };
+            let Some(check) = self.resolve(step, visit, &mut resolved)? else { continue };
+            check.claim.prefetch();
             if !visit.is_first && self.has_been_judged(check) {
-                resolved.truncate(count);
-            } else if is_plain {
-                break;
-            } else if rule.bans_only_if_overridden
-                && !check.claim.dry
-                && self.is_banned_by_dry_rule(rule, visit)?
-            {
-                return Ok(Action::Refuse);
-            } else if check.only_paces() {
+                resolved.pop();
+            } else if rule.paces_or_bans_dry && check.only_paces() {
                 // It is decided as the response is sent.
                 paced.extend(resolved.pop());
-            } else {
-                check.claim.prefetch();
+            } else if rule.paces_or_bans_dry && self.is_banned_by_dry_rule(check, visit)? {
+                return Ok(Action::Refuse);
             }
         }
+        self.decide_resolved(&mut resolved, &paced, visit)
+    }
 
-        // Prepare each claim under its lock, and commit all or none.
-        let admitted = store::decide::<N>(
-            &mut resolved,
+    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule. With no loop
+    /// and no array, its check stays in registers.
+    #[inline(always)]
+    fn decide_one(
+        self,
+        checks: &'r Checks,
+        step: &'r Step,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        match self.screen(checks, visit)? {
+            Screening::Unlisted => {}
+            Screening::Whitelisted => return Ok(Action::Pass),
+            Screening::Settled(action) => return Ok(action),
+        }
+        let Some(source) = self.read_key(&step.rule.key, || false) else { return Ok(Action::Pass) };
+        let mut check = self.usual_check(step, source);
+        match check.claim.decide_if_routine(
+            #[inline(always)]
+            || self.host.now(),
+        ) {
+            Some(verdict) => check.claim.verdict = verdict,
+            None => return self.decide_apart(step, source, visit),
+        }
+        if self.record_check(&check)? { Ok(Action::Pass) } else { self.conclude(visit, 1, &[]) }
+    }
+
+    #[inline(never)]
+    fn decide_apart(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        self.decide_resolved(&mut [self.usual_check(step, source)], &[], visit)
+    }
+
+    /// Prepares each claim under its lock, commits all or none, and acts on the verdicts.
+    #[inline(always)]
+    fn decide_resolved(
+        self,
+        resolved: &mut [Check<'r>],
+        paced: &[Check<'r>],
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        let admitted = store::decide::<MOST_RULES>(
+            resolved,
             #[inline(always)]
             || self.host.now(),
         );
-        if !is_plain
-            && !admitted
-            && let Some(longest) = self.try_waiting(&mut resolved)?
-        {
+        if !admitted && let Some(longest) = self.try_waiting(resolved)? {
             return Ok(Action::Wait(longest));
         }
 
         let mut is_routine = visit.is_first && paced.is_empty();
-        for (index, check) in resolved.iter().take(N).enumerate() {
-            if let Err(error) = self.record_check(check) {
-                resolved.iter().take(N).skip(index).for_each(|check| self.release_slots(check));
-                return Err(error);
+        let mut unrecorded = resolved.iter();
+        while let Some(check) = unrecorded.next() {
+            match self.record_check(check) {
+                Ok(is_plain_pass) => is_routine &= is_plain_pass && !check.rule.is_followed_up,
+                Err(error) => {
+                    unrecorded.for_each(|check| self.release_slots(check));
+                    return Err(error);
+                }
             }
-            self.count(check);
-            is_routine &= check.is_routine() && (is_plain || !check.rule.is_followed_up);
         }
         if is_routine { Ok(Action::Pass) } else { self.conclude(visit, resolved.len(), paced) }
     }
@@ -143,7 +170,7 @@ impl<'r, H: Host<'r>> Session<H> {
         self,
         visit: Visit,
         count: usize,
-        paced: Vec<Check<'r>>,
+        paced: &[Check<'r>],
     ) -> Result<Action, OutOfMemory> {
         let (mut is_shown, mut refusing) = (false, None::<&Check>);
         for check in self.host.history().checks().take(count) {
@@ -169,17 +196,29 @@ impl<'r, H: Host<'r>> Session<H> {
         if let Some(check) = refusing {
             return self.refuse_by_rule(check, count);
         }
-        paced.into_iter().try_for_each(|check| self.start_pacing(check))?;
+        paced.iter().try_for_each(|check| self.start_pacing(*check))?;
         Ok(Action::Pass)
     }
 
-    /// Adds a decided check to the history, from which its slots are released in the end.
+    /// Adds a decided check to the metrics and to the history, from which its slots are released
+    /// in the end. Returns whether there is nothing to tell the client or the log.
     #[inline(always)]
-    fn record_check(self, check: &Check<'r>) -> Result<(), OutOfMemory> {
-        if check.holds_slots() {
-            self.host.call_at_end()?;
+    fn record_check(self, check: &Check<'r>) -> Result<bool, OutOfMemory> {
+        let is_routine = check.is_routine();
+        let has_end = if check.holds_slots() { self.host.call_at_end() } else { Ok(()) };
+        if has_end.is_err()
+            || self
+                .record_with(
+                    #[inline(always)]
+                    || Event::Judged(*check),
+                )
+                .is_err()
+        {
+            self.release_slots(check);
+            return Err(OutOfMemory);
         }
-        self.record_with(|| Event::Judged(*check))
+        self.count(check);
+        Ok(is_routine)
     }
 
     /// The earlier checks of a rule that count as having judged the request. One that had room,

@@ -2,43 +2,43 @@
 
 use std::ptr;
 
-use arrayvec::ArrayVec;
 use limits::{RuleKind, parse_cost};
 use store::{Claim, QueueRank, Terms};
 
-use super::Visit;
+use super::{Resolved, Visit};
 use crate::plan::{Context, KeyOverrides, ResolvedLimit, Rule, Settings, Step};
 use crate::session::state::{Check, Event, KeySource};
 use crate::session::{Host, OutOfMemory, Session};
 use crate::spec::{CommonSpec, QueueSpec, Stage};
 
 impl<'r, H: Host<'r>> Session<H> {
-    /// Adds the rule's check to `resolved`, unless the rule does not apply to this request or gives
-    /// it no limit. With `N` at one, the rule is known not to vary and to have no override.
+    /// Adds the rule's check to `resolved`, and returns it. `None` if the rule does not apply to
+    /// this request, or gives it no limit.
     #[inline(always)]
-    pub(super) fn resolve<const N: usize>(
+    pub(super) fn resolve<'c>(
         self,
         step: &'r Step,
         visit: Visit,
-        resolved: &mut ArrayVec<Check<'r>, N>,
-    ) -> Result<(), OutOfMemory> {
+        resolved: &'c mut Resolved<'r>,
+    ) -> Result<Option<&'c Check<'r>>, OutOfMemory> {
         let rule = &*step.rule;
-        let varies = N > 1 && rule.varies;
-        if varies && !self.applies(rule.spec.common.condition) {
-            return Ok(());
+        if rule.varies || rule.has_overrides(|| self.host.now()) {
+            return self.resolve_own_limit(step, visit, resolved);
         }
-        let Some(source) =
-            self.read_key(&rule.key, || varies && self.may_reject(&rule.spec.common, visit))
-        else {
-            return Ok(());
-        };
-        if varies || N > 1 && rule.has_overrides(|| self.host.now()) {
-            return self.resolve_own_limit(step, source, visit, resolved);
-        }
-        let usual = rule.usual(step.variant);
-        let fingerprint = usual.spaces.fingerprint(self.key(&rule.key, source));
-        let _ = resolved.try_push(Check::new(rule, source, usual.terms.claim(fingerprint)));
-        Ok(())
+        let Some(source) = self.read_key(&rule.key, || false) else { return Ok(None) };
+        let _ = resolved.try_push(self.usual_check(step, source));
+        Ok(resolved.last())
+    }
+
+    /// The check of a rule that does not vary, and has no override.
+    #[inline(always)]
+    pub(super) fn usual_check(self, step: &'r Step, source: KeySource<'r>) -> Check<'r> {
+        let (rule, usual) = (&*step.rule, step.rule.usual(step.variant));
+        Check::new(
+            rule,
+            source,
+            usual.terms.claim(usual.spaces.fingerprint(self.key(&rule.key, source))),
+        )
     }
 
     /// Whether an empty key may be refused. Neither a `return` nor an error page comes by way of
@@ -50,15 +50,20 @@ impl<'r, H: Host<'r>> Session<H> {
 
     /// Resolves a rule by the request's variables and the overrides in force.
     #[inline(never)]
-    fn resolve_own_limit<const N: usize>(
+    fn resolve_own_limit<'c>(
         self,
         step: &'r Step,
-        source: KeySource<'r>,
         visit: Visit,
-        resolved: &mut ArrayVec<Check<'r>, N>,
-    ) -> Result<(), OutOfMemory> {
+        resolved: &'c mut Resolved<'r>,
+    ) -> Result<Option<&'c Check<'r>>, OutOfMemory> {
         let (rule, spec) = (&*step.rule, &*step.rule.spec);
-        let Some(settings) = self.settings(rule, source) else { return Ok(()) };
+        if !self.applies(spec.common.condition) {
+            return Ok(None);
+        }
+        let Some(source) = self.read_key(&rule.key, || self.may_reject(&spec.common, visit)) else {
+            return Ok(None);
+        };
+        let Some(settings) = self.settings(rule, source) else { return Ok(None) };
         let cost = spec.cost.variable.and_then(|id| parse_cost(self.host.value(id)));
         let mut limit = ResolvedLimit::new(spec, settings, cost, step.variant);
         if source == KeySource::Barred {
@@ -75,14 +80,15 @@ impl<'r, H: Host<'r>> Session<H> {
             source,
             rule.usual(step.variant).terms.claim(fingerprint),
         ));
-        let Some(check) = resolved.last_mut() else { return Ok(()) };
+        let Some(check) = resolved.last_mut() else { return Ok(None) };
         (check.tier_was_missing, check.has_own_burst) =
             (settings.tier_was_missing, settings.burst.is_some());
         if rule.needs_context || check.tier_was_missing {
-            return self.add_context(check, limit, visit);
+            self.add_context(check, limit, visit)?;
+        } else {
+            check.claim.terms = self.terms(check, limit, (None, None), visit)?;
         }
-        check.claim.terms = self.terms(check, limit, (None, None), visit)?;
-        Ok(())
+        Ok(Some(check))
     }
 
     /// `None` is no limit.
