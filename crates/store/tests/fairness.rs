@@ -132,11 +132,11 @@ fn a_flood_of_slots_takes_no_quota() {
 fn what_goes_with_a_key_is_in_its_rules_share() {
     let zone = zone(SIZE);
     let rule = Rule::new(&zone, "quiet", RuleKind::SlidingWindow, "1000r/d");
-    let strikes = |key| Claim { key: rule.claim(key).key.of_refusals(), ..rule.claim(key) };
+    let strikes = |key| rule.terms.claim(rule.key(key).of_refusals());
     let report = limits::Report { used: 1, at: 0, ends: 9000 };
     for key in 0..600 {
         assert!(verdicts(&[strikes(key)], 0)[0].fits());
-        let key = rule.claim(key).key;
+        let key = rule.key(key);
         zone.with_lease(key, at(0), |lease, now| lease.record_report(report, 9000, 0, now));
         zone.with_debt(key, at(0), |debt, now| (debt.owed, debt.ends) = (1, now.steady + 9000));
     }
@@ -154,7 +154,7 @@ fn the_key_spaces_of_one_rule_have_one_share() {
         [b"a", b"b", b"c", b"d"].map(|of| zone.key_space(of, kind.stored_as()).in_rule("flood"));
     for key in FLOOD {
         let key = spaces[key as usize % 4].fingerprint(&key.to_le_bytes());
-        assert!(verdicts(&[Claim { key, ..rule.claim(0) }], 0)[0].fits());
+        assert!(verdicts(&[rule.terms.claim(key)], 0)[0].fits());
     }
     assert_eq!(lost(&rule, 0..4000, 1), 0);
 }
@@ -222,14 +222,11 @@ fn a_closed_circuit_keeps_its_failures_through_a_flood() {
         window: 10_000,
         open: 5000,
     };
-    let (rule, feedback) =
-        (Rule::new(&zone, "breaker", RuleKind::Concurrency, "1"), Feedback::Breaker(breaker));
+    let quota = Rule::new(&zone, "breaker", RuleKind::Concurrency, "1").terms.quota;
+    let terms =
+        Terms::new(zone.clone(), quota, &Feedback::Breaker(breaker), &Calendar::utc().into());
     let keys = zone.key_space(b"breaker", Some(Kind::Breaker));
-    let claim = |key: u32| Claim {
-        key: keys.fingerprint(&key.to_le_bytes()),
-        feedback: &feedback,
-        ..rule.claim(key)
-    };
+    let claim = |key: u32| terms.claim(keys.fingerprint(&key.to_le_bytes()));
     let fail = |key| {
         let (verdict, key) = (verdicts(&[claim(key)], 0)[0], claim(key).key);
         let admission = zone.admission(key, verdict, at(0));

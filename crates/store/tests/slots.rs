@@ -5,7 +5,7 @@ mod support;
 
 use std::rc::Rc;
 
-use limits::{Quota, RuleKind};
+use limits::RuleKind;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use support::*;
@@ -21,9 +21,8 @@ fn key(zone: &Zone, number: u32) -> Fingerprint {
 }
 
 fn ask(zone: &Rc<Zone>, number: u32, max: u32, rank: Option<QueueRank>) -> Verdict {
-    let rule = Rule::new(zone, "slots", RuleKind::Concurrency, "1");
-    let claim = rule.claim(number);
-    Claim { quota: Quota { capacity: max, ..claim.quota }, rank, ..claim }.decide(at(0))
+    let rule = Rule::new(zone, "slots", RuleKind::Concurrency, &max.to_string());
+    Terms { rank, ..rule.terms.clone() }.claim(rule.key(number)).decide(at(0))
 }
 
 #[test]

@@ -91,8 +91,8 @@ fn memory_of_another_layout_is_not_opened() {
 }
 
 fn limit_of(claim: &Claim) -> Limit {
-    let Measure::Rate(limit) = claim.measure() else { panic!("not a rate") };
-    limit
+    let Measure::Rate(limit) = &claim.measure else { panic!("not a rate") };
+    limit.clone()
 }
 
 /// The algorithms on a plain map, judged first and charged after. A dry claim that does not fit
@@ -137,9 +137,10 @@ proptest! {
         let rules = KINDS.map(|kind| Rule::new(&zone, "a", kind, "4r/2s"));
         for (gap, keys, cost, choice) in requests {
             time += gap;
-            let claims = [0, 1, 2].map(|rule| {
-                Claim { cost, dry: choice >> 3 & 1 << rule != 0, ..rules[rule].claim(keys[rule]) }
+            let terms = [0, 1, 2].map(|rule| {
+                Terms { cost, dry: choice >> 3 & 1 << rule != 0, ..rules[rule].terms.clone() }
             });
+            let claims = [0, 1, 2].map(|rule| terms[rule].claim(rules[rule].key(keys[rule])));
             let asks: Vec<_> = (0..3).filter(|rule| choice & 1 << rule != 0)
                 .map(|rule| (rule, keys[rule], &claims[rule])).collect();
             let chosen: Vec<_> = asks.iter().map(|ask| *ask.2).collect();

@@ -93,9 +93,9 @@ impl Fleet {
 
     pub fn request(&mut self, node: u32, worker: u32, key: u64) {
         let Some(node) = self.nodes.get_mut(node as usize) else { return };
-        let claim = Claim::new(&node.zone, node.target(key).key, self.quota, &self.calendar, 1);
-        let claim = Claim { shared: Some(Shared::Lease), detailed: true, ..claim };
-        let verdict = claim.decide(node.now(self.time));
+        let terms = Terms::new(node.zone.clone(), self.quota, &Feedback::None, &self.calendar);
+        let terms = Terms { shared: Some(Shared::Lease), detailed: true, ..terms };
+        let verdict = terms.claim(node.target(key).key).decide(node.now(self.time));
         self.tally.requests += 1;
         self.tally.admitted.extend(verdict.fits().then_some(self.time));
         if verdict.outcome == Outcome::AskRedis {

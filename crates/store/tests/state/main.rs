@@ -115,9 +115,8 @@ fn rebooted(time: Millis) -> Now {
 /// Charges a key of a lasting rule of 10r/h, and gives what it has used.
 fn spend(zone: &Rc<Zone>, kind: RuleKind, key: u32, cost: u32, now: Now) -> u32 {
     let rule = Rule::new(zone, "quota", kind, "10r/h");
-    let claim = rule.claim(key);
-    let key = zone.key_under(claim.key, claim.quota.rate.period);
-    10 - Claim { key, cost, ..claim }.decide(now).remaining
+    let key = zone.key_under(rule.key(key), rule.terms.quota.rate.period);
+    10 - Terms { cost, ..rule.terms }.claim(key).decide(now).remaining
 }
 
 /// Of each kind of rule.

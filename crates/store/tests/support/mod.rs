@@ -24,9 +24,7 @@ pub fn zone(size: usize) -> Rc<Zone> {
 
 #[derive(Clone)]
 pub struct Rule {
-    zone: Rc<Zone>,
-    quota: Quota,
-    calendar: Rc<Calendar>,
+    pub terms: Terms,
     keys: KeySpace,
 }
 
@@ -35,21 +33,25 @@ impl Rule {
     pub fn new(zone: &Rc<Zone>, name: &str, kind: RuleKind, limit: &str) -> Self {
         let quota = kind.quota(kind.parse_limit(limit.as_bytes()).unwrap(), None, 0);
         let keys = zone.key_space(name.as_bytes(), kind.stored_as());
-        Self { zone: zone.clone(), quota, calendar: Calendar::utc().into(), keys }
+        let terms = Terms::new(zone.clone(), quota, &Feedback::None, &Calendar::utc().into());
+        Self { terms, keys }
+    }
+
+    pub fn key(&self, key: u32) -> Fingerprint {
+        self.keys.fingerprint(&key.to_le_bytes())
     }
 
     /// A claim that costs one unit.
     pub fn claim(&self, key: u32) -> Claim<'_> {
-        let key = self.keys.fingerprint(&key.to_le_bytes());
-        Claim::new(&self.zone, key, self.quota, &self.calendar, 1)
+        self.terms.claim(self.key(key))
     }
 
     pub fn ask(&self, key: u32, cost: u32, time: Millis) -> Verdict {
-        Claim { cost, ..self.claim(key) }.decide(at(time))
+        Terms { cost, ..self.terms.clone() }.claim(self.key(key)).decide(at(time))
     }
 
     pub fn used(&self, key: u32, time: Millis) -> u32 {
-        self.quota.capacity - self.ask(key, 0, time).remaining
+        self.terms.quota.capacity - self.ask(key, 0, time).remaining
     }
 }
 

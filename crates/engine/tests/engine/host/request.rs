@@ -324,8 +324,8 @@ impl<'r> Host<'r> for Request<'r> {
         &self.state.history
     }
 
-    fn keep<T: 'r>(self, value: T) -> Result<&'r T, OutOfMemory> {
-        Ok(Box::leak(Box::new(value)))
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory> {
+        Ok(Box::leak(Box::new(make())))
     }
 
     fn call_at_end(self) -> Result<(), OutOfMemory> {

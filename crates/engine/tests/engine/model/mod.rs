@@ -48,6 +48,7 @@ fn run(case: &Case, server: &Server) -> Vec<(Outcome, [String; 2])> {
 #[test]
 fn every_instance_of_the_decision_agrees_with_the_model_and_with_the_general_one() {
     // How many requests each instance has passed, and how many a rule has refused in it.
+    // The instance for a lone plain rule is counted by the kind of that rule.
     let coverage = RefCell::new(BTreeMap::<(String, bool), usize>::new());
     let config = Config {
         cases: 400,
@@ -66,7 +67,11 @@ fn every_instance_of_the_decision_agrees_with_the_model_and_with_the_general_one
         for (((outcome, _), expected), sent) in seen.iter().zip(&expected).zip(case.requests()) {
             prop_assert_eq!(outcome, expected, "for \"{}\" under\n{}", sent.text(), text);
             let shape = server.plans[server.location(&sent.location())].early.shape;
-            let instance = (format!("{shape:?}"), outcome.answer.starts_with("429"));
+            let name = match case.locations[sent.location].rules[..] {
+                [rule] if shape == Shape::OnePlainRule => format!("{:?}", case.rules[rule].kind),
+                _ => format!("{shape:?}"),
+            };
+            let instance = (name, outcome.answer.starts_with("429"));
             *coverage.borrow_mut().entry(instance).or_default() += 1;
         }
 
@@ -82,10 +87,11 @@ fn every_instance_of_the_decision_agrees_with_the_model_and_with_the_general_one
     }
     result.unwrap();
 
-    for shape in ["TokenBucket", "FixedWindow", "SlidingWindow", "Concurrency", "Any"] {
+    for name in ["TokenBucket", "LeakyBucket", "FixedWindow", "SlidingWindow", "Concurrency", "Any"]
+    {
         for is_refused in [false, true] {
-            let count = coverage.borrow().get(&(shape.into(), is_refused)).copied().unwrap_or(0);
-            assert!(count >= 100, "too few requests reached {shape}: {coverage:?}");
+            let count = coverage.borrow().get(&(name.into(), is_refused)).copied().unwrap_or(0);
+            assert!(count >= 100, "too few requests reached {name}: {coverage:?}");
         }
     }
 }
