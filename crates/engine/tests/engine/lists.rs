@@ -127,6 +127,9 @@ fn a_text_list_bans_the_key_or_the_address_of_a_client_that_has_none() {
     assert_eq!(site.get("/ user=ann client=192.0.2.2"), "403 by bad, retry in 10s");
     strike_out(site, "/");
     assert_eq!([site.get("/"), site.get("/ user=bob")], ["403 by bad, retry in 10s", "429 by a"]);
+    assert_eq!(site.get("/ client=192.0.2.2"), "429 by a");
+    strike_out(site, "/ user=192.0.2.3");
+    assert_eq!(site.get("/ client=192.0.2.3"), "429 by a", "a key cannot get an address banned");
 }
 
 #[test]

@@ -24,6 +24,22 @@ fn each_kind_of_rule_says_what_remains_and_when_there_will_be_more() {
 }
 
 #[test]
+fn a_key_shows_no_wait_while_it_has_used_nothing_and_its_retry_time_once_it_is_spent() {
+    for (kind, wait) in [("token_bucket", 30), ("fixed_window", 60), ("sliding_window", 60)] {
+        let site = Site::new(&format!(
+            "throttle_{kind} a rate=2r/m cost=$cost; throttle a; throttle_headers all;"
+        ));
+        assert_eq!(site.get("/ cost=0").limit_fields()[1], r#""a";r=2;t=0"#);
+        let requests = ["/"; 3].map(|it| site.get(it));
+        assert_eq!(requests, ["200", "200", &format!("429 by a, retry in {wait}s")]);
+        assert_eq!(
+            requests.map(|it| it.limit_fields()),
+            [1, 0, 0].map(|left| [r#""a";q=2;w=60"#.into(), format!(r#""a";r={left};t={wait}"#)])
+        );
+    }
+}
+
+#[test]
 fn the_fields_are_off_by_default_and_a_blocks_choice_replaces_the_inherited_one() {
     let site = Site::new(
         "throttle_fixed_window a rate=9r/m; throttle_fixed_window b rate=9r/m; throttle a b;

@@ -26,12 +26,22 @@ fn a_freed_slot_goes_at_once_to_the_first_who_came() {
 }
 
 #[test]
+fn each_key_has_a_queue_of_its_own() {
+    let site = Site::new("throttle_concurrency a max=1 queue=1 key=$user; throttle a;");
+    let [ann, bob] = ["/ user=ann", "/ user=bob"].map(|user| [user; 3].map(|it| site.open(it)));
+    assert_eq!([ann, bob], [["200", "waiting", NO_SLOT]; 2]);
+    bob[0].finish();
+    assert_eq!([ann[1], bob[1]], ["waiting", "200"]);
+}
+
+#[test]
 fn higher_priority_goes_first_and_odd_values_are_clamped() {
     let site = one_slot("queue=9 priority=$p");
     let mut holder = site.open("/");
     let waiters =
-        ["/ p=high", "/ p=1", "/ p=3", "/ p=0", "/ p=99", "/ p=2"].map(|it| site.open(it));
-    for next in [2, 4, 5, 1, 0, 3] {
+        ["/ p=high", "/ p=1", "/ p=3", "/ p=0", "/ p=99", "/ p=2", "/ p=-1", "/ p=", "/ p=3"]
+            .map(|it| site.open(it));
+    for next in [2, 4, 8, 5, 1, 0, 3, 6, 7] {
         assert_eq!(waiters[next], "waiting");
         holder.finish();
         holder = waiters[next];
@@ -204,4 +214,14 @@ fn a_dry_queue_delays_nobody_and_reports_what_it_could_not_have_held() {
     let requests = ["/"; 4].map(|it| site.open(it));
     assert_eq!(requests, ["200"; 4]);
     assert_eq!(requests.map(|it| it.variable("throttle_would_refuse")), ["", "", "", "a"]);
+}
+
+#[test]
+fn a_dry_bucket_passes_what_would_have_come_within_max_wait() {
+    let site = Site::new(
+        "throttle_token_bucket a rate=1r/m burst=2 queue=5 max_wait=3m dry_run; throttle a;",
+    );
+    let requests = ["/"; 6].map(|it| site.open(it));
+    assert_eq!(requests, ["200"; 6]);
+    assert_eq!(requests.map(|it| it.variable("throttle_would_refuse")), ["", "", "", "", "", "a"]);
 }

@@ -43,6 +43,20 @@ fn a_fixed_window_starts_afresh_at_midnight_in_its_time_zone() {
 }
 
 #[test]
+fn a_sliding_window_gives_back_a_period_later_what_was_spent_at_once() {
+    let site = Site::new("throttle_sliding_window a rate=5r/10m; throttle a;");
+    site.advance(10 * MINUTE - SECOND);
+    assert_eq!(site.passes(9, "/"), 5);
+    assert_eq!(site.get("/"), "429 by a, retry in 600s");
+    for step in [2 * SECOND, 598 * SECOND - 1] {
+        site.advance(step);
+        assert_eq!(site.passes(9, "/"), 0);
+    }
+    site.advance(1);
+    assert_eq!(site.passes(9, "/"), 5);
+}
+
+#[test]
 fn a_sliding_window_gives_back_apart_what_was_spent_apart() {
     let site = Site::new("throttle_sliding_window a rate=3r/m; throttle a;");
     assert_eq!(site.get("/"), "200");
@@ -58,7 +72,7 @@ fn a_sliding_window_gives_back_apart_what_was_spent_apart() {
 fn a_leaky_bucket_has_no_burst_and_a_cost_holds_the_next_request_back() {
     let site = Site::new("throttle_leaky_bucket a rate=6r/m cost=$cost; throttle a;");
     assert_eq!(site.get("/ cost=3"), "200");
-    assert_eq!(site.get("/"), "429 by a, retry in 30s");
+    assert_eq!([site.get("/"), site.get("/ cost=0")], ["429 by a, retry in 30s"; 2]);
     site.advance(HOUR);
     assert_eq!(site.passes(3, "/"), 1);
 }
@@ -76,6 +90,15 @@ fn a_cost_is_taken_whole_or_not_at_all() {
         assert_eq!(site.passes(2, "/ cost=4"), 1);
         assert_eq!(site.get("/ cost=0"), "200");
     }
+}
+
+#[test]
+fn a_cost_is_rounded_up_and_may_be_as_large_as_the_burst() {
+    let site =
+        Site::new("throttle_token_bucket a rate=1r/s burst=1000000000 cost=$cost; throttle a;");
+    assert_eq!(site.get("/ cost=1000000001"), "429 by a");
+    let left_after = |cost| site.get(&format!("/ cost={cost}")).variable("throttle_remaining");
+    assert_eq!(["999999990", "0.1", "2.0", "5x", "0"].map(left_after), ["10", "9", "7", "6", "6"]);
 }
 
 #[test]
@@ -241,6 +264,34 @@ fn dry_rules_side_by_side_each_report_what_they_would_refuse_alone() {
         };
         assert_eq!((named("tight"), named("loose")), (190, 150));
     }
+}
+
+#[test]
+fn dry_rules_of_either_step_are_named_once_and_fill_no_other_variable() {
+    let site = Site::new(
+        "throttle_token_bucket spent rate=0r/m dry_run;
+         throttle_token_bucket roomy rate=2r/m dry_run;
+         throttle_token_bucket keyless rate=9r/m dry_run key=$user empty_key=reject;
+         throttle_token_bucket costly rate=9r/m dry_run cost=$cost after_auth;
+         throttle spent roomy keyless costly; throttle_headers all;",
+    );
+    for _ in 0..2 {
+        let request = site.open("/ cost=10").redirect("/").finish();
+        let names = ["would_refuse", "status", "rule", "remaining", "retry_after"];
+        let variables = names.map(|name| request.variable(&format!("throttle_{name}")));
+        assert_eq!(variables, ["spent,keyless,costly", "PASSED", "", "", ""]);
+        assert_eq!(request.limit_fields(), ["", ""]);
+    }
+}
+
+#[test]
+fn a_dry_rule_keeps_a_second_count_for_a_dry_block() {
+    let site = Site::new(
+        "throttle_fixed_window a rate=1r/h dry_run; throttle a;
+         location /dry { throttle_dry_run on; }",
+    );
+    let named = ["/", "/dry", "/", "/dry"].map(|it| site.get(it).variable("throttle_would_refuse"));
+    assert_eq!(named, ["", "", "a", "a"]);
 }
 
 #[test]

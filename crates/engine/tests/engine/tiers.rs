@@ -54,6 +54,47 @@ fn a_key_that_changes_tier_keeps_what_it_has_used_and_off_is_not_counted() {
 }
 
 #[test]
+fn a_key_keeps_what_it_has_used_when_its_tier_has_another_period() {
+    for kind in ["token_bucket", "fixed_window", "sliding_window"] {
+        let site = tiered(kind);
+        assert_eq!(site.passes(3, "/"), 2);
+        let passes = |tier| site.passes(1, &format!("/ tier={tier}"));
+        assert_eq!(["5r/h", "", "5r/d", "5r/m", "5r/d"].map(passes), [1, 0, 1, 1, 0], "{kind}");
+    }
+}
+
+#[test]
+fn a_tier_sets_the_wait_and_the_policy_and_off_shows_nothing() {
+    let site = Site::new(
+        "throttle_token_bucket a key=$user rate=$tier default_rate=10r/m;
+         throttle a; throttle_headers a;",
+    );
+    for (request, wait) in [("/ user=ann tier=1r/s", 1), ("/ user=bob tier=1r/d", 86_400)] {
+        assert_eq!(site.get(request), "200");
+        assert_eq!(site.get(request).answer(), format!("429 by a, retry in {wait}s"));
+    }
+    for bad in ["fast", "500", "500r/M", "-5r/m", "5r/0s", "99999999999r/s"] {
+        assert_eq!(site.get(&format!("/ tier={bad}")).limit_fields()[0], r#""a";q=10;w=60"#);
+    }
+    let off = site.get("/ tier=off");
+    assert_eq!(off.limit_fields(), ["", ""]);
+    let names = ["throttle_status", "throttle_rule", "throttle_remaining"];
+    assert_eq!(names.map(|name| off.variable(name)), [""; 3]);
+}
+
+#[test]
+fn a_bad_burst_is_the_tiers_count_and_no_burst_opens_a_rate_of_zero() {
+    let site = Site::new(
+        "throttle_token_bucket a key=$user rate=$tier default_rate=0r/m burst=$burst status=402;
+         throttle a;",
+    );
+    for (burst, passes) in [("2", 2), ("9", 9), ("", 4), ("many", 4), ("-3", 4)] {
+        assert_eq!(site.passes(20, &format!("/ user=u{burst} tier=4r/m burst={burst}")), passes);
+    }
+    assert_eq!([site.get("/ burst=5"), site.get("/ tier=0r/m burst=5")], ["402 by a"; 2]);
+}
+
+#[test]
 fn a_missing_tier_cannot_reset_a_longer_count() {
     for kind in ["token_bucket", "fixed_window", "sliding_window"] {
         let site =

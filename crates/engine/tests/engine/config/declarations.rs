@@ -26,8 +26,9 @@ fn applying() {
         throttle_log off every => every => off
         throttle_log warn;\nthrottle_log info => throttle_log => once
         throttle|throttle_headers|throttle_log|throttle_dry_run|throttle_zone => % => throttle
-        throttle_token_bucket|throttle_blacklist|throttle_redis => % => NAME",
+        throttle_token_bucket|throttle_blacklist|throttle_whitelist|throttle_redis => % => NAME",
     );
+    refuses("", "throttle unknown => unknown => none");
     accepts(
         rule,
         "throttle off|known|-known
@@ -57,6 +58,7 @@ fn zones_and_the_state_folder() {
         twice 1m;\nthrottle_zone twice 2m => twice => test.conf:3
         keys 1m;\nthrottle_concurrency a max=1 zone=kyes => kyes => keys",
     );
+    refuses("throttle_zone", &format!("{} 1m => nnn => letters", "n".repeat(65)));
     accepts(
         "throttle_zone keys",
         "64k|65536|100001|10M|1g; throttle_concurrency a max=1 zone=keys",
@@ -67,6 +69,7 @@ fn zones_and_the_state_folder() {
         $host => $host => off
         a;\nthrottle_state_path b => throttle_state_path => once",
     );
+    refuses("", "throttle_state_path => throttle_state_path => off");
     accepts("throttle_state_path", "off|OFF|state");
 }
 
@@ -78,6 +81,8 @@ fn lists() {
             r"a max_entries=0|-1|3000001|many|4294967297 => % => 1 to 3000000
             a key=$remote_addr|$binary_remote_addr => % => no key=
             a rate=1r/s => rate => file=
+            a zone=default => zone => file=
+            a cost=1 => cost => file=
             a subnet=24 => subnet => file=
             a 192.0.2.1 => 192.0.2.1 => file=
             a key=$nowhere => nowhere => map
@@ -90,12 +95,15 @@ fn lists() {
             banned; throttle baned => baned => banned",
         );
         accepts(list, "a max_entries=1|3000000\na key=$a empty_key=skip if=$b after_auth show_key");
+        accepts(list, "a key=$throttle_client");
     }
     refuses(
         "",
         "throttle_whitelist a status=403 => status => file=
         throttle_whitelist a dry_run => dry_run => file=
         throttle_whitelist a ban_time=1m => ban_time => file=
+        throttle_whitelist a ban_max=1h => ban_max => file=
+        throttle_concurrency a max=1;\\nthrottle_blacklist a => a => test.conf:3
         throttle_blacklist a ban_time=0|soon|-1m|1M => % =>
         throttle_blacklist a ban_time=1h ban_max=59m => 59m => ban_time
         throttle_blacklist a status=200 => 200 => 599",
@@ -122,6 +130,7 @@ fn bans() {
         ban_after=5r/m ban=site key=all => site => a variable
         ban_after=5r/m ban=hosts key=$host|${Host} => hosts => a variable",
     );
+    accepts(rule, "ban_after=5r/m ban=banned");
     accepts(rule, "ban_after=5r/m ban=banned key=$throttle_client\nban_after=5r/m ban=keys key=$a");
 }
 
@@ -139,6 +148,7 @@ fn the_api() {
         auth=off only=a,c => c => declared
         auth=off; throttle_api auth=off => throttle_api => once",
     );
+    refuses("location /api/ {", "throttle_api => throttle_api => auth=off");
     accepts(api, "auth=off\nonly=a,b read_only token_file=token");
 }
 
@@ -154,7 +164,7 @@ fn redis() {
     );
     accepts(
         "throttle_redis fleet",
-        "redis://localhost/15|redis://ann:pw@[::1]:6379|unix:///absent",
+        "redis://localhost/15|redis://ann:pw@[::1]:6379|redis://:pw@localhost|unix:///absent",
     );
 
     let redis = "throttle_redis fleet redis://localhost";
@@ -166,14 +176,15 @@ fn redis() {
         nodes=0|-1|many|10001 => % => 1 to 10000
         nodes=2 nodes=3 => nodes => once
         on_failure=open => open => deny
+        sentinel= => sentinel= => a value
         prefix= => prefix= => a value
         prefix=a{b} => a{b} => letters
         pool=4 => pool => timeout=
         password_file=blank => blank => one line
         secret_file=blank => blank => one line
         sentinel_password_file=token => token => sentinel=
-        ; throttle_concurrency a max=1 redis=flet => flet => fleet
-        ; throttle_blacklist a redis=flet => flet => fleet
+        ; throttle_blacklist a redis=fleet on_failure=deny => on_failure => file=
+        ; throttle_token_bucket a rate=1r/s redis=fleet on_failure=open => open => deny
         ; throttle_blacklist a redis=fleet lease=off => lease => file=
         ; throttle_concurrency a max=1 lease=off => lease => redis=
         ; throttle_concurrency a max=1 on_failure=deny => on_failure => redis=
@@ -188,6 +199,23 @@ fn redis() {
         on_failure=local|allow|deny password_file=token secret_file=token
         redis://localhost:6380 cluster
         redis://localhost:6380 sentinel=main sentinel_password_file=token
+        ; throttle_redis other redis://localhost/1
         ; throttle_sliding_window a rate=5r/10m final_cost=$status redis=fleet",
     );
+}
+
+#[test]
+fn rules_and_lists_name_their_redis() {
+    let redis = "throttle_redis fleet redis://localhost";
+    let rates = ["token_bucket", "leaky_bucket", "fixed_window", "sliding_window"]
+        .map(|kind| format!("{kind} a rate=1r/s"));
+    let others = ["concurrency a max=1", "bandwidth a rate=1m", "blacklist a", "whitelist a"];
+    for declared in rates.iter().map(String::as_str).chain(others) {
+        accepts("", &format!("throttle_{declared} redis=fleet; {redis}"));
+        refuses(redis, &format!(r";\nthrottle_{declared} redis=flet => flet => fleet"));
+        refuses("", &format!("throttle_{declared} redis=fleet => fleet => throttle_redis"));
+    }
+    for rule in rates {
+        accepts(redis, &format!("; throttle_{rule} redis=fleet lease=off on_failure=deny"));
+    }
 }

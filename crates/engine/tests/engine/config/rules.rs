@@ -22,11 +22,12 @@ fn rates() {
             rate=1000000001r/s|18446744073709551617r/s => % => 1000000000
             rate=$tier => $tier => default_rate=
             rate=$tier default_rate=fast|$other => % => 10r/s
-            rate=1r/s default_rate=2r/s => default_rate =>
+            rate=1r/s default_rate=2r/s => default_rate => variable
             rate=$nowhere default_rate=1r/s => nowhere => map
             key=$uri => a => rate="#,
         );
         accepts(&rule, "rate=0r/s|1000000000r/ms|1r/year|1r/32399999ms\nrate=$r default_rate=1r/s");
+        accepts(&rule, "RATE=1R/S\nrate=1000000000r/ms cost=1000000000");
     }
 }
 
@@ -93,6 +94,7 @@ fn names() {
             r#"per-ip|a.b|-a|$a|{too_long} rate=1r/s => % => letters
             "" rate=1r/s => => letters
             off|all|OFF rate=1r/s => % => not the keyword off or all
+            a => a => rate=
             rate=1r/s => rate=1r/s => NAME rate=
             twice rate=1r/s;\nthrottle_fixed_window twice rate=1r/s => twice => test.conf:3"#
         ),
@@ -107,7 +109,9 @@ fn parameters_of_one_kind() {
         burst=$nowhere => nowhere => map
         burst=2 cost=3 => 3 => at most the limit, 2
         timezone=UTC => timezone => rate=
-        warmup=soon|-1s|0s|2year|$w => % =>
+        warmup= => warmup= => a value
+        warmup=soon|-1s|$w => % => 30s
+        warmup=0s|2year => % => 1ms to a year
         warmup=1s warmup=2s => warmup => once",
     );
     accepts(
@@ -124,6 +128,7 @@ fn parameters_of_one_kind() {
         throttle_bandwidth a rate=1m warmup=1s => warmup => rate=
         throttle_bandwidth a rate=1m final_cost=$status => final_cost => rate=",
     );
+    accepts("throttle_token_bucket a", "rate=$r default_rate=1r/s warmup=1h30m");
     accepts("throttle_leaky_bucket a rate=1r/s", "cost=10\ncost=0 final_cost=$status");
 }
 
@@ -135,7 +140,8 @@ fn queues() {
             &rule,
             "queue=-1|1.5|many|1000001|18446744073709551617|$q => % => 0 to 1000000
             queue=1 priority=-1|4|256|high => % => 0 to 3
-            queue=1 max_wait=soon|-1s|0s|2year|$w => % =>
+            queue=1 max_wait=soon|-1s|$w => % => 30s
+            queue=1 max_wait=0s|2year => % => 1ms to a year
             queue= => queue= => a value
             queue => queue => queue=
             queue=1 queue=2 => queue => once
@@ -166,7 +172,7 @@ fn concurrency() {
         max=$m => $m => default_max=
         max=$m default_max=many => many => whole number
         max=$nowhere default_max=1 => nowhere => map
-        max=1 default_max=2 => default_max =>
+        max=1 default_max=2 => default_max => variable
         max=1 rate=1r/s => rate => max=
         max=1 burst=2 => burst => max=
         max=1 final_cost=$status => final_cost => max=
@@ -192,9 +198,12 @@ fn breakers() {
         "error_ratio=0|0%|50|101%|1.5|-1%|half|$r => % => %
         slow=1s slow_ratio=0|101% => % => %
         min_requests=0|-1|many|1000001 => % => 1 to 1000000
-        window=soon|0s => % =>
-        open=soon|0s => % =>
-        slow_ratio=1 slow=soon|0s => % =>
+        window=soon => soon => 30s
+        window=0s => 0s => 1ms to a year
+        open=soon => soon => 30s
+        open=0s => 0s => 1ms to a year
+        slow_ratio=1 slow=soon => soon => 30s
+        slow_ratio=1 slow=0s => 0s => 1ms to a year
         rate=1r/s => rate => error_ratio=
         max=1 => max => error_ratio=
         cost=2 => cost => error_ratio=
