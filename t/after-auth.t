@@ -27,11 +27,11 @@ location /api {
     empty_gif;
 }
 location = /auth { internal; return 204; }
---- exchanges
-GET /api [Authorization: first]  -> 200 [$throttle_remaining: 2]
-GET /api [Authorization: second] -> 200 [$throttle_remaining: 0]
-GET /api [Authorization: first]  -> 429 [Retry-After: 49170] [$throttle_rule: daily]
-GET /api [Authorization: third]  -> 200
+--- request eval: [ ('GET /api') x 4 ]
+--- more_headers eval: [ map {"Authorization: $_"} qw(first second first third) ]
+--- error_code eval: [ 200, 200, 429, 200 ]
+--- response_headers eval
+[ '$throttle_remaining: 2', '$throttle_remaining: 0', "Retry-After: 49170\n\$throttle_rule: daily", '' ]
 
 === a map of what an auth server said is not read before it has said it
 --- http_config
@@ -53,10 +53,10 @@ location /api {
     empty_gif;
 }
 location = /auth { internal; proxy_pass http://$TEST_NGINX_BACKEND; }
---- exchanges
-2x GET /api [Authorization: ann] -> 200 [$throttle_rule: account]
-GET /api [Authorization: ann]    -> 429
-GET /api [Authorization: bob]    -> 200
+--- request eval: [ ('GET /api') x 4 ]
+--- more_headers eval: [ map {"Authorization: $_"} qw(ann ann ann bob) ]
+--- error_code eval: [ 200, 200, 429, 200 ]
+--- response_headers eval: [ ('$throttle_rule: account') x 2, '', '' ]
 
 === a failed login charges the early rule only, and the early rule refuses before the login
 --- http_config
@@ -69,11 +69,10 @@ location = /auth {
     if ($http_authorization) { return 204; }
     return 401;
 }
---- exchanges
-3x GET /api?from=a                   -> 401 [$throttle_rule: early]
-GET /api?from=a                      -> 429 [$throttle_rule: early]
-GET /api?from=b [Authorization: yes] -> 200 [$throttle_rule: late]
-GET /api?from=b [Authorization: yes] -> 429 [$throttle_rule: late]
+--- request eval: [ ('GET /api?from=a') x 4, ('GET /api?from=b') x 2 ]
+--- more_headers eval: [ ('') x 4, ('Authorization: yes') x 2 ]
+--- error_code eval: [ 401, 401, 401, 429, 200, 429 ]
+--- response_headers eval: [ ('$throttle_rule: early') x 4, ('$throttle_rule: late') x 2 ]
 
 === "satisfy any" does not let a request past the rule
 --- http_config
@@ -81,9 +80,8 @@ throttle_token_bucket late rate=1r/m after_auth;
 --- config
 location /api { throttle late; satisfy any; allow 127.0.0.1; deny all; auth_request /auth; empty_gif; }
 location = /auth { internal; return 401; }
---- exchanges
-GET /api -> 200
-GET /api -> 429
+--- request eval: [ ('GET /api') x 2 ]
+--- error_code eval: [ 200, 429 ]
 
 === the rule is decided before try_files leaves the location
 --- http_config
@@ -91,18 +89,16 @@ throttle_token_bucket late rate=1r/m after_auth;
 --- config
 location /files { throttle late; try_files /missing @app; }
 location @app   { empty_gif; }
---- exchanges
-GET /files -> 200
-GET /files -> 429
+--- request eval: [ ('GET /files') x 2 ]
+--- error_code eval: [ 200, 429 ]
 
 === "return" does not skip the rule
 --- http_config
 throttle_token_bucket late rate=1r/m after_auth;
 --- config
 location /return { throttle late; return 204; }
---- exchanges
-GET /return -> 204
-GET /return -> 429
+--- request eval: [ ('GET /return') x 2 ]
+--- error_code eval: [ 204, 429 ]
 
 === a rule that met an empty key before a redirect is judged again, with fresh maps
 --- http_config
@@ -119,12 +115,10 @@ auth_request_set $plan    gold;
 location @direct { throttle direct; auth_request /auth; empty_gif; }
 location @mapped { throttle mapped; auth_request /auth; empty_gif; }
 location = /auth { internal; return 204; }
---- exchanges eval
-CORE::join '', map {<<"END"} qw(direct mapped)
-2x GET /$_ [Authorization: ann] -> 200
-GET /$_ [Authorization: ann]    -> 429 [Retry-After: 30]
-GET /$_ [Authorization: bob]    -> 200
-END
+--- request eval: [ ('GET /direct') x 4, ('GET /mapped') x 4 ]
+--- more_headers eval: [ (map {"Authorization: $_"} qw(ann ann ann bob)) x 2 ]
+--- error_code eval: [ (200, 200, 429, 200) x 2 ]
+--- response_headers eval: [ ('', '', 'Retry-After: 30', '') x 2 ]
 
 === empty_key=reject counts by client where no login could have run
 --- http_config
@@ -147,13 +141,12 @@ location = /auth {
 --- user_files
 >>> login.txt
 Please log in.
---- exchanges
-GET /api [Authorization: yes] -> 429 [!Retry-After]
-OPTIONS /api                  -> 204 [$throttle_remaining: 2]
-GET /api                      -> 401 [$throttle_remaining: 1] "Please log in."
-OPTIONS /api                  -> 204
-OPTIONS /api                  -> 429 [Retry-After: 20]
-GET /api [Authorization: yes] [X-Account: ann] -> 200
+--- request eval: [ map {"$_ /api"} qw(GET OPTIONS GET OPTIONS OPTIONS GET) ]
+--- more_headers eval: [ 'Authorization: yes', ('') x 4, "Authorization: yes\nX-Account: ann" ]
+--- error_code eval: [ 429, 204, 401, 204, 429, 200 ]
+--- response_headers eval
+[ '!Retry-After', '$throttle_remaining: 2', '$throttle_remaining: 1', '', 'Retry-After: 20', '' ]
+--- response_body_like eval: [ '', '', qr/\APlease log in\.$/, '', '', '' ]
 
 === Retry-After also covers an early rule that the refused request used up
 --- http_config
@@ -161,9 +154,9 @@ throttle_token_bucket early rate=2r/h;
 throttle_token_bucket late  rate=1r/m after_auth;
 --- config
 throttle early late;
---- exchanges
-GET / -> 200
-GET / -> 429 [$throttle_rule: late] [Retry-After: 1800]
+--- request eval: [ ('GET /') x 2 ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', "\$throttle_rule: late\nRetry-After: 1800" ]
 
 === but not one that has some left
 --- http_config
@@ -171,6 +164,6 @@ throttle_token_bucket early rate=3r/h;
 throttle_token_bucket late  rate=1r/m after_auth;
 --- config
 throttle early late;
---- exchanges
-GET / -> 200
-GET / -> 429 [Retry-After: 60]
+--- request eval: [ ('GET /') x 2 ]
+--- error_code eval: [ 200, 429 ]
+--- response_headers eval: [ '', 'Retry-After: 60' ]

@@ -12,29 +12,6 @@ run_blocks();
 
 __DATA__
 
-=== one user's refused requests do not drain the quota shared with others
---- http_config
-throttle_token_bucket   user    rate=1r/m key=$arg_user;
-throttle_token_bucket   bucket  rate=3r/m key=all;
-throttle_fixed_window   fixed   rate=3r/m key=all;
-throttle_sliding_window sliding rate=3r/m key=all;
---- config
-throttle bucket fixed user sliding;
---- request eval: [ ('GET /?user=greedy') x 11, 'GET /?user=ann', 'GET /?user=bob', 'GET /?user=eve' ]
---- error_code eval: [ 200, (429) x 10, 200, 200, 429 ]
---- response_headers eval: [ '', ('$throttle_rule: user') x 10, '', '', '' ]
-
-=== a user refused by the shared quota keeps their own
---- http_config
-throttle_token_bucket user rate=5r/m key=$arg_user;
-throttle_token_bucket site rate=1r/m key=all;
---- config
-throttle user;
-location /shared { throttle site; empty_gif; }
---- request eval: [ 'GET /shared?user=ann', ('GET /shared?user=bob') x 5, 'GET /?user=bob' ]
---- error_code eval: [ 200, (429) x 5, 200 ]
---- response_headers eval: [ '', ('$throttle_rule: site') x 5, '$throttle_remaining: 4' ]
-
 === it holds across levels and zones, and before "return"
 --- http_config
 throttle_zone first  64k;

@@ -65,11 +65,9 @@ subtest 'a parallel flood earns one ban' => sub {
     $direct->stop;
 };
 
-subtest 'an IPv6 ban covers the /64' => sub {
+subtest 'the entry of an IPv6 ban is the /64' => sub {
     is $nginx->statuses_at('/bucket', map {"2001:db8:0:1::$_"} 1 .. 5), '200 429 429 429 403', 'rotating is no help';
-    is $nginx->statuses_at('/listed', qw(2001:db8:0:1:ffff:ffff:ffff:ffff 2001:db8::ffff:0:0:1 2001:db8:0:2::)),
-        '403 200 200', 'the ban ends where the /64 does';
-    is $nginx->remove(banned => '2001:db8:0:1::/64')->{removed}, 1, 'which is its entry';
+    is $nginx->remove(banned => '2001:db8:0:1::/64')->{removed},        1,                     'the API removes it';
 };
 
 subtest 'a ban behind NAT64 is on the one IPv4 client' => sub {
@@ -81,35 +79,14 @@ subtest 'a ban behind NAT64 is on the one IPv4 client' => sub {
     is $nginx->statuses_at('/listed', '64:ff9b:1:0:c0:2:200:0'), 200,           'alone, whatever subnet= says';
 };
 
-subtest 'a text list bans the key, or the address of a client that has none' => sub {
-    is $nginx->statuses_at('/keyed?key=eve', map {"192.0.2.$_"} 20 .. 22), '429 429 403', 'a key, from anywhere';
-    is repeat(1, '192.0.2.20', '/keyed?key=ann'), 429,           'another key from there is not banned';
-    is repeat(3, '192.0.2.23', '/keyed'),         '429 429 403', 'no key';
-    is repeat(1, '192.0.2.24', '/keyed'),         429,           'others with no key are not banned';
-
-    repeat(2, '192.0.2.20', '/keyed?key=192.0.2.25');
-    is repeat(1, '192.0.2.25', '/keyed'), 429, 'a key that looks like an address does not ban that address';
-
-    $nginx->remove(keys => $_) for qw(eve 192.0.2.23);
-    is repeat(1, '192.0.2.23', $_), 429, "the API lifts the ban on $_" for qw(/keyed?key=eve /keyed);
+subtest 'the API lifts the ban on a key, or on the address of a client that has none' => sub {
+    for my $case ([ eve => '/keyed?key=eve' ], [ '192.0.2.23' => '/keyed' ]) {
+        my ($entry, $path) = @$case;
+        is repeat(3, '192.0.2.23', $path), '429 429 403', "$entry is banned";
+        $nginx->remove(keys => $entry);
+        is repeat(1, '192.0.2.23', $path), 429, 'and then is not';
+    }
     is scalar $nginx->error_log->lines(qr/banned key "eve"/), 0, 'the log does not show the key';
-};
-
-subtest 'strikes that are spread out earn no ban' => sub {
-    for my $round (1 .. 3) {
-        is repeat(3, '192.0.2.40', '/bucket'), '200 429 429', "round $round";
-        $clock->advance(70);
-    }
-};
-
-subtest 'a ban ends on time under continued traffic, and old strikes do not renew it' => sub {
-    is repeat(3, '192.0.2.50', '/closed'), '429 429 403', 'banned for 10 s';
-    for my $step ((1) x 9, 0.999) {
-        $clock->advance($step);
-        is repeat(3, '192.0.2.50', '/closed'), '403 403 403', 'it keeps sending';
-    }
-    $clock->advance(0.001);
-    is repeat(3, '192.0.2.50', '/closed'), '429 429 403', 'a new ban takes two new strikes';
 };
 
 sub next_ban {

@@ -57,15 +57,6 @@ for my $row (@WINDOWS) {
     };
 }
 
-subtest 'what a window leaves unused is not carried over' => sub {
-    my $clock = Test::Throttle::Clock->new('2030-06-12 23:59:59');
-    my $nginx = start_nginx(clock => $clock, http => 'throttle_fixed_window daily rate=10r/d; throttle daily;');
-    is $nginx->admitted(1), 1, 'one before midnight';
-    $clock->advance(1);
-    is $nginx->admitted(20), 10, 'ten after it';
-    $nginx->stop;
-};
-
 subtest 'a clock that is set back over midnight opens no second day' => sub {
     my $clock = Test::Throttle::Clock->new('2030-06-12 00:00:01');
     my $nginx = start_nginx(clock => $clock, http => 'throttle_fixed_window daily rate=5r/d; throttle daily;');

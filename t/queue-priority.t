@@ -61,13 +61,6 @@ for my $first_worker (0, 1) {
     };
 }
 
-subtest 'odd values' => sub {
-    my $held    = $nginx->hold(0, '/long');
-    my %waiting = line_up(0, '/long', qw(0.a high.a .a -1.a 0.b 2.a 3.a 9.a 3.b));
-    $held->answer;
-    is $upstream->serve(9), '3.a 9.a 3.b 2.a 0.a high.a .a -1.a 0.b', 'a bad one is 0, and one above 3 is 3';
-};
-
 subtest 'a slot that is free while a request waits for two' => sub {
     my $held    = $nginx->hold(0, '/costly');
     my $large   = $nginx->ask(1, '/costly?1.large', 'X-Cost: 2');

@@ -6,14 +6,6 @@ package Test::Throttle::Blocks;
 # Each variable of the module comes back in a header of its own name, absent when the variable
 # is empty. $TEST_NGINX_BACKEND is an address that a block's second server can listen on.
 # A section about the error log sees all that its block has logged so far.
-#
-# Besides the usual sections, a block may list its requests beside their answers:
-#
-#     --- exchanges
-#     2x GET /login [X-Real-IP: 192.0.2.1] -> 200 [!Retry-After]
-#     GET /login [X-Real-IP: 192.0.2.1]    -> 429 [Retry-After: 60] [$throttle_rule: login] "body"
-#
-# "2x" repeats a line, and "!" says that a header is absent.
 
 use v5.20;
 use warnings;
@@ -63,7 +55,6 @@ sub run_blocks {
     no_long_string();
     no_root_location();
     config_preamble(join "\n", 'location / { empty_gif; }', map {"add_header $_ $_ always;"} @VARIABLES);
-    add_response_body_check(\&_check_body);
 
     # Test::Nginx deletes its own log between blocks, and never reads what a server
     # writes on its way out. So each block keeps a second one, in a folder of its own,
@@ -82,7 +73,6 @@ sub run_blocks {
             );
             _prepend($block, http_config => temp_paths($own));
             _prepend($block, 'config');
-            _expand_exchanges($block) if defined $block->exchanges;
         }
     );
 
@@ -107,39 +97,6 @@ sub _prepend {
     my ($block, $section, @lines) = @_;
     $block->set_value($section, join "\n", @lines, $block->$section // '');
     return;
-}
-
-sub _expand_exchanges {
-    my ($block)   = @_;
-    my @exchanges = map { _parse_exchange($_) } grep { !/^\s*(?:#|$)/ } split /\n/, $block->exchanges;
-    for my $section (qw(request more_headers error_code response_headers exchange_body)) {
-        $block->set_value($section, [ map { $_->{$section} } @exchanges ]);
-    }
-    return;
-}
-
-sub _parse_exchange {
-    my ($line) = @_;
-    my $headers = qr/(?: \s+ \[ [^\]]+ \] )*/x;
-    my ($times, $request, $sent, $status, $expected, $body) = $line =~ m{
-        ^ (?: (\d+)x \s+ )? ([A-Z]+ [ ] \S+) ($headers)
-        \s+ -> \s+ (\d{3}) ($headers) (?: \s+ "(.*)" )? $
-    }x or die "cannot read the exchange: $line\n";
-
-    my %exchange = (
-        request          => $request,
-        more_headers     => join("\n", $sent =~ /\[(.+?)\]/g),
-        error_code       => $status,
-        response_headers => join("\n", $expected =~ /\[(.+?)\]/g),
-        exchange_body    => $body,
-    );
-    return (\%exchange) x ($times // 1);
-}
-
-sub _check_body {
-    my ($block, $body, $index) = @_;
-    my $expected = ($block->exchange_body // [])->[$index] // return;
-    return Test::More::is($body =~ s/\n\z//r, $expected, $block->name . " - body of request $index");
 }
 
 1;
