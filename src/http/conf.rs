@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull, fn_addr_eq};
 
 use engine::session::OutOfMemory;
 use ngx::ffi::*;
-use ngx::http::{HttpModuleConfExt, HttpModuleLocationConf, NgxHttpCoreModule};
+use ngx::http::{HttpModule, HttpModuleConfExt, HttpModuleLocationConf, NgxHttpCoreModule};
 
 use crate::ffi::{Conf, elements};
 
@@ -25,8 +25,7 @@ pub enum Phase {
 impl Conf {
     pub(super) fn core(&self) -> Result<*mut ngx_http_core_main_conf_t, OutOfMemory> {
         // SAFETY: that is the type of the core module's main configuration.
-        let core =
-            unsafe { self.raw().http_main_conf_unchecked(&*&raw const ngx_http_core_module) };
+        let core = unsafe { self.raw().http_main_conf_unchecked(NgxHttpCoreModule::module()) };
         core.map(NonNull::as_ptr).ok_or(OutOfMemory)
     }
 

@@ -62,7 +62,7 @@ impl<'r> Request<'r> {
     }
 
     fn timers(self) -> Result<&'r Timers<'r>, OutOfMemory> {
-        get_or_make(self.timers_slot(), || self.keep(Timers::default))
+        get_or_make(self.timers_slot(), || Ok(self.keep(Timers::default)?))
     }
 
     pub fn parking(self) -> Result<&'r Parking, OutOfMemory> {
@@ -113,12 +113,12 @@ impl<'r> Host<'r> for Request<'r> {
     }
 
     #[inline(always)]
-    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory> {
-        let place = self.allocate(1)?;
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r mut T, OutOfMemory> {
+        let mut place = self.allocate(1)?;
         // SAFETY: the memory is ours, and lasts as long as the request.
         unsafe {
             place.write(make());
-            Ok(place.as_ref())
+            Ok(place.as_mut())
         }
     }
 

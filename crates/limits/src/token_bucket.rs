@@ -99,6 +99,7 @@ impl Usage for Deficit {
         self.parts = self.parts.saturating_add(u64::from(cost) * self.pace.token());
     }
 
+    #[inline]
     fn wait(&self, target: u64, now: Now) -> Millis {
         let excess = self.parts.saturating_sub(target.saturating_mul(self.pace.token()));
         if excess == 0 {

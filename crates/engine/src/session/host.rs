@@ -40,7 +40,7 @@ pub trait Host<'r>: Copy {
     fn history(self) -> &'r History<'r>;
 
     /// Makes a value in memory that lasts as long as the request. The value is never dropped.
-    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory>;
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r mut T, OutOfMemory>;
 
     /// Arranges for [`Session::end`](super::Session::end) to be called, however the request ends.
     fn call_at_end(self) -> Result<(), OutOfMemory>;

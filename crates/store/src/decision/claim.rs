@@ -75,6 +75,11 @@ impl Terms {
     }
 
     #[inline(always)]
+    pub(crate) fn is_local_without_queue(&self) -> bool {
+        self.rank.is_none() && self.shared.is_none()
+    }
+
+    #[inline(always)]
     pub fn claim(&self, key: Fingerprint) -> Claim<'_> {
         Claim { terms: self, key, verdict: Verdict::default(), home: None }
     }
@@ -134,7 +139,7 @@ impl<'a> Claim<'a> {
         now: Now,
         then: impl FnOnce(Verdict, PendingWrite<'a>) -> R,
     ) -> Option<R> {
-        if ROUTINE && (self.rank.is_some() || self.shared.is_some()) {
+        if ROUTINE && !self.is_local_without_queue() {
             return None;
         }
         let now = self.zone.local(now);
@@ -149,12 +154,8 @@ impl<'a> Claim<'a> {
                 });
             }
             (Measure::Slots(max), None) => {
-                let (verdict, write) = self.prepare_slots(*max, context);
-                // Only a claim that is charged may have taken a cell.
-                return (!ROUTINE || verdict.is_charged()).then(
-                    #[inline(always)]
-                    || then(verdict, write),
-                );
+                let (verdict, write) = self.prepare_slots_if::<ROUTINE>(*max, context)?;
+                return Some(then(verdict, write));
             }
             _ if ROUTINE => return None,
             (_, Some(shared)) => self.prepare_shared(shared, context),

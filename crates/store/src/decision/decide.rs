@@ -3,9 +3,10 @@
 //! [`judge`] prepares one claim, has the rest decided, and then commits or cancels. So each pending
 //! write stays in the stack frame of its own algorithm, and is never copied.
 
-use limits::Now;
+use limits::{Now, with_algorithm};
 
-use super::claim::{Claim, Intent, Terms};
+use super::claim::{Claim, Context, Intent, Terms};
+use super::measure::Measure;
 use super::pending::{Action, PendingWrite};
 use super::slots::ESTIMATED_WAIT;
 use super::verdict::{Outcome, Verdict};
@@ -53,21 +54,47 @@ pub fn decide<'a, const N: usize>(
     ruling != Ruling::Refused
 }
 
-impl Claim<'_> {
-    /// Prepares and commits a request's only claim, if that is routine and its lock is free.
-    /// Otherwise it changes nothing, and the claim is for [`decide`].
+impl<'a> Claim<'a> {
+    /// Prepares and commits a request's only claim, if that is [routine](Claim::prepare) and its
+    /// lock is free. Otherwise it changes nothing, and the claim is for [`decide`].
     #[inline(always)]
     pub fn decide_if_routine(&self, clock: impl FnOnce() -> Now) -> Option<Verdict> {
+        if !self.is_local_without_queue() {
+            return None;
+        }
+        // The algorithm is chosen first, so that each has straight code from lock to unlock.
+        match &self.terms.measure {
+            Measure::Rate(limit) => with_algorithm!(limit, |rule| {
+                self.commit_if_routine(
+                    clock,
+                    #[inline(always)]
+                    |context| self.prepare_rate::<_, true>(rule, context),
+                )
+            }),
+            Measure::Slots(max) => self.commit_if_routine(
+                clock,
+                #[inline(always)]
+                |context| self.prepare_slots_if::<true>(*max, context),
+            ),
+            Measure::Adaptive(_) | Measure::Breaker(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn commit_if_routine(
+        &self,
+        clock: impl FnOnce() -> Now,
+        prepare: impl FnOnce(Context<'a>) -> Option<(Verdict, PendingWrite<'a>)>,
+    ) -> Option<Verdict> {
         let chain = self.terms.zone.try_lock_home(self.key)?;
-        let verdict = self.prepare::<true, _>(
-            chain,
-            Intent::Charge,
-            clock(),
-            #[inline(always)]
-            |verdict, write| write.commit_in_place().then_some(verdict),
-        );
+        let context =
+            Context { chain, intent: Intent::Charge, ahead: 0, now: chain.zone.local(clock()) };
+        let verdict = match prepare(context) {
+            Some((verdict, write)) if write.commit_in_place() => Some(verdict),
+            _ => None,
+        };
         chain.home.lock.release();
-        verdict.flatten()
+        verdict
     }
 
     /// [`decide`] for a claim by itself, away from the path of an ordinary request.

@@ -130,7 +130,7 @@ impl<'a> Claim<'a> {
 }
 
 /// How long until more than `remaining` is left.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn more_in<A: Algorithm>(rule: &A, usage: A::Usage, remaining: u32, now: Now) -> Millis {
     rule.wait_for(&usage, remaining + 1, now).unwrap_or(0)
 }

@@ -39,6 +39,18 @@ impl<'a> Chain<'a> {
 }
 
 impl<'a> Claim<'a> {
+    /// [`Claim::prepare_slots`], or with `ROUTINE`, `None` for a claim that is not charged. Such a
+    /// claim has taken no cell.
+    #[inline(always)]
+    pub(crate) fn prepare_slots_if<const ROUTINE: bool>(
+        &self,
+        max: u32,
+        context: Context<'a>,
+    ) -> Option<(Verdict, PendingWrite<'a>)> {
+        let (verdict, write) = self.prepare_slots(max, context);
+        if ROUTINE && !verdict.is_charged() { None } else { Some((verdict, write)) }
+    }
+
     /// [`Claim::prepare`] for slots, of which the key may hold `max`.
     #[inline(always)]
     pub(crate) fn prepare_slots(

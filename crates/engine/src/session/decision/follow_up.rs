@@ -83,7 +83,7 @@ impl<'r, H: Host<'r>> Session<H> {
             Some(pacing) => pacing,
             None => {
                 self.host.call_at_end()?;
-                let pacing = self.host.keep(|| Pacing::new(self.host.worker()))?;
+                let pacing = &*self.host.keep(|| Pacing::new(self.host.worker()))?;
                 self.record(Event::Paced(pacing))?;
                 pacing
             }

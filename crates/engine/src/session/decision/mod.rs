@@ -15,12 +15,12 @@ mod redis;
 mod refusal;
 mod resolve;
 
-use std::ptr;
+use std::{ptr, slice};
 
 use arrayvec::ArrayVec;
 use limits::RuleKind;
 
-use super::state::{Check, Event, KeySource};
+use super::state::{Check, Event};
 use super::{Action, Checkpoint, Host, OutOfMemory, Session};
 use crate::plan::{Checks, Rule, Shape, Step};
 use crate::spec::{Logging, MOST_RULES};
@@ -97,8 +97,8 @@ impl<'r, H: Host<'r>> Session<H> {
         self.decide_resolved(&mut resolved, &paced, visit)
     }
 
-    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule. With no loop
-    /// and no array, its check stays in registers.
+    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule. It needs no
+    /// loop and never waits, so its check is made where it is to stay.
     #[inline(always)]
     fn decide_one(
         self,
@@ -112,25 +112,38 @@ impl<'r, H: Host<'r>> Session<H> {
             Screening::Settled(action) => return Ok(action),
         }
         let Some(source) = self.read_key(&step.rule.key, || false) else { return Ok(Action::Pass) };
-        let mut check = self.usual_check(step, source);
-        match check.claim.decide_if_routine(
+        let (history, check) = (self.host.history(), self.usual_check(step, source));
+        let (terms, key) = (check.claim.terms, check.claim.key);
+        let entry = self.host.keep(
+            #[inline(always)]
+            || history.entry(Event::Judged(check)),
+        )?;
+        let Event::Judged(check) = &mut entry.event else { return Ok(Action::Pass) };
+        if check.counts_slots() {
+            self.host.call_at_end()?;
+        }
+
+        let is_routine = match terms.claim(key).decide_if_routine(
             #[inline(always)]
             || self.host.now(),
         ) {
-            Some(verdict) => check.claim.verdict = verdict,
-            None => return self.decide_apart(step, source, visit),
-        }
-        if self.record_check(&check)? { Ok(Action::Pass) } else { self.conclude(visit, 1, &[]) }
+            Some(verdict) => {
+                check.claim.verdict = verdict;
+                self.count(check);
+                !terms.detailed
+            }
+            None => self.decide_alone(check),
+        };
+        history.push(entry);
+        if is_routine { Ok(Action::Pass) } else { self.conclude(visit, 1, &[]) }
     }
 
+    /// Decides and counts a check that is not routine. Returns whether it ends as a plain pass.
     #[inline(never)]
-    fn decide_apart(
-        self,
-        step: &'r Step,
-        source: KeySource<'r>,
-        visit: Visit,
-    ) -> Result<Action, OutOfMemory> {
-        self.decide_resolved(&mut [self.usual_check(step, source)], &[], visit)
+    fn decide_alone(self, check: &mut Check<'r>) -> bool {
+        store::decide::<1>(slice::from_mut(check), || self.host.now());
+        self.count(check);
+        check.is_routine()
     }
 
     /// Prepares each claim under its lock, commits all or none, and acts on the verdicts.

@@ -6,7 +6,7 @@ use crate::session::{Host, Session};
 use crate::spec::{KeySpec, LogLevel};
 
 /// One decision in this many is looked at, which makes the cost negligible.
-const DECISIONS_PER_SAMPLE: u8 = 13;
+const DECISIONS_PER_SAMPLE: u8 = 31;
 
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]

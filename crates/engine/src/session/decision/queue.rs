@@ -53,7 +53,7 @@ impl<'r, H: Host<'r>> Session<H> {
     fn add_waiter(self, first: &Check<'r>) -> Result<&'r Waiter<'r>, OutOfMemory> {
         self.host.call_at_end()?;
         let waker = self.host.waker()?;
-        let waiter = self.host.keep(|| Waiter::new(self.host.worker(), first.rule, waker))?;
+        let waiter = &*self.host.keep(|| Waiter::new(self.host.worker(), first.rule, waker))?;
         self.record(Event::Queued(waiter))?;
         Ok(waiter)
     }

@@ -79,7 +79,7 @@ impl<'r, H: Host<'r>> Session<H> {
 
     fn add_redis_calls(self) -> Result<&'r RedisCalls<'r>, OutOfMemory> {
         self.host.call_at_end()?;
-        let calls = self.host.keep(RedisCalls::default)?;
+        let calls = &*self.host.keep(RedisCalls::default)?;
         self.record(Event::AskedRedis(calls))?;
         Ok(calls)
     }

@@ -163,7 +163,7 @@ impl<'r, H: Host<'r>> Session<H> {
         {
             return Ok(terms);
         }
-        let terms = self.host.keep(
+        let terms = &*self.host.keep(
             #[inline(always)]
             || limit.terms(&rule.spec, &rule.table, &rule.calendar, context),
         )?;

@@ -83,7 +83,7 @@ pub enum Event<'r> {
 /// A link in the list of a request's events.
 pub struct Entry<'r> {
     earlier: Option<&'r Entry<'r>>,
-    event: Event<'r>,
+    pub(crate) event: Event<'r>,
 }
 
 /// A request's events, newest first. It is one pointer, and all zeros is an empty history.

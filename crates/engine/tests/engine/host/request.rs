@@ -324,7 +324,7 @@ impl<'r> Host<'r> for Request<'r> {
         &self.state.history
     }
 
-    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r T, OutOfMemory> {
+    fn keep<T: 'r>(self, make: impl FnOnce() -> T) -> Result<&'r mut T, OutOfMemory> {
         Ok(Box::leak(Box::new(make())))
     }
 
