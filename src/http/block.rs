@@ -81,9 +81,9 @@ pub struct Endpoint {
     pub prefix_length: usize,
 }
 
-/// Two variables that are never evaluated, so that their `data` pointers in each request are ours.
-/// An internal redirect wipes a module's context, but not these. Their flags stay nginx's, which
-/// clears some in every variable before it runs a script.
+/// Two variables that are never evaluated, so that their places in each request are ours. An
+/// internal redirect wipes a module's context, but not these. Before it runs a script, nginx clears
+/// flags in every variable whose `no_cacheable` bit is set, so no pointer may lie over the flags.
 #[derive(Clone, Copy)]
 pub struct Slots {
     history: ngx_uint_t,

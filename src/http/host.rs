@@ -48,17 +48,12 @@ impl<'r> Request<'r> {
         Session::new(self)
     }
 
-    /// The `data` pointer of one of the request's variables.
-    #[inline(always)]
-    fn slot(self, index: usize) -> *mut *mut u8 {
-        // SAFETY: a request has a value for each of its configuration's variables.
-        unsafe { &raw mut (*self.fields().variables.add(index)).data }
-    }
-
     #[inline(always)]
     fn timers_slot(self) -> &'r Cell<Option<&'r Timers<'r>>> {
-        // SAFETY: the pointer is ours, holds nothing else, and starts as null.
-        unsafe { &*self.slot(self.active().slots.timers()).cast() }
+        // SAFETY: the variable's `data` pointer is ours, holds nothing else, and starts as null.
+        unsafe {
+            &*(&raw mut (*self.fields().variables.add(self.active().slots.timers())).data).cast()
+        }
     }
 
     fn timers(self) -> Result<&'r Timers<'r>, OutOfMemory> {
@@ -107,9 +102,10 @@ impl<'r> Host<'r> for Request<'r> {
 
     #[inline(always)]
     fn history(self) -> &'r History<'r> {
-        const { assert!(size_of::<History>() == size_of::<*mut u8>()) };
-        // SAFETY: the pointer is ours, and holds nothing else. It starts as null, an empty history.
-        unsafe { &*self.slot(self.active().slots.history()).cast() }
+        const { assert!(size_of::<History>() == size_of::<ngx_http_variable_value_t>()) };
+        // SAFETY: the variable is ours, and starts as zeros, an empty history. Where nginx reads
+        // its flags there is a small tag, which never has the one that would make nginx write.
+        unsafe { &*self.fields().variables.add(self.active().slots.history()).cast() }
     }
 
     #[inline(always)]

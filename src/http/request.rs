@@ -237,12 +237,13 @@ impl Request<'_> {
     /// a variable that authentication has yet to set would otherwise stay as it is now.
     #[inline(never)]
     pub fn without_caching<T>(self, work: impl FnOnce() -> T) -> T {
-        let count = self.server().hooks.variable_count;
+        let (count, history) = (self.server().hooks.variable_count, self.active.slots.history());
         // SAFETY: a request has that many values, and each starts with its flags.
         let flags = |index| unsafe { self.fields().variables.add(index).cast::<u32>() };
         // SAFETY: as above.
         let is_unknown = |index: &usize| unsafe { *flags(*index) } & (VALID | NOT_FOUND) == 0;
-        let unknown: Vec<_> = (0..count).filter(is_unknown).collect();
+        let unknown: Vec<_> =
+            (0..count).filter(|index| *index != history).filter(is_unknown).collect();
         let result = work();
         for index in unknown {
             // SAFETY: as above. With no flag set, nginx evaluates the variable again.

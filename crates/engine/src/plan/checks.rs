@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use limits::RuleKind;
+
 use super::{AccessList, Rule, Runtime, Variant};
 use crate::spec::{BlockSpec, Logging, Stage};
 
@@ -11,6 +13,8 @@ use crate::spec::{BlockSpec, Logging, Stage};
 pub struct Step {
     pub rule: Rc<Rule>,
     pub variant: Variant,
+    /// Whether a pass leaves nothing to show or to release, so that a summary of it will do.
+    pub is_quiet: bool,
 }
 
 /// Which instance of the decision serves some checks.
@@ -62,8 +66,12 @@ impl Runtime {
             true => Variant::Shown,
             false => Variant::Hidden,
         };
-        let steps: Vec<_> =
-            steps.map(|rule| Step { rule: rule.clone(), variant: variant(rule) }).collect();
+        let step = |rule: &Rc<Rule>| {
+            let is_quiet =
+                variant(rule) != Variant::Shown && rule.spec.kind != RuleKind::Concurrency;
+            Step { rule: rule.clone(), variant: variant(rule), is_quiet }
+        };
+        let steps: Vec<_> = steps.map(step).collect();
         let checks = |list_stages: &[Stage], rule_stages: &[Stage]| {
             let lists = block.lists().iter().filter(|(_, stage)| list_stages.contains(stage));
             let lists: Box<_> =

@@ -12,6 +12,7 @@ mod state;
 mod variables;
 
 use limits::Millis;
+use store::Verdict;
 
 pub use crate::spec::OutOfMemory;
 pub use host::{Host, UpstreamAnswer};
@@ -19,7 +20,7 @@ pub use state::{History, Pacing, PendingBytes, Refusal, RetryAfter, UpstreamMark
 pub use variables::Variable;
 
 use crate::plan::Plan;
-use state::{Event, Postponed};
+use state::{Check, Event, KeySource, Postponed};
 
 /// A point in a request's life at which lists and rules are decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +80,7 @@ impl<'r, H: Host<'r>> Session<H> {
         if plan.after_auth.is_empty() || self.host.history().postponed().any(is_known) {
             return Ok(());
         }
+        self.expand_summary()?;
         let holds_in_error_page = self.host.upstream_mark().in_error_page.into();
         let postponed =
             Postponed { checks: &plan.after_auth, holds_in_error_page, is_decided: false.into() };
@@ -125,6 +127,16 @@ impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
     pub fn pacing(self) -> Option<&'r Pacing<'r>> {
         self.host.history().pacing()
+    }
+
+    /// Makes a check of a summarized pass. It must come before the history is read or added to.
+    #[inline(always)]
+    pub(crate) fn expand_summary(self) -> Result<(), OutOfMemory> {
+        let Some((step, remaining)) = self.host.history().summary() else { return Ok(()) };
+        let mut check =
+            Check::new(&step.rule, KeySource::Barred, self.usual_claim(step, KeySource::Barred));
+        (check.claim.verdict, check.lacks_key) = (Verdict::charged(remaining), true);
+        self.record(Event::Judged(check))
     }
 
     /// Adds to the request's history.

@@ -39,6 +39,7 @@ impl Variable {
 impl<'r, H: Host<'r>> Session<H> {
     /// `None` is an empty value.
     pub fn variable(self, variable: Variable) -> Option<String> {
+        self.expand_summary().ok()?;
         let history = self.host.history();
         match variable {
             Variable::Client => Some(Subnet::default().describe(self.host.client())),

@@ -100,6 +100,8 @@ pub(crate) struct Context<'a> {
     pub(crate) intent: Intent,
     /// How many requests wait ahead of this one.
     pub(crate) ahead: u32,
+    /// See [`Terms::detailed`].
+    pub(crate) detailed: bool,
     /// On the zone's clock.
     pub(crate) now: Now,
 }
@@ -145,7 +147,7 @@ impl<'a> Claim<'a> {
         let now = self.zone.local(now);
         let (rank, shared) = if ROUTINE { (None, None) } else { (self.rank, self.shared) };
         let ahead = if let Some(rank) = rank { chain.ahead_of(self.key, rank, now) } else { 0 };
-        let context = Context { chain, intent, ahead, now };
+        let context = Context { chain, intent, ahead, detailed: self.detailed, now };
         let (verdict, write) = match (&self.terms.measure, shared) {
             (Measure::Rate(limit), None) => {
                 return with_algorithm!(limit, |rule| {
@@ -153,11 +155,12 @@ impl<'a> Claim<'a> {
                     Some(then(verdict, write))
                 });
             }
-            (Measure::Slots(max), None) => {
-                let (verdict, write) = self.prepare_slots_if::<ROUTINE>(*max, context)?;
+            (Measure::Slots(max), None) if ROUTINE => {
+                let (verdict, write) = self.prepare_routine_slots(*max, chain, || now)?;
                 return Some(then(verdict, write));
             }
             _ if ROUTINE => return None,
+            (Measure::Slots(max), None) => self.prepare_slots(*max, context),
             (_, Some(shared)) => self.prepare_shared(shared, context),
             (Measure::Adaptive(adaptive), None) => self.prepare_adaptive(*adaptive, context),
             (Measure::Breaker(breaker), None) => self.prepare_breaker(breaker, context),

@@ -56,9 +56,10 @@ pub fn decide<'a, const N: usize>(
 
 impl<'a> Claim<'a> {
     /// Prepares and commits a request's only claim, if that is [routine](Claim::prepare) and its
-    /// lock is free. Otherwise it changes nothing, and the claim is for [`decide`].
+    /// lock is free. Otherwise it changes nothing, and the claim is for [`decide`]. With `QUIET`,
+    /// the caller knows that the claim is on a rate, and wants no details.
     #[inline(always)]
-    pub fn decide_if_routine(&self, clock: impl FnOnce() -> Now) -> Option<Verdict> {
+    pub fn decide_if_routine<const QUIET: bool>(&self, clock: impl Fn() -> Now) -> Option<Verdict> {
         if !self.is_local_without_queue() {
             return None;
         }
@@ -66,30 +67,31 @@ impl<'a> Claim<'a> {
         match &self.terms.measure {
             Measure::Rate(limit) => with_algorithm!(limit, |rule| {
                 self.commit_if_routine(
-                    clock,
                     #[inline(always)]
-                    |context| self.prepare_rate::<_, true>(rule, context),
+                    |chain| {
+                        let (now, detailed) = (chain.zone.local(clock()), !QUIET && self.detailed);
+                        self.prepare_rate::<_, true>(
+                            rule,
+                            Context { chain, intent: Intent::Charge, ahead: 0, detailed, now },
+                        )
+                    },
                 )
             }),
-            Measure::Slots(max) => self.commit_if_routine(
-                clock,
+            Measure::Slots(max) if !QUIET => self.commit_if_routine(
                 #[inline(always)]
-                |context| self.prepare_slots_if::<true>(*max, context),
+                |chain| self.prepare_routine_slots(*max, chain, || chain.zone.local(clock())),
             ),
-            Measure::Adaptive(_) | Measure::Breaker(_) => None,
+            _ => None,
         }
     }
 
     #[inline(always)]
     fn commit_if_routine(
         &self,
-        clock: impl FnOnce() -> Now,
-        prepare: impl FnOnce(Context<'a>) -> Option<(Verdict, PendingWrite<'a>)>,
+        prepare: impl FnOnce(Chain<'a>) -> Option<(Verdict, PendingWrite<'a>)>,
     ) -> Option<Verdict> {
         let chain = self.terms.zone.try_lock_home(self.key)?;
-        let context =
-            Context { chain, intent: Intent::Charge, ahead: 0, now: chain.zone.local(clock()) };
-        let verdict = match prepare(context) {
+        let verdict = match prepare(chain) {
             Some((verdict, write)) if write.commit_in_place() => Some(verdict),
             _ => None,
         };

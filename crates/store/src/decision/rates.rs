@@ -80,7 +80,7 @@ impl<'a> Claim<'a> {
             None if self.cost == 0 => PendingWrite::none(),
             None => PendingWrite::insert(chain, flagged, wide),
         };
-        let more_in = if self.detailed { more_in(rule, usage, remaining, now) } else { 0 };
+        let more_in = if context.detailed { more_in(rule, usage, remaining, now) } else { 0 };
         Some((Verdict { more_in, ..Verdict::charged(remaining) }, write))
     }
 

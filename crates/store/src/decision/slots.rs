@@ -39,18 +39,6 @@ impl<'a> Chain<'a> {
 }
 
 impl<'a> Claim<'a> {
-    /// [`Claim::prepare_slots`], or with `ROUTINE`, `None` for a claim that is not charged. Such a
-    /// claim has taken no cell.
-    #[inline(always)]
-    pub(crate) fn prepare_slots_if<const ROUTINE: bool>(
-        &self,
-        max: u32,
-        context: Context<'a>,
-    ) -> Option<(Verdict, PendingWrite<'a>)> {
-        let (verdict, write) = self.prepare_slots(max, context);
-        if ROUTINE && !verdict.is_charged() { None } else { Some((verdict, write)) }
-    }
-
     /// [`Claim::prepare`] for slots, of which the key may hold `max`.
     #[inline(always)]
     pub(crate) fn prepare_slots(
@@ -58,8 +46,7 @@ impl<'a> Claim<'a> {
         max: u32,
         context: Context<'a>,
     ) -> (Verdict, PendingWrite<'a>) {
-        let (total, mine) = context.chain.slots(self.key, || context.now);
-        let free = u64::from(max).checked_sub(total).map(|free| free as u32);
+        let (free, mine) = self.free_slots(max, context.chain, || context.now);
         let left = free.and_then(|free| free.checked_sub(self.cost));
         let outcome = context.outcome(left.is_some());
         let (Outcome::Charged, Some(remaining)) = (outcome, left) else {
@@ -68,18 +55,46 @@ impl<'a> Claim<'a> {
             let verdict = Verdict::declined(outcome, may_fit_later.then_some(ESTIMATED_WAIT));
             return (Verdict { remaining, ..verdict }, PendingWrite::none());
         };
+        (Verdict::charged(remaining), self.take_slots(context.chain, mine))
+    }
 
+    /// The same for a claim with nobody ahead, or `None` if it does not fit. It reads the clock
+    /// only if another worker holds slots of the key.
+    #[inline(always)]
+    pub(crate) fn prepare_routine_slots(
+        &self,
+        max: u32,
+        chain: Chain<'a>,
+        clock: impl Fn() -> Now,
+    ) -> Option<(Verdict, PendingWrite<'a>)> {
+        let (free, mine) = self.free_slots(max, chain, clock);
+        Some((Verdict::charged(free?.checked_sub(self.cost)?), self.take_slots(chain, mine)))
+    }
+
+    /// How many of `max` slots are free, unless more than that are held, and this worker's cell.
+    #[inline(always)]
+    fn free_slots(
+        &self,
+        max: u32,
+        chain: Chain<'a>,
+        clock: impl Fn() -> Now,
+    ) -> (Option<u32>, Option<Cell<'a>>) {
+        let (total, mine) = chain.slots(self.key, clock);
+        (u64::from(max).checked_sub(total).map(|free| free as u32), mine)
+    }
+
+    #[inline(always)]
+    fn take_slots(&self, chain: Chain<'a>, mine: Option<Cell<'a>>) -> PendingWrite<'a> {
         let count = mine.map_or(0, held) + u64::from(self.cost);
         let entry = Entry {
             fingerprint: self.key,
             words: [self.zone.ticket().get().into(), count, 0, 0, 0, 0, 0],
         };
-        let write = match mine {
+        match mine {
             _ if count == 0 => PendingWrite::none(),
             Some(cell) => PendingWrite::update(cell, entry, false),
-            None => PendingWrite::insert(context.chain, entry, false),
-        };
-        (Verdict::charged(remaining), write)
+            None => PendingWrite::insert(chain, entry, false),
+        }
     }
 }
 

@@ -190,6 +190,7 @@ impl Cell<'_> {
         self.fingerprint().is_wide()
     }
 
+    #[inline(always)]
     fn is_blank(self) -> bool {
         self.fingerprint().0 == 0
     }

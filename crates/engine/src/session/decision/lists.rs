@@ -39,6 +39,7 @@ impl<'r, H: Host<'r>> Session<H> {
         lists: &'r [Rc<AccessList>],
         visit: Visit,
     ) -> Result<Screening, OutOfMemory> {
+        self.expand_summary()?;
         let history = self.host.history();
         // The error page of a refusal is served, and spends nothing. Only a block that takes the
         // request over applies its own lists and rules.

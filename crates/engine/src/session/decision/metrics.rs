@@ -3,7 +3,7 @@
 use store::{Key, Metric, Outcome, Shared, StatsBlock};
 
 use crate::plan::Rule;
-use crate::session::state::Check;
+use crate::session::state::{Check, KeySource};
 use crate::session::{Host, Session};
 
 impl<'r, H: Host<'r>> Session<H> {
@@ -30,6 +30,16 @@ impl<'r, H: Host<'r>> Session<H> {
         }
         if matches!(check.claim.shared, Some(Shared::Fallback(_))) {
             stats.count(Metric::WithoutRedis);
+        }
+    }
+
+    /// Counts a pass that has no check, since a summary of it will do.
+    #[inline(always)]
+    pub(super) fn count_quiet_pass(self, rule: &Rule, key: KeySource<'r>) {
+        let Some(stats) = &rule.stats else { return };
+        stats.count(Metric::Passed);
+        if key.was_empty(rule) {
+            stats.count(Metric::EmptyKey);
         }
     }
 

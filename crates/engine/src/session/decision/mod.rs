@@ -20,7 +20,7 @@ use std::{ptr, slice};
 use arrayvec::ArrayVec;
 use limits::RuleKind;
 
-use super::state::{Check, Event};
+use super::state::{Check, Event, KeySource};
 use super::{Action, Checkpoint, Host, OutOfMemory, Session};
 use crate::plan::{Checks, Rule, Shape, Step};
 use crate::spec::{Logging, MOST_RULES};
@@ -97,8 +97,8 @@ impl<'r, H: Host<'r>> Session<H> {
         self.decide_resolved(&mut resolved, &paced, visit)
     }
 
-    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule. It needs no
-    /// loop and never waits, so its check is made where it is to stay.
+    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule, which needs
+    /// no loop and never waits.
     #[inline(always)]
     fn decide_one(
         self,
@@ -111,39 +111,69 @@ impl<'r, H: Host<'r>> Session<H> {
             Screening::Whitelisted => return Ok(Action::Pass),
             Screening::Settled(action) => return Ok(action),
         }
+        let (rule, history) = (&*step.rule, self.host.history());
+        if !step.is_quiet || history.newest().is_some() {
+            return self.read_and_decide_one(step, visit);
+        }
+        let Some(source) = self.read_key(&rule.key, || false) else { return Ok(Action::Pass) };
+        let Some(verdict) = self.usual_claim(step, source).decide_if_routine::<true>(
+            #[inline(always)]
+            || self.host.now(),
+        ) else {
+            return self.decide_one_in_full(step, source, visit);
+        };
+        history.summarize(step, verdict.remaining);
+        self.count_quiet_pass(rule, source);
+        Ok(Action::Pass)
+    }
+
+    #[inline(never)]
+    fn read_and_decide_one(self, step: &'r Step, visit: Visit) -> Result<Action, OutOfMemory> {
         let Some(source) = self.read_key(&step.rule.key, || false) else { return Ok(Action::Pass) };
-        let (history, check) = (self.host.history(), self.usual_check(step, source));
-        let (terms, key) = (check.claim.terms, check.claim.key);
+        self.decide_and_record::<true>(step, source, visit)
+    }
+
+    #[inline(never)]
+    fn decide_one_in_full(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        self.decide_and_record::<false>(step, source, visit)
+    }
+
+    /// Decides one plain rule, with its check made where it is to stay.
+    #[inline(always)]
+    fn decide_and_record<const MAY_BE_ROUTINE: bool>(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        let (history, claim) = (self.host.history(), self.usual_claim(step, source));
         let entry = self.host.keep(
             #[inline(always)]
-            || history.entry(Event::Judged(check)),
+            || history.entry(Event::Judged(Check::new(&step.rule, source, claim))),
         )?;
         let Event::Judged(check) = &mut entry.event else { return Ok(Action::Pass) };
         if check.counts_slots() {
             self.host.call_at_end()?;
         }
-
-        let is_routine = match terms.claim(key).decide_if_routine(
-            #[inline(always)]
-            || self.host.now(),
-        ) {
-            Some(verdict) => {
-                check.claim.verdict = verdict;
-                self.count(check);
-                !terms.detailed
-            }
-            None => self.decide_alone(check),
-        };
+        if MAY_BE_ROUTINE
+            && let Some(verdict) = claim.decide_if_routine::<false>(
+                #[inline(always)]
+                || self.host.now(),
+            )
+        {
+            check.claim.verdict = verdict;
+        } else {
+            store::decide::<1>(slice::from_mut(check), || self.host.now());
+        }
+        self.count(check);
+        let is_routine = check.is_routine();
         history.push(entry);
         if is_routine { Ok(Action::Pass) } else { self.conclude(visit, 1, &[]) }
-    }
-
-    /// Decides and counts a check that is not routine. Returns whether it ends as a plain pass.
-    #[inline(never)]
-    fn decide_alone(self, check: &mut Check<'r>) -> bool {
-        store::decide::<1>(slice::from_mut(check), || self.host.now());
-        self.count(check);
-        check.is_routine()
     }
 
     /// Prepares each claim under its lock, commits all or none, and acts on the verdicts.

@@ -1,5 +1,7 @@
 //! How a request is refused: by which rule or list, with what status, and for how long.
 
+use limits::Millis;
+
 use crate::session::state::{Check, Event, Refusal, RetryAfter};
 use crate::session::{Action, Host, OutOfMemory, Session};
 use crate::spec::CommonSpec;
@@ -17,12 +19,23 @@ impl<'r, H: Host<'r>> Session<H> {
         // A rule of an earlier checkpoint or block may have given this request the last that it had.
         let earlier = self.host.history().checks().skip(count);
         let spent = earlier.filter(|it| it.claim.verdict.fits() && !it.claim.dry);
-        let waits = spent.filter_map(|it| it.claim.wait(self.host.now())).map(RetryAfter::In);
+        let waits = spent.filter_map(|it| self.wait_since(it)).map(RetryAfter::In);
         let retry_after = waits.fold(check.retry_after(), RetryAfter::max);
 
         let spec = &check.rule.spec.common;
         let status = if check.is_our_failure() { SERVICE_UNAVAILABLE } else { spec.status };
         self.refuse(spec, status, retry_after, Some(check.claim.verdict.remaining))
+    }
+
+    /// How long until an earlier check's rule would have room again.
+    fn wait_since(self, check: &Check<'r>) -> Option<Millis> {
+        let (rule, mut claim) = (check.rule, check.claim);
+        if check.lacks_key {
+            claim.key = rule
+                .enforced_spaces
+                .fingerprint(self.key(&rule.key, self.read_key(&rule.key, || false)?));
+        }
+        claim.wait(self.host.now())
     }
 
     pub(super) fn refuse(

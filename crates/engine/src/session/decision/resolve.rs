@@ -26,19 +26,19 @@ impl<'r, H: Host<'r>> Session<H> {
             return self.resolve_own_limit(step, visit, resolved);
         }
         let Some(source) = self.read_key(&rule.key, || false) else { return Ok(None) };
-        let _ = resolved.try_push(self.usual_check(step, source));
+        let _ = resolved.try_push(Check::new(rule, source, self.usual_claim(step, source)));
         Ok(resolved.last())
     }
 
-    /// The check of a rule that does not vary, and has no override.
+    /// The claim on a rule that does not vary, and has no override.
     #[inline(always)]
-    pub(super) fn usual_check(self, step: &'r Step, source: KeySource<'r>) -> Check<'r> {
-        let (rule, usual) = (&*step.rule, step.rule.usual(step.variant));
-        Check::new(
-            rule,
-            source,
-            usual.terms.claim(usual.spaces.fingerprint(self.key(&rule.key, source))),
-        )
+    pub(in crate::session) fn usual_claim(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+    ) -> Claim<'r> {
+        let usual = step.rule.usual(step.variant);
+        usual.terms.claim(usual.spaces.fingerprint(self.key(&step.rule.key, source)))
     }
 
     /// Whether an empty key may be refused. Neither a `return` nor an error page comes by way of

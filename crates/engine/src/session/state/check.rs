@@ -17,6 +17,14 @@ pub enum KeySource<'r> {
     Barred,
 }
 
+impl KeySource<'_> {
+    /// Whether the rule's key was empty, so that the client's address stands in for it.
+    #[inline(always)]
+    pub fn was_empty(self, rule: &Rule) -> bool {
+        matches!(self, Self::Client) && rule.key.value.is_some()
+    }
+}
+
 /// One rule, resolved for one request: its key, limit and cost, and then its verdict.
 ///
 /// A request evaluates a rule's variables once, into this. The decision, the log, the metrics,
@@ -34,6 +42,8 @@ pub struct Check<'r> {
     pub tier_was_missing: bool,
     /// Whether an `after_auth` rule was decided with no authentication before it.
     pub is_unauthenticated: bool,
+    /// Whether it was made from a summary, and so lacks its key.
+    pub lacks_key: bool,
 }
 
 impl<'r> AsMut<Claim<'r>> for Check<'r> {
@@ -54,6 +64,7 @@ impl<'r> Check<'r> {
             has_own_burst: false,
             tier_was_missing: false,
             is_unauthenticated: false,
+            lacks_key: false,
         }
     }
 
@@ -83,10 +94,9 @@ impl<'r> Check<'r> {
         self.claim.verdict.retry_in.map_or(RetryAfter::Never, |wait| RetryAfter::In(wait.get()))
     }
 
-    /// Whether the key was empty, so that the client's address stands in for it.
     #[inline(always)]
     pub fn key_was_empty(&self) -> bool {
-        matches!(self.key, KeySource::Client) && self.rule.key.value.is_some()
+        self.key.was_empty(self.rule)
     }
 
     /// Whether it counts requests in flight, so that a charge must be released.

@@ -8,7 +8,7 @@ use limits::{Millis, Now};
 use store::Terms;
 
 use super::{Check, Pacing, RedisCalls, UpstreamObserver, Waiter};
-use crate::plan::{AccessList, Checks, Redis, Rule};
+use crate::plan::{AccessList, Checks, Redis, Rule, Step};
 
 /// How long a refusal lasts. Longer orders last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,8 +60,6 @@ pub struct Settlement<'r> {
 
 /// Something that has happened to a request.
 pub enum Event<'r> {
-    /// The request has met lists, and so far nothing else has happened.
-    Screened,
     Listed(&'r AccessList),
     /// The terms of a rule that were made for this request.
     Resolved(&'r Rule, &'r Terms),
@@ -86,41 +84,75 @@ pub struct Entry<'r> {
     pub(crate) event: Event<'r>,
 }
 
-/// A request's events, newest first. It is one pointer, and all zeros is an empty history.
+/// The head of a history. A host may keep it where others read its first 32 bits, which are small.
+#[derive(Clone, Copy, Default)]
+#[repr(u32)]
+enum Head<'r> {
+    #[default]
+    Empty,
+    /// The request has met lists, and so far nothing else has happened.
+    Screened,
+    /// It has passed one rule, which has that much left, and nothing else has happened. Most
+    /// requests end so, and take no memory.
+    Summary(u32, &'r Step),
+    Events(&'r Entry<'r>),
+}
+
+/// A request's events, newest first. It is two words, and all zeros is an empty history.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct History<'r>(Cell<Option<&'r Entry<'r>>>);
+pub struct History<'r>(Cell<Head<'r>>);
 
 impl<'r> History<'r> {
     /// Whether the request has met no list or rule at all.
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.get().is_none()
+        matches!(self.0.get(), Head::Empty)
+    }
+
+    #[inline(always)]
+    pub(crate) fn newest(&self) -> Option<&'r Entry<'r>> {
+        if let Head::Events(entry) = self.0.get() { Some(entry) } else { None }
     }
 
     /// The entry that would come next, for the host to keep and [`History::push`] to take.
     #[inline(always)]
     pub(crate) fn entry(&self, event: Event<'r>) -> Entry<'r> {
-        Entry { earlier: self.0.get(), event }
+        Entry { earlier: self.newest(), event }
     }
 
     #[inline(always)]
     pub(crate) fn push(&self, entry: &'r Entry<'r>) {
-        self.0.set(Some(entry));
+        self.0.set(Head::Events(entry));
     }
 
-    /// Notes that the request has met lists, which takes no memory.
     #[inline(always)]
     pub(crate) fn note_screening(&self) {
         if self.is_empty() {
-            self.push(&Entry { earlier: None, event: Event::Screened });
+            self.0.set(Head::Screened);
+        }
+    }
+
+    /// Notes a pass, in a history that has no events. It is no event until
+    /// [`Session::expand_summary`](crate::session::Session::expand_summary) makes it one.
+    #[inline(always)]
+    pub(crate) fn summarize(&self, step: &'r Step, remaining: u32) {
+        self.0.set(Head::Summary(remaining, step));
+    }
+
+    #[inline(always)]
+    pub(crate) fn summary(&self) -> Option<(&'r Step, u32)> {
+        if let Head::Summary(remaining, step) = self.0.get() {
+            Some((step, remaining))
+        } else {
+            None
         }
     }
 
     /// Newest first.
     #[inline(always)]
     pub(crate) fn events(&self) -> impl Iterator<Item = &'r Event<'r>> + use<'r> {
-        iter::successors(self.0.get(), |entry| entry.earlier).map(|entry| &entry.event)
+        iter::successors(self.newest(), |entry| entry.earlier).map(|entry| &entry.event)
     }
 
     /// Empties the history, and gives the events that it had.
