@@ -82,7 +82,7 @@ location = /auth { internal; return 204; }
 
 === a request that is never authenticated still meets the rules, once
 --- http_config
-throttle_fixed_window path key=$arg_k after_auth rate=1r/h;
+throttle_fixed_window path key=$arg_k$account after_auth rate=1r/h;
 --- config
 location /file    { throttle path; try_files /page.txt =404; }
 location /gone    { throttle path; try_files /missing =410; }
@@ -91,6 +91,7 @@ location /moved   { throttle path; try_files /missing @plain; }
 location /ended   { throttle path; try_files /missing @return; }
 location @plain   { empty_gif; }
 location @return  { return 204; }
+location /private { throttle path; auth_request /; auth_request_set $account ann; }
 --- user_files
 >>> page.txt
 page
@@ -103,10 +104,10 @@ page
 
 === a request that authentication turns away does not meet them
 --- http_config
-throttle_fixed_window site key=all after_auth rate=1r/h;
+throttle_fixed_window site key=all:$account after_auth rate=1r/h;
 --- config
 location /open   { throttle site; try_files /missing @app; }
-location @app    { auth_request /auth; error_page 401 /; empty_gif; }
+location @app    { auth_request /auth; auth_request_set $account ann; error_page 401 /; empty_gif; }
 location = /auth { internal; if ($http_x_account = "") { return 401; } return 204; }
 --- request eval
 [('GET /open') x 4]
@@ -114,3 +115,47 @@ location = /auth { internal; if ($http_x_account = "") { return 401; } return 20
 [q{}, q{}, 'X-Account: ann', 'X-Account: ann']
 --- error_code eval
 [401, 401, 200, 429]
+
+=== a rule that needs nothing of auth_request is decided in its own location, with its variables and error page
+--- http_config
+map $uri $api { ~^/api/ 1; default 0; }
+throttle_fixed_window path key=$uri if=$api after_auth rate=1r/h;
+--- config
+location /api/  { throttle path; error_page 429 = @refused; try_files /missing /app; }
+location = /app { empty_gif; }
+location @refused { return 202; }
+--- request eval
+['GET /api/a', 'GET /api/b', 'GET /api/a']
+--- error_code eval
+[200, 200, 202]
+
+=== a postponed rule keeps a condition on the path that was asked for
+--- http_config
+map $uri $api { ~^/api/ 1; default 0; }
+throttle_fixed_window account key=$account if=$api after_auth rate=1r/h;
+--- config
+location /api/   { throttle account; try_files /missing /app; }
+location = /app  { auth_request /auth; auth_request_set $account ann; empty_gif; }
+location = /auth { internal; return 204; }
+--- request eval
+['GET /api/a', 'GET /api/b']
+--- error_code eval
+[200, 429]
+
+=== in the error page, wrong passwords count against the client and not the user
+--- http_config
+throttle_fixed_window user key=$remote_user after_auth rate=1r/h;
+--- config
+throttle user;
+error_page 401 /;
+location /private { auth_basic site; auth_basic_user_file ../html/users; empty_gif; }
+--- user_files
+>>> users
+ann:{PLAIN}right
+--- request eval
+[('GET /private') x 4]
+--- more_headers eval
+use MIME::Base64 qw(encode_base64);
+[map { 'Authorization: Basic ' . encode_base64("ann:$_", q{}) } qw(wrong wrong right right)]
+--- error_code eval
+[401, 429, 200, 429]

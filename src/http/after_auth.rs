@@ -1,8 +1,9 @@
 //! The handlers that decide `after_auth` rules.
 //!
-//! A request that `auth_request` has passed is decided at once. Any other may yet be sent by
-//! `try_files`, `index` or `error_page … =` to a block that authenticates it. So its rules are
-//! postponed, and are decided once none of those has redirected it, or in the block that it is sent to.
+//! Most are decided just after the access phase. The exception is a rule that reads a variable of
+//! `auth_request_set`, in a block with no `auth_request`: `try_files`, `index` or `error_page … =` may
+//! yet send the request to a block that has one. Such a rule is postponed, and is decided once none
+//! of those has redirected the request, or in the block that it is sent to.
 
 use std::ffi::CStr;
 use std::ptr::fn_addr_eq;
@@ -12,7 +13,7 @@ use ngx::ffi::*;
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::block::Hooks;
-use super::checkpoint::{INTERNAL_ERROR, PASS, WAIT};
+use super::checkpoint::{PASS, WAIT};
 use super::conf::{Handler, Phase};
 use super::request::Request;
 use crate::ffi::{Conf, DECLINED, DONE, OK, elements};
@@ -92,9 +93,10 @@ unsafe extern "C" fn after_access(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
     let Some(request) = (unsafe { with_checks(r) }) else { return PASS };
     if request.is_authenticated() {
-        return request.reach_late(Checkpoint::AfterAuth);
+        request.reach_late(Checkpoint::AfterAuth)
+    } else {
+        request.reach_without_auth()
     }
-    request.session().postpone(request.plan()).map_or(INTERNAL_ERROR, |()| PASS)
 }
 
 /// Stands in for `try_files`, which can end a request with a status such as `=404`.
@@ -116,7 +118,7 @@ unsafe extern "C" fn after_try_files(r: *mut ngx_http_request_t) -> ngx_int_t {
     let goes_to_index = request.server().hooks.index_comes_first
         && request.fields().content_handler.is_none()
         && request.fields().uri.as_bytes().ends_with(b"/");
-    if goes_to_index { PASS } else { request.reach_late(Checkpoint::AfterAuth) }
+    if goes_to_index { PASS } else { request.reach_late(Checkpoint::Content) }
 }
 
 /// Stands in for `index`, and decides a request for a folder that has no index file.
@@ -148,7 +150,7 @@ unsafe fn decide_postponed(r: *mut ngx_http_request_t, status: ngx_int_t) -> ngx
         request.session().postpone_to_error_page();
         return status;
     }
-    match request.reach_late(Checkpoint::AfterAuth) {
+    match request.reach_late(Checkpoint::Content) {
         PASS => status,
         other => other,
     }
@@ -171,6 +173,6 @@ impl Request<'_> {
         };
         !is_closing
             && self.fields().error_page() == 0
-            && page.is_some_and(|it| it.overwrite == 0 && is_internal(it))
+            && page.is_some_and(|it| (0..300).contains(&it.overwrite) && is_internal(it))
     }
 }

@@ -58,6 +58,12 @@ impl Request<'_> {
         }
     }
 
+    /// As [`Request::reach_early`], after the access phase of a block with no `auth_request`.
+    pub fn reach_without_auth(self) -> ngx_int_t {
+        self.keeping_captures(|| self.session().read_other_inputs(self.plan()));
+        self.reach_late(Checkpoint::WithoutAuth)
+    }
+
     /// Whether its block, or one that it has left, has `after_auth` rules or lists.
     #[inline(always)]
     pub fn has_after_auth_checks(self) -> bool {

@@ -144,6 +144,10 @@ impl<'r> Host<'r> for Request<'r> {
         self.fields().err_status >= NGX_HTTP_BAD_REQUEST as ngx_uint_t
     }
 
+    fn was_denied(self) -> bool {
+        [NGX_HTTP_UNAUTHORIZED, NGX_HTTP_FORBIDDEN].contains(&(self.fields().err_status as u32))
+    }
+
     fn upstream_mark(self) -> UpstreamMark {
         self.mark()
     }

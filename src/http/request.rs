@@ -175,7 +175,7 @@ impl<'r> Request<'r> {
     #[inline(always)]
     pub fn allocate<T>(self, count: usize) -> Result<NonNull<T>, OutOfMemory> {
         const { assert!(align_of::<T>() <= NGX_ALIGNMENT) };
-        let size = count * size_of::<T>();
+        let size = count.checked_mul(size_of::<T>()).ok_or(OutOfMemory)?;
         // SAFETY: the pool is the live request's. The first branch is `ngx_palloc`'s own first
         // try, without the call.
         unsafe {

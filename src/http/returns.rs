@@ -11,7 +11,7 @@ use engine::session::Checkpoint;
 use ngx::ffi::*;
 use ngx::http::HttpModuleConfExt;
 
-use super::checkpoint::{INTERNAL_ERROR, PASS, WAIT};
+use super::checkpoint::{PASS, WAIT};
 use super::parking::PausedScript;
 use super::request::Request;
 use crate::ffi::Conf;
@@ -133,7 +133,7 @@ impl Request<'_> {
         // With a text, `return` sends that itself, and no error page follows.
         let is_error =
             |it: &&ngx_http_script_return_code_t| it.status >= 400 && it.text.value.len == 0;
-        if self.has_after_auth_checks()
+        if (!self.plan().needing_auth.is_empty() || self.session().has_postponed())
             && returned
                 .filter(is_error)
                 .is_some_and(|it| self.is_taken_over_at(it.status as ngx_int_t))
@@ -146,13 +146,13 @@ impl Request<'_> {
     /// Decides a request that `return` sends on to another block, which may authenticate it.
     #[cold]
     fn reach_detour(self) -> ngx_int_t {
-        match self.reach_late(Checkpoint::Early) {
-            PASS if self.session().postpone(self.plan()).is_err() => INTERNAL_ERROR,
-            PASS => {
-                self.session().postpone_to_error_page();
-                PASS
-            }
+        let status = match self.reach_late(Checkpoint::Early) {
+            PASS => self.reach_without_auth(),
             status => status,
+        };
+        if status == PASS {
+            self.session().postpone_to_error_page();
         }
+        status
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use limits::RuleKind;
 
 use super::{AccessList, Rule, Runtime, Variant};
-use crate::spec::{BlockSpec, Logging, Stage};
+use crate::spec::{BlockSpec, Logging, Stage, ValueId};
 
 /// A rule, as one block applies it.
 #[derive(Clone)]
@@ -52,6 +52,11 @@ impl Checks {
 pub struct Plan {
     pub early: Checks,
     pub after_auth: Checks,
+    /// Those of `after_auth` that read a variable of `auth_request_set`, and the others.
+    pub needing_auth: Checks,
+    pub not_needing_auth: Checks,
+    /// What `needing_auth` reads besides such variables.
+    pub(crate) other_inputs: Box<[ValueId]>,
     /// Both stages at once, for a request that the block answers by itself.
     pub all: Checks,
     pub lists_only: Checks,
@@ -72,21 +77,49 @@ impl Runtime {
             Step { rule: rule.clone(), variant: variant(rule), is_quiet }
         };
         let steps: Vec<_> = steps.map(step).collect();
-        let checks = |list_stages: &[Stage], rule_stages: &[Stage]| {
-            let lists = block.lists().iter().filter(|(_, stage)| list_stages.contains(stage));
-            let lists: Box<_> =
-                lists.filter_map(|(index, _)| self.lists.get(*index).cloned()).collect();
-            let steps =
-                steps.iter().filter(|step| rule_stages.contains(&step.rule.spec.common.stage));
-            let steps: Box<_> = steps.cloned().collect();
+        let checks = |has_list: &dyn Fn(&AccessList, Stage) -> bool,
+                      has_rule: &dyn Fn(&Rule, Stage) -> bool| {
+            let lists = block
+                .lists()
+                .iter()
+                .filter_map(|(index, stage)| Some((self.lists.get(*index)?, *stage)));
+            let lists: Box<_> = lists
+                .filter(|(list, stage)| has_list(list, *stage))
+                .map(|(list, _)| list.clone())
+                .collect();
+            let steps: Box<_> = steps
+                .iter()
+                .filter(|it| has_rule(&it.rule, it.rule.spec.common.stage))
+                .cloned()
+                .collect();
             let shape = shape_of(&steps, !lists.is_empty());
             Checks { shape, logging: block.logging(), until_sample: Cell::new(0), lists, steps }
         };
+        let at = |wanted| checks(&|_, stage| stage == wanted, &|_, stage| stage == wanted);
+        let is_from_auth = |id| self.values_from_auth_request.contains(&id);
+        let by_need = |needs_auth| {
+            checks(
+                &|list, stage| {
+                    stage == Stage::AfterAuth
+                        && list.spec.common.inputs().any(is_from_auth) == needs_auth
+                },
+                &|rule, stage| {
+                    stage == Stage::AfterAuth && rule.spec.inputs().any(is_from_auth) == needs_auth
+                },
+            )
+        };
+        let needing_auth = by_need(true);
+        let of_lists = needing_auth.lists.iter().flat_map(|list| list.spec.common.inputs());
+        let inputs =
+            of_lists.chain(needing_auth.steps.iter().flat_map(|step| step.rule.spec.inputs()));
         Plan {
-            early: checks(&[Stage::Early], &[Stage::Early]),
-            after_auth: checks(&[Stage::AfterAuth], &[Stage::AfterAuth]),
-            all: checks(&Stage::ALL, &Stage::ALL),
-            lists_only: checks(&Stage::ALL, &[]),
+            early: at(Stage::Early),
+            after_auth: at(Stage::AfterAuth),
+            other_inputs: inputs.filter(|id| !is_from_auth(*id)).collect(),
+            needing_auth,
+            not_needing_auth: by_need(false),
+            all: checks(&|_, _| true, &|_, _| true),
+            lists_only: checks(&|_, _| true, &|_, _| false),
         }
     }
 }

@@ -30,7 +30,7 @@ pub use overrides::{
 };
 pub use rule::Rule;
 
-use crate::spec::RedisSpec;
+use crate::spec::{RedisSpec, ValueId};
 
 /// A `throttle_zone`, with its memory.
 pub struct NamedZone {
@@ -78,6 +78,7 @@ pub struct Runtime {
     /// The state folder, if there is something to save.
     pub folder: Option<Arc<Folder>>,
     pub proxy_detector: Option<ProxyDetector>,
+    values_from_auth_request: Vec<ValueId>,
     /// The names of its blocks in `stats`.
     stats_names: Vec<String>,
     /// Zones of another size that it has copied, until the configuration is accepted.

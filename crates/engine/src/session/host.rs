@@ -58,6 +58,9 @@ pub trait Host<'r>: Copy {
     /// Whether the server is serving an error page that will keep an error status.
     fn is_showing_error(self) -> bool;
 
+    /// Whether it is serving the error page of a request that authentication has turned away.
+    fn was_denied(self) -> bool;
+
     /// How far the request has come in its dealings with upstreams.
     fn upstream_mark(self) -> UpstreamMark;
 

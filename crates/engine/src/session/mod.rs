@@ -27,8 +27,13 @@ use state::{Check, Event, KeySource, Postponed};
 pub enum Checkpoint {
     /// Before authentication.
     Early,
-    /// After authentication, or just before the content if the request has met none.
+    /// `auth_request` has passed the request.
     AfterAuth,
+    /// The same point in a block with no `auth_request`. The `after_auth` rules that need it are
+    /// postponed, since a redirect may yet bring it.
+    WithoutAuth,
+    /// No more redirects are expected, so the postponed rules are decided.
+    Content,
     /// The block is about to answer by itself, so all its lists and rules are decided at once.
     Return,
     /// The block is about to answer a CORS preflight by itself, which meets lists but no rules.
@@ -64,27 +69,40 @@ impl<'r, H: Host<'r>> Session<H> {
         let checks = match checkpoint {
             Checkpoint::Early => return self.decide(&plan.early, checkpoint),
             Checkpoint::Preflight => return self.decide(&plan.lists_only, checkpoint),
+            Checkpoint::WithoutAuth => return self.decide_or_postpone(plan),
+            Checkpoint::Content => return self.decide_postponed(),
             Checkpoint::AfterAuth => &plan.after_auth,
             Checkpoint::Return => &plan.all,
         };
-        match self.decide_postponed(checkpoint)? {
+        match self.decide_postponed()? {
             Action::Pass => self.decide(checks, checkpoint),
             action => Ok(action),
         }
     }
 
-    /// Notes that the request may leave its block before it has been authenticated. The block's
-    /// `after_auth` rules then go with it, and are decided in the next.
-    pub fn postpone(self, plan: &'r Plan) -> Result<(), OutOfMemory> {
-        let is_known = |it: &Postponed<'r>| std::ptr::eq(it.checks, &plan.after_auth);
-        if plan.after_auth.is_empty() || self.host.history().postponed().any(is_known) {
-            return Ok(());
+    fn decide_or_postpone(self, plan: &'r Plan) -> Result<Action, OutOfMemory> {
+        let action = self.decide(&plan.not_needing_auth, Checkpoint::WithoutAuth)?;
+        let is_known = |it: &Postponed<'r>| std::ptr::eq(it.checks, &plan.needing_auth);
+        if action != Action::Pass
+            || plan.needing_auth.is_empty()
+            || self.host.history().postponed().any(is_known)
+        {
+            return Ok(action);
         }
         self.expand_summary()?;
         let holds_in_error_page = self.host.upstream_mark().in_error_page.into();
         let postponed =
-            Postponed { checks: &plan.after_auth, holds_in_error_page, is_decided: false.into() };
-        self.record(Event::Postponed(postponed))
+            Postponed { checks: &plan.needing_auth, holds_in_error_page, is_decided: false.into() };
+        self.record(Event::Postponed(postponed))?;
+        Ok(Action::Pass)
+    }
+
+    /// Evaluates what postponed rules read besides the variables of authentication. The host caches
+    /// that, so a `map` of the path keeps the value that it has in this block.
+    pub fn read_other_inputs(self, plan: &'r Plan) {
+        for id in &plan.other_inputs {
+            self.host.value(*id);
+        }
     }
 
     /// Notes that the error page which the request is about to enter will serve it, and not turn
@@ -99,7 +117,7 @@ impl<'r, H: Host<'r>> Session<H> {
         self.host.history().postponed().next().is_some()
     }
 
-    fn decide_postponed(self, checkpoint: Checkpoint) -> Result<Action, OutOfMemory> {
+    fn decide_postponed(self) -> Result<Action, OutOfMemory> {
         while let Some(postponed) = self.host.history().postponed().last() {
             // A request that was turned away, and is now in an error page, never meets them.
             let was_turned_away =
@@ -107,7 +125,7 @@ impl<'r, H: Host<'r>> Session<H> {
             let action = if was_turned_away {
                 Action::Pass
             } else {
-                self.decide(postponed.checks, checkpoint)?
+                self.decide(postponed.checks, Checkpoint::Content)?
             };
             postponed.is_decided.set(!matches!(action, Action::Wait(_)));
             if action != Action::Pass {

@@ -67,6 +67,8 @@ pub struct Spec {
     pub has_metrics: bool,
     /// Rules and lists share one set of names.
     members: AHashMap<String, Member>,
+    /// The values that `auth_request_set` gives, in whole or in part. [`Spec::audit`] finds them.
+    pub(crate) values_from_auth_request: Vec<ValueId>,
     /// For each rule.
     uses: Vec<RuleUse>,
     stages_in_use: Vec<Stage>,

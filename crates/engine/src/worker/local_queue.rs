@@ -42,12 +42,12 @@ impl Sleeper {
 }
 
 /// Tells whether a list of overrides has changed since it was last asked.
-struct OverrideWatch {
+struct RevisionWatch {
     revision: Revision,
     seen: u64,
 }
 
-impl OverrideWatch {
+impl RevisionWatch {
     fn new(revision: &Revision) -> Self {
         Self { revision: revision.clone(), seen: revision.read() }
     }
@@ -66,7 +66,7 @@ struct LocalQueue {
     /// For each priority, by when they came.
     sleepers: [BTreeMap<u64, Sleeper>; PRIORITIES],
     /// An override of the key's rule may make room.
-    overrides: Option<OverrideWatch>,
+    overrides: Option<RevisionWatch>,
 }
 
 fn summary(sleepers: &BTreeMap<u64, Sleeper>) -> Waiting {
@@ -93,7 +93,7 @@ impl LocalQueue {
                 self.zone.leave_queue(key, priority, summary(sleepers), now);
             }
         }
-        let is_overridden = self.overrides.as_mut().is_some_and(OverrideWatch::has_changed);
+        let is_overridden = self.overrides.as_mut().is_some_and(RevisionWatch::has_changed);
         if (signals.woken || is_overridden)
             && let Some(first) = self.sleepers.iter().rev().find_map(|it| it.values().next())
         {
@@ -107,14 +107,14 @@ pub(super) struct LocalQueues {
     by_key: RefCell<BTreeMap<QueueId, LocalQueue>>,
     /// The zones that have rules with queues.
     zones: Vec<(Rc<NamedZone>, RefCell<ExitWatch>)>,
-    overrides: RefCell<Vec<OverrideWatch>>,
+    overrides: RefCell<Vec<RevisionWatch>>,
     rounds: RefCell<Rounds<QueueId>>,
 }
 
 impl LocalQueues {
     pub(super) fn new(runtime: &Runtime) -> Self {
         let watched = |zone: &Rc<NamedZone>| (zone.clone(), ExitWatch::new(&zone.table).into());
-        let overrides = runtime.overrides().map(|list| OverrideWatch::new(&list.revision));
+        let overrides = runtime.overrides().map(|list| RevisionWatch::new(&list.revision));
         Self {
             by_key: RefCell::default(),
             zones: runtime.zones_with_queues().map(watched).collect(),
@@ -213,7 +213,7 @@ impl<'r> QueuePlace<'r> {
         let queue = queues.entry(id).or_insert_with(|| LocalQueue {
             zone: rule.table.clone(),
             sleepers: Default::default(),
-            overrides: rule.override_revision().map(OverrideWatch::new),
+            overrides: rule.override_revision().map(RevisionWatch::new),
         });
         // The places that this worker has lost must not be published again.
         if !queue.is_empty() {

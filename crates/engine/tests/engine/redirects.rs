@@ -99,7 +99,7 @@ fn an_after_auth_rule_waits_for_the_location_that_authenticates() {
 #[test]
 fn a_postponed_rule_is_decided_before_the_content_but_not_for_a_request_turned_away() {
     let site = Site::new(
-        "throttle_fixed_window a rate=2r/h after_auth;
+        "throttle_fixed_window a rate=2r/h key=$account after_auth;
          location /open { throttle a; try_files /file; }
          location /shut { throttle a; try_files @app; }
          location @app { auth_request; }
@@ -109,6 +109,42 @@ fn a_postponed_rule_is_decided_before_the_content_but_not_for_a_request_turned_a
     assert_eq!(denied, "401");
     denied.show_error_page("/file").finish();
     assert_eq!(site.passes(5, "/open"), 2);
+}
+
+#[test]
+fn a_rule_that_needs_nothing_of_authentication_is_decided_where_it_is_named() {
+    let site = Site::new(
+        "throttle_fixed_window a rate=1r/h after_auth;
+         location / { throttle a; try_files @app; }
+         location @app { auth_request; }",
+    );
+    assert_eq!(site.get("/ auth=denied"), "401");
+    assert_eq!(site.get("/ auth=denied"), SPENT);
+}
+
+#[test]
+fn a_request_that_a_full_queue_refuses_keeps_no_reservation() {
+    let site = Site::new(
+        "throttle_token_bucket perip rate=2r/m; throttle_concurrency app max=1 key=all queue=1;
+         location / { throttle perip app; }",
+    );
+    let [holder, waiter] = ["/ client=192.0.2.8", "/ client=192.0.2.9"].map(|it| site.open(it));
+    let _refused = ["/"; 2].map(|it| site.open(it));
+    holder.finish();
+    site.advance(1);
+    assert_eq!(waiter, "200");
+    assert_eq!(site.open("/"), "waiting");
+}
+
+#[test]
+fn one_address_takes_no_more_of_its_subnets_queue_than_its_own_rate_allows() {
+    let site = Site::new(
+        "throttle_token_bucket perip rate=2r/m; throttle_concurrency net max=1 subnet=24 queue=5;
+         location / { throttle perip net; }",
+    );
+    let _holder = site.open("/ client=192.0.2.8");
+    let requests = ["/"; 3].map(|it| site.open(it));
+    assert_eq!(requests.iter().filter(|it| **it == "waiting").count(), 2);
 }
 
 #[test]

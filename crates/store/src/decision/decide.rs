@@ -57,10 +57,10 @@ pub fn decide<'a, const N: usize>(
 impl<'a> Claim<'a> {
     /// Prepares and commits a request's only claim, if that is [routine](Claim::prepare) and its
     /// lock is free. Otherwise it changes nothing, and the claim is for [`decide`]. With `QUIET`,
-    /// the caller knows that the claim is on a rate, and wants no details.
+    /// the caller knows that the claim is on a local rate with no queue, and wants no details.
     #[inline(always)]
     pub fn decide_if_routine<const QUIET: bool>(&self, clock: impl Fn() -> Now) -> Option<Verdict> {
-        if !self.is_local_without_queue() {
+        if !QUIET && !self.is_local_without_queue() {
             return None;
         }
         // The algorithm is chosen first, so that each has straight code from lock to unlock.

@@ -7,7 +7,7 @@ use crate::keys::address::{is_6to4, shares_its_network};
 use crate::keys::entry::Entry;
 
 /// A rule's `subnet=`: the IPv4 and IPv6 masks that group addresses into one client.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Subnet {
     v4: Ipv4Addr,
     v6: Ipv6Addr,

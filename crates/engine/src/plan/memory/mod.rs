@@ -114,6 +114,7 @@ impl Runtime {
             stats,
             folder: builder.folder.clone(),
             proxy_detector: proxy_detector.map_err(|error| cannot("map shared memory", error))?,
+            values_from_auth_request: spec.values_from_auth_request.clone(),
             stats_names,
             replaced_zones: replaced_zones.into(),
             unused: RefCell::default(),

@@ -112,7 +112,7 @@ impl<'r, H: Host<'r>> Session<H> {
             Screening::Settled(action) => return Ok(action),
         }
         let (rule, history) = (&*step.rule, self.host.history());
-        if !step.is_quiet || history.newest().is_some() {
+        if !step.is_quiet || !checks.lists.is_empty() && history.newest().is_some() {
             return self.read_and_decide_one(step, visit);
         }
         let Some(source) = self.read_key(&rule.key, || false) else { return Ok(Action::Pass) };
@@ -230,7 +230,7 @@ impl<'r, H: Host<'r>> Session<H> {
                 }
             }
         }
-        if !visit.is_first {
+        if !visit.is_first || refusing.is_some() {
             self.stop_waiting();
         }
         if is_shown {

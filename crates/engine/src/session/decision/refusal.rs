@@ -30,6 +30,10 @@ impl<'r, H: Host<'r>> Session<H> {
     /// How long until an earlier check's rule would have room again.
     fn wait_since(self, check: &Check<'r>) -> Option<Millis> {
         let (rule, mut claim) = (check.rule, check.claim);
+        if check.redis().is_some() {
+            // The zone has no count of a shared rule, so this goes by what the request was told.
+            return (claim.verdict.remaining < claim.cost).then_some(claim.verdict.more_in);
+        }
         if check.lacks_key {
             claim.key = rule
                 .enforced_spaces

@@ -9,7 +9,7 @@ use super::{Resolved, Visit};
 use crate::plan::{Context, KeyOverrides, ResolvedLimit, Rule, Settings, Step};
 use crate::session::state::{Check, Event, KeySource};
 use crate::session::{Host, OutOfMemory, Session};
-use crate::spec::{CommonSpec, QueueSpec, Stage};
+use crate::spec::{CommonSpec, EmptyKey, QueueSpec, Stage};
 
 impl<'r, H: Host<'r>> Session<H> {
     /// Adds the rule's check to `resolved`, and returns it. `None` if the rule does not apply to
@@ -63,6 +63,7 @@ impl<'r, H: Host<'r>> Session<H> {
         let Some(source) = self.read_key(&rule.key, || self.may_reject(&spec.common, visit)) else {
             return Ok(None);
         };
+        let Some(source) = self.checked_key(&spec.common, source) else { return Ok(None) };
         let Some(settings) = self.settings(rule, source) else { return Ok(None) };
         let cost = spec.cost.variable.and_then(|id| parse_cost(self.host.value(id)));
         let mut limit = ResolvedLimit::new(spec, settings, cost, step.variant);
@@ -89,6 +90,19 @@ impl<'r, H: Host<'r>> Session<H> {
             check.claim.terms = self.terms(check, limit, (None, None), visit)?;
         }
         Ok(Some(check))
+    }
+
+    /// A name that has just failed authentication is nobody's, so it counts as an empty key.
+    /// Otherwise wrong passwords would use up the real user's count.
+    #[inline(always)]
+    fn checked_key(self, spec: &CommonSpec, source: KeySource<'r>) -> Option<KeySource<'r>> {
+        let is_unchecked =
+            spec.stage == Stage::AfterAuth && self.host.was_denied() && !spec.key.is_same_for_all();
+        match spec.key.reader.when_empty {
+            _ if !is_unchecked || spec.key.reader.value.is_none() => Some(source),
+            EmptyKey::Skip => None,
+            EmptyKey::Client | EmptyKey::Reject => Some(KeySource::Client),
+        }
     }
 
     /// `None` is no limit.

@@ -55,7 +55,6 @@ fn should_reserve(check: &Check<'_>, awaited: &Check<'_>) -> bool {
     let is_predictable = spec.final_cost.is_none()
         && matches!(spec.feedback, Feedback::None)
         && !check.counts_slots();
-    let is_clients_own =
-        !key.is_same_for_all() && key.source != awaited.rule.spec.common.key.source;
+    let is_clients_own = !key.is_same_for_all() && !key.groups_like(&awaited.rule.spec.common.key);
     is_predictable && is_clients_own && spec.queue.is_none() && !check.claim.dry
 }

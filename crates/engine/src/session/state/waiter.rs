@@ -81,7 +81,7 @@ impl<'r> Waiter<'r> {
         (known.unwrap_or(waited) + max_wait(rule)).min(longest).saturating_sub(waited)
     }
 
-    /// Whether it has been in that rule's queue.
+    /// Whether that rule has held it up, even if its queue was full.
     pub fn was_held_up_by(&self, rule: &Rule) -> bool {
         self.held_up_by.borrow().iter().any(|(known, _)| ptr::eq(*known, rule))
     }
@@ -128,5 +128,5 @@ fn may_keep(kept: &Check<'_>, awaited: &Check<'_>) -> bool {
     let priority = |check: &Check<'_>| check.claim.rank.map_or(0, |rank| rank.priority);
     let (own, other) = (&kept.rule.spec.common.key, &awaited.rule.spec.common.key);
     priority(kept) == priority(awaited)
-        && (own.reader.value.is_none() || own.source == other.source || other.is_same_for_all())
+        && (own.is_one_client() || own.groups_like(other) || other.is_same_for_all())
 }

@@ -48,6 +48,17 @@ pub(super) struct Input {
 }
 
 impl Audit<'_> {
+    /// Whether `auth_request_set` fills one of the parameter's variables, in any block.
+    pub(super) fn comes_from_auth_request(&self, parameter: &ValueSpec) -> bool {
+        self.inputs(parameter).iter().any(|input| {
+            matches!(input.definition, Definition::AuthRequestSet)
+                || self
+                    .blocks
+                    .iter()
+                    .any(|block| block.facts.auth_variables.contains(&input.variable))
+        })
+    }
+
     /// The parameter's own variables, and then all that its maps lead to. Maps may form a cycle.
     pub(super) fn inputs(&self, parameter: &ValueSpec) -> Vec<Input> {
         let mut unread: Vec<_> =

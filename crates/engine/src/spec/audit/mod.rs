@@ -6,8 +6,6 @@ mod facts;
 mod inputs;
 mod reach;
 
-use std::sync::Arc;
-
 pub use facts::{BlockFacts, Definition, Selector};
 
 use super::{BlockSpec, CommonSpec, ConfigError, Name, Origin, Spec, Stage, ValueId, ValueSpec};
@@ -82,6 +80,9 @@ impl Spec {
     ) -> Result<(), ConfigError> {
         let blocks = std::mem::take(&mut self.surveyed);
         let audit = Audit { blocks: &blocks, definition, has_scripts };
+        let from_auth =
+            self.values.iter().zip(0..).filter(|(it, _)| audit.comes_from_auth_request(it));
+        self.values_from_auth_request = from_auth.map(|(_, id)| ValueId(id)).collect();
         let (mut findings, mut reachable) = (Vec::new(), Vec::new());
         for server in blocks.chunk_by(|_, next| next.facts.selector != Selector::Server) {
             reach::survey_server(server, &mut findings, &mut reachable);
@@ -103,32 +104,26 @@ impl Spec {
     }
 
     fn declarations(&self) -> impl Iterator<Item = Declaration<'_>> {
-        let lists = self.lists.iter().map(|list| self.declaration(&list.common, true, &[]));
-        // `final_cost` is left out, since it is read when the request ends.
-        let rules = self.rules.iter().map(Arc::as_ref).map(|rule| {
-            let priority = rule.queue.as_ref().and_then(|queue| queue.priority.variable);
-            self.declaration(
-                &rule.common,
-                false,
-                &[rule.rate.variable, rule.burst.variable, rule.cost.variable, priority],
-            )
-        });
-        lists.chain(rules)
+        let lists = self
+            .lists
+            .iter()
+            .map(|list| self.declaration(&list.common, true, list.common.inputs()));
+        lists.chain(
+            self.rules.iter().map(|rule| self.declaration(&rule.common, false, rule.inputs())),
+        )
     }
 
     fn declaration<'a>(
         &'a self,
         common: &'a CommonSpec,
         is_list: bool,
-        terms: &[Option<ValueId>],
+        inputs: impl Iterator<Item = ValueId>,
     ) -> Declaration<'a> {
-        let ids =
-            [common.key.reader.value, common.condition].into_iter().chain(terms.iter().copied());
         Declaration {
             name: &common.name.text,
             is_list,
             is_after_auth: common.stage == Stage::AfterAuth,
-            values: ids.filter_map(|id| self.values.get(id?.0 as usize)).collect(),
+            values: inputs.filter_map(|id| self.values.get(id.0 as usize)).collect(),
         }
     }
 }

@@ -27,6 +27,11 @@ pub struct CommonSpec {
 }
 
 impl CommonSpec {
+    /// The values of its key and its condition.
+    pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
+        [self.key.reader.value, self.condition].into_iter().flatten()
+    }
+
     /// `usual_status` is the default for `status=`. A whitelist has none, since it never refuses.
     pub(super) fn read(
         name: Name,

@@ -74,6 +74,16 @@ impl KeySpec {
         matches!(self.source.as_str(), "$remote_addr" | "$binary_remote_addr")
     }
 
+    /// Whether two requests that have the same key under this have the same key under `other`.
+    pub fn groups_like(&self, other: &Self) -> bool {
+        self.source == other.source && self.reader.subnet == other.reader.subnet
+    }
+
+    /// Whether each client has a key that no other has.
+    pub fn is_one_client(&self) -> bool {
+        self.reader.value.is_none() && self.reader.subnet == Subnet::default()
+    }
+
     /// Whether all of a site's clients have the same key.
     pub fn is_same_for_all(&self) -> bool {
         let names_the_site = ["$server_name", "$host", "$http_host", "$hostname", "$server_addr"];

@@ -139,6 +139,13 @@ impl RuleSpec {
         &self.common.name.text
     }
 
+    /// The values that it reads when it is decided. `final_cost` is read later.
+    pub fn inputs(&self) -> impl Iterator<Item = ValueId> {
+        let priority = self.queue.as_ref().and_then(|queue| queue.priority.variable);
+        let terms = [self.rate.variable, self.burst.variable, self.cost.variable, priority];
+        self.common.inputs().chain(terms.into_iter().flatten())
+    }
+
     pub fn is_tiered(&self) -> bool {
         self.rate.variable.is_some()
     }

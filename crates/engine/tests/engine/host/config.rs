@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use engine::spec::{BlockSpec, ConfigError, DIRECTIVES, Origin, Source, Spec};
+use engine::spec::{BlockSpec, ConfigError, DIRECTIVES, Definition, Origin, Source, Spec};
 
 /// A `location`, with the few directives of nginx's own that decide which checkpoints it has.
 #[derive(Default)]
@@ -57,6 +57,11 @@ impl Config {
             let (before, rest) = config.blocks.split_at_mut(index);
             config.spec.merge(&before[rest[0].outer].spec, &mut rest[0].spec)?;
         }
+        // In every test, `auth_request_set` is what fills `$account`.
+        let definition = |name: &str| {
+            if name == "account" { Definition::AuthRequestSet } else { Definition::Other }
+        };
+        config.spec.audit(&definition, false, drop)?;
         config.spec.check_variables(|name| {
             let mut used = config.spec.values.iter().flat_map(|value| &value.variables);
             let is_used = used.any(|it| it.eq_ignore_ascii_case(name));

@@ -232,7 +232,7 @@ impl<'r> Request<'r> {
                     Phase::TryFiles
                 }
                 Phase::Access => {
-                    self.session().postpone(&site.server.plans[state.block.get()]).unwrap();
+                    self.reach(Checkpoint::WithoutAuth);
                     Phase::TryFiles
                 }
                 Phase::TryFiles => match &block.try_files {
@@ -243,7 +243,7 @@ impl<'r> Request<'r> {
                     None => Phase::Content,
                 },
                 Phase::Content if self.session().has_postponed() => {
-                    return self.reach(Checkpoint::AfterAuth);
+                    return self.reach(Checkpoint::Content);
                 }
                 Phase::Content => return,
             };
@@ -347,6 +347,10 @@ impl<'r> Host<'r> for Request<'r> {
 
     fn is_showing_error(self) -> bool {
         self.state.is_showing_error.get()
+    }
+
+    fn was_denied(self) -> bool {
+        false
     }
 
     fn upstream_mark(self) -> UpstreamMark {
