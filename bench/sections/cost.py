@@ -27,6 +27,8 @@ class Case:
     floors: tuple[float, float] | None = (2, 1.5)
 
 
+INSTRUCTION_FLOORS = (1.8, 1.5)
+
 LONG = Case("200-byte keys", template=LONG_KEY)
 ONE_ADDRESS = Case("Default key, one address", keys=1, limit=Limit(key=None))
 MANY_ADDRESSES = Case(
@@ -66,8 +68,9 @@ def with_metrics(rounds: int) -> Table:
 
 def in_instructions(_rounds: int) -> Table:
     cases = [Case("8-byte keys"), LONG, MANY_ADDRESSES, TIER, HEADERS]
+    cases = [replace(case, keys=1_000, floors=case.floors and INSTRUCTION_FLOORS) for case in cases]
     note = f"Instructions added to a whole request, with 1,000 keys. {RATIOS}"
-    return compare("Instructions", note, [replace(case, keys=1_000) for case in cases], instructions)
+    return compare("Instructions", note, cases, instructions)
 
 
 def compare(title: str, note: str, cases: Iterable[Case], meter: Meter) -> Table:

@@ -171,9 +171,14 @@ impl<'r, H: Host<'r>> Session<H> {
             store::decide::<1>(slice::from_mut(check), || self.host.now());
         }
         self.count(check);
-        let is_routine = check.is_routine();
+        let (verdict, is_shown) = (check.claim.verdict, check.is_shown());
         history.push(entry);
-        if is_routine { Ok(Action::Pass) } else { self.conclude(visit, 1, &[]) }
+        if !verdict.fits() || verdict.evicted {
+            return self.conclude(visit, 1, &[]);
+        } else if is_shown {
+            self.show_limits(1)?;
+        }
+        Ok(Action::Pass)
     }
 
     /// Prepares each claim under its lock, commits all or none, and acts on the verdicts.

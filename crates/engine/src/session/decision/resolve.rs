@@ -109,16 +109,14 @@ impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
     fn settings(self, rule: &Rule, source: KeySource<'r>) -> Option<Settings> {
         let spec = &*rule.spec;
-        let overrides = match rule.has_overrides(|| self.host.now()) {
-            true => rule.overrides_for(self.key(&rule.key, source), self.host.now()),
-            false => KeyOverrides::default(),
-        };
-        overrides.apply(
-            spec,
-            #[inline(always)]
-            || Some(rule.tier(self.host.value(spec.rate.variable?))),
-            || spec.kind.parse_burst(self.host.value(spec.burst.variable?)),
-        )
+        let tier = || Some(rule.tier(self.host.value(spec.rate.variable?)));
+        let burst = || spec.kind.parse_burst(self.host.value(spec.burst.variable?));
+        if rule.has_overrides(|| self.host.now()) {
+            return rule
+                .overrides_for(self.key(&rule.key, source), self.host.now())
+                .apply(spec, tier, burst);
+        }
+        KeyOverrides::default().apply(spec, tier, burst)
     }
 
     /// Adds what depends on the request's past and on the fleet: its authentication, its rank in
