@@ -12,7 +12,7 @@ use engine::spec::{ApiSpec, BlockSpec, Spec};
 use ngx::ffi::*;
 
 use super::conf::Handler;
-use super::value::Value;
+use super::value::{Value, fail};
 use crate::ffi::Conf;
 use crate::worker::Engine;
 
@@ -111,14 +111,6 @@ impl Slots {
 }
 
 fn reserve(conf: &Conf, name: &str) -> Result<ngx_uint_t, OutOfMemory> {
-    unsafe extern "C" fn fail(
-        _: *mut ngx_http_request_t,
-        _: *mut ngx_http_variable_value_t,
-        _: usize,
-    ) -> ngx_int_t {
-        NGX_ERROR as ngx_int_t
-    }
-
     // SAFETY: nginx copies the name, and returns null or a variable for us to fill in.
     let variable = unsafe {
         ngx_http_add_variable(conf.as_ptr(), &mut conf.keep(name)?, NGX_HTTP_VAR_NOHASH as _)

@@ -18,7 +18,7 @@ pub const INTERNAL_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_
 impl Request<'_> {
     /// Decides the request before authentication. Returns [`PASS`], [`WAIT`], or the status with
     /// which to end the request.
-    #[inline(always)]
+    #[inline(never)]
     pub fn reach_early(self) -> ngx_int_t {
         let checkpoint = Checkpoint::Early;
         if self.has_captures() {

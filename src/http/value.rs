@@ -6,13 +6,28 @@ use engine::session::OutOfMemory;
 use engine::spec::ValueSpec;
 use ngx::ffi::*;
 
-use crate::ffi::{Conf, OK};
+use crate::ffi::{Conf, ERROR, OK};
 
 // The bit-fields of a variable's value, as masks of its first word. `self_check.rs` checks them.
 pub const LENGTH: u32 = (1 << 28) - 1;
 pub const VALID: u32 = 1 << 28;
 pub const NO_CACHEABLE: u32 = 1 << 29;
 pub const NOT_FOUND: u32 = 1 << 30;
+
+type Getter = unsafe extern "C" fn(
+    *mut ngx_http_request_t,
+    *mut ngx_http_variable_value_t,
+    usize,
+) -> ngx_int_t;
+
+/// The handler of a variable that has no value.
+pub extern "C" fn fail(
+    _: *mut ngx_http_request_t,
+    _: *mut ngx_http_variable_value_t,
+    _: usize,
+) -> ngx_int_t {
+    ERROR
+}
 
 #[derive(Clone, Copy)]
 pub enum Value {
@@ -23,10 +38,10 @@ pub enum Value {
 }
 
 /// A variable's index, and a copy of what nginx's core knows of it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Variable {
     index: ngx_uint_t,
-    get: ngx_http_get_variable_pt,
+    get: Getter,
     argument: usize,
     /// [`NO_CACHEABLE`] if it must be evaluated each time.
     volatile: u32,
@@ -37,7 +52,9 @@ impl Value {
         if let Some(name) = spec.lone_variable() {
             return Ok(Self::Variable(Variable {
                 index: conf.variable_index(name)?,
-                ..Variable::default()
+                get: fail,
+                argument: 0,
+                volatile: 0,
             }));
         }
         let mut source = conf.keep(&spec.text)?;
@@ -61,7 +78,12 @@ impl Value {
         let Some(known) = variables.get(index) else { return self };
         let is_volatile = known.flags & NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t != 0;
         let volatile = if is_volatile { NO_CACHEABLE } else { 0 };
-        Self::Variable(Variable { index, get: known.get_handler, argument: known.data, volatile })
+        Self::Variable(Variable {
+            index,
+            get: known.get_handler.unwrap_or(fail),
+            argument: known.data,
+            volatile,
+        })
     }
 
     /// A variable that is not found, or fails, is empty.
@@ -95,7 +117,7 @@ impl Variable {
             let bits = value.cast::<u32>();
             if !matches!(*bits & (VALID | NO_CACHEABLE | NOT_FOUND), VALID | NOT_FOUND) {
                 *bits = 0;
-                let is_ok = self.get.is_some_and(|get| get(r, value, self.argument) == OK);
+                let is_ok = (self.get)(r, value, self.argument) == OK;
                 *bits = if is_ok { *bits | self.volatile } else { NOT_FOUND };
             }
             let len = if *bits & NOT_FOUND == 0 { *bits & LENGTH } else { 0 };

@@ -137,8 +137,12 @@ impl Usage for Slices {
         if now.steady >= self.empty_at() {
             (self.total, self.earlier) = (0, Counts::default());
         } else if now.steady > self.newest {
-            self.begun = (self.slice_of(now.steady) - self.slice_of(self.newest)) as usize;
-            if self.begun > 0 {
+            // The time since the newest slice began, in units of which a slice has `period`.
+            let (period, slices) = (self.period.millis(), SLICES as u64);
+            let elapsed = self.newest * slices % period + (now.steady - self.newest) * slices;
+            self.begun = 0;
+            if elapsed >= period {
+                self.begun = (elapsed / period) as usize;
                 let (kept, gone) = self.earlier.drained(self.begun);
                 (self.total, self.earlier) = (self.total.saturating_sub(gone), kept);
             }

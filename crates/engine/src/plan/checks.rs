@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use limits::RuleKind;
 
+use super::rule::Usual;
 use super::{AccessList, Rule, Runtime, Variant};
 use crate::spec::{BlockSpec, Logging, Stage, ValueId};
 
@@ -12,6 +13,7 @@ use crate::spec::{BlockSpec, Logging, Stage, ValueId};
 #[derive(Clone)]
 pub struct Step {
     pub rule: Rc<Rule>,
+    pub(crate) usual: Rc<Usual>,
     pub variant: Variant,
     /// Whether a pass leaves nothing to show or to release, so that a summary of it will do.
     pub is_quiet: bool,
@@ -32,7 +34,7 @@ pub enum Shape {
 pub struct Checks {
     pub shape: Shape,
     pub logging: Logging,
-    /// How many more decisions pass before one is sampled for an untrusted proxy.
+    /// Counts down to the next decision that is sampled for an untrusted proxy.
     pub(crate) until_sample: Cell<u8>,
     /// Whitelists first.
     pub lists: Box<[Rc<AccessList>]>,
@@ -74,7 +76,12 @@ impl Runtime {
         let step = |rule: &Rc<Rule>| {
             let is_quiet =
                 variant(rule) != Variant::Shown && rule.spec.kind != RuleKind::Concurrency;
-            Step { rule: rule.clone(), variant: variant(rule), is_quiet }
+            Step {
+                rule: rule.clone(),
+                usual: rule.usual(variant(rule)),
+                variant: variant(rule),
+                is_quiet,
+            }
         };
         let steps: Vec<_> = steps.map(step).collect();
         let checks = |has_list: &dyn Fn(&AccessList, Stage) -> bool,
@@ -93,7 +100,7 @@ impl Runtime {
                 .cloned()
                 .collect();
             let shape = shape_of(&steps, !lists.is_empty());
-            Checks { shape, logging: block.logging(), until_sample: Cell::new(0), lists, steps }
+            Checks { shape, logging: block.logging(), until_sample: Cell::new(1), lists, steps }
         };
         let at = |wanted| checks(&|_, stage| stage == wanted, &|_, stage| stage == wanted);
         let is_from_auth = |id| self.values_from_auth_request.contains(&id);

@@ -51,7 +51,7 @@ pub struct Rule {
     pub stats: Option<StatsBlock>,
     overrides: Option<OverrideWatch>,
     /// By [`Variant`].
-    usual: [Usual; 3],
+    usual: [Rc<Usual>; 3],
     pub(crate) table: Rc<Zone>,
     pub(crate) calendar: Rc<Calendar>,
     pub enforced_spaces: KeySpaces,
@@ -100,7 +100,7 @@ impl Rule {
                 (spec.usual_rank().filter(|_| !limit.dry), redis.as_ref().map(|_| Shared::Lease));
             let counts_apart = counts_apart(limit.dry, variant, redis.is_some());
             let spaces = if counts_apart { dry_spaces } else { enforced_spaces };
-            Usual { terms: limit.terms(spec, &table, &calendar, context), spaces }
+            Rc::new(Usual { terms: limit.terms(spec, &table, &calendar, context), spaces })
         });
         let ban = ban_list.zip(spec.ban.as_ref()).map(|(list, ban)| {
             let quota = RuleKind::SlidingWindow.quota(ban.after, None, 0);
@@ -156,10 +156,9 @@ impl Rule {
         !self.varies && !self.is_followed_up && !self.paces_or_bans_dry
     }
 
-    #[inline(always)]
     #[expect(clippy::indexing_slicing, reason = "there is one for each variant")]
-    pub(crate) fn usual(&self, variant: Variant) -> &Usual {
-        &self.usual[variant as usize]
+    pub(crate) fn usual(&self, variant: Variant) -> Rc<Usual> {
+        self.usual[variant as usize].clone()
     }
 
     /// Where a request counts.

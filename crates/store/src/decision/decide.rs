@@ -91,12 +91,14 @@ impl<'a> Claim<'a> {
         prepare: impl FnOnce(Chain<'a>) -> Option<(Verdict, PendingWrite<'a>)>,
     ) -> Option<Verdict> {
         let chain = self.terms.zone.try_lock_home(self.key)?;
-        let verdict = match prepare(chain) {
-            Some((verdict, write)) if write.commit_in_place() => Some(verdict),
-            _ => None,
-        };
+        if let Some((verdict, write)) = prepare(chain)
+            && write.commit_in_place()
+        {
+            chain.home.lock.release();
+            return Some(verdict);
+        }
         chain.home.lock.release();
-        verdict
+        None
     }
 
     /// [`decide`] for a claim by itself, away from the path of an ordinary request.

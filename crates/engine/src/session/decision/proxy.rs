@@ -11,16 +11,16 @@ const DECISIONS_PER_SAMPLE: u8 = 31;
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
     pub(super) fn sample_for_untrusted_proxy(self, checks: &'r Checks) {
-        match checks.until_sample.get().checked_sub(1) {
-            Some(left) => checks.until_sample.set(left),
-            None => self.look_for_untrusted_proxy(checks),
+        checks.until_sample.update(|left| left.wrapping_sub(1));
+        if checks.until_sample.get() == 0 {
+            self.look_for_untrusted_proxy(checks);
         }
     }
 
     #[cold]
     #[inline(never)]
     fn look_for_untrusted_proxy(self, checks: &'r Checks) {
-        checks.until_sample.set(DECISIONS_PER_SAMPLE - 1);
+        checks.until_sample.set(DECISIONS_PER_SAMPLE);
         let worker = self.host.worker();
         let Some(detector) = &worker.proxy_detector else { return };
         let of_rules = checks.steps.iter().map(|step| &step.rule.spec.common.key);

@@ -37,7 +37,7 @@ impl<'r, H: Host<'r>> Session<H> {
         step: &'r Step,
         source: KeySource<'r>,
     ) -> Claim<'r> {
-        let usual = step.rule.usual(step.variant);
+        let usual = &*step.usual;
         usual.terms.claim(usual.spaces.fingerprint(self.key(&step.rule.key, source)))
     }
 
@@ -76,11 +76,7 @@ impl<'r, H: Host<'r>> Session<H> {
         let fingerprint = rule.spaces(limit.dry, step.variant).fingerprint(counted);
         let fingerprint = rule.table.key_under(fingerprint, limit.quota.rate.period);
 
-        let _ = resolved.try_push(Check::new(
-            rule,
-            source,
-            rule.usual(step.variant).terms.claim(fingerprint),
-        ));
+        let _ = resolved.try_push(Check::new(rule, source, step.usual.terms.claim(fingerprint)));
         let Some(check) = resolved.last_mut() else { return Ok(None) };
         (check.tier_was_missing, check.has_own_burst) =
             (settings.tier_was_missing, settings.burst.is_some());
