@@ -67,7 +67,7 @@ my $idle = memory_touched(sub { sleep 0.6 });
 note "$idle KiB";
 ok $idle > 0 && $idle < 1024, 'a worker whose keys all wait visits few of them';
 
-subtest 'more slots are freed at once than a bell holds' => sub {
+subtest 'more slots are freed at once than a worker\'s socket has room for wakeups' => sub {
     my ($held, $waiters) = waiting_for_slots(1 .. 40);
     my $touched = memory_touched(
         sub {

@@ -9,20 +9,21 @@ mod key;
 mod lists;
 mod log;
 mod metrics;
+mod one_rule;
 mod proxy;
 mod queue;
 mod redis;
 mod refusal;
 mod resolve;
 
-use std::{ptr, slice};
+use std::ptr;
 
 use arrayvec::ArrayVec;
 use limits::RuleKind;
 
-use super::state::{Check, Event, KeySource};
+use super::state::{Check, Event};
 use super::{Action, Checkpoint, Host, OutOfMemory, Session};
-use crate::plan::{Checks, Rule, Shape, Step};
+use crate::plan::{Checks, Rule, Shape};
 use crate::spec::{Logging, MOST_RULES};
 use lists::Screening;
 
@@ -64,6 +65,7 @@ impl<'r, H: Host<'r>> Session<H> {
         }
     }
 
+    /// Decides any request against any lists and rules.
     #[inline(never)]
     fn decide_any(self, checks: &'r Checks, visit: Visit) -> Result<Action, OutOfMemory> {
         let is_whitelisted = match self.screen(checks, visit)? {
@@ -95,90 +97,6 @@ impl<'r, H: Host<'r>> Session<H> {
             }
         }
         self.decide_resolved(&mut resolved, &paced, visit)
-    }
-
-    /// The same steps for a new request that meets one [plain](Rule::is_plain) rule, which needs
-    /// no loop and never waits.
-    #[inline(always)]
-    fn decide_one(
-        self,
-        checks: &'r Checks,
-        step: &'r Step,
-        visit: Visit,
-    ) -> Result<Action, OutOfMemory> {
-        match self.screen(checks, visit)? {
-            Screening::Unlisted => {}
-            Screening::Whitelisted => return Ok(Action::Pass),
-            Screening::Settled(action) => return Ok(action),
-        }
-        let (rule, history) = (&*step.rule, self.host.history());
-        if !step.is_quiet || !checks.lists.is_empty() && history.newest().is_some() {
-            return self.read_and_decide_one(step, visit);
-        }
-        let Some(source) = self.read_key(&rule.key, || false) else { return Ok(Action::Pass) };
-        let Some(verdict) = self.usual_claim(step, source).decide_if_routine::<true>(
-            #[inline(always)]
-            || self.host.now(),
-        ) else {
-            return self.decide_one_in_full(step, source, visit);
-        };
-        history.summarize(step, verdict.remaining);
-        self.count_quiet_pass(rule, source);
-        Ok(Action::Pass)
-    }
-
-    #[inline(never)]
-    fn read_and_decide_one(self, step: &'r Step, visit: Visit) -> Result<Action, OutOfMemory> {
-        let Some(source) = self.read_key(&step.rule.key, || false) else { return Ok(Action::Pass) };
-        self.decide_and_record::<true>(step, source, visit)
-    }
-
-    #[inline(never)]
-    fn decide_one_in_full(
-        self,
-        step: &'r Step,
-        source: KeySource<'r>,
-        visit: Visit,
-    ) -> Result<Action, OutOfMemory> {
-        self.decide_and_record::<false>(step, source, visit)
-    }
-
-    /// Decides one plain rule, with its check made where it is to stay.
-    #[inline(always)]
-    fn decide_and_record<const MAY_BE_ROUTINE: bool>(
-        self,
-        step: &'r Step,
-        source: KeySource<'r>,
-        visit: Visit,
-    ) -> Result<Action, OutOfMemory> {
-        let (history, claim) = (self.host.history(), self.usual_claim(step, source));
-        let entry = self.host.keep(
-            #[inline(always)]
-            || history.entry(Event::Judged(Check::new(&step.rule, source, claim))),
-        )?;
-        let Event::Judged(check) = &mut entry.event else { return Ok(Action::Pass) };
-        if check.counts_slots() {
-            self.host.call_at_end()?;
-        }
-        if MAY_BE_ROUTINE
-            && let Some(verdict) = claim.decide_if_routine::<false>(
-                #[inline(always)]
-                || self.host.now(),
-            )
-        {
-            check.claim.verdict = verdict;
-        } else {
-            store::decide::<1>(slice::from_mut(check), || self.host.now());
-        }
-        self.count(check);
-        let (verdict, is_shown) = (check.claim.verdict, check.is_shown());
-        history.push(entry);
-        if !verdict.fits() || verdict.evicted {
-            return self.conclude(visit, 1, &[]);
-        } else if is_shown {
-            self.show_limits(1)?;
-        }
-        Ok(Action::Pass)
     }
 
     /// Prepares each claim under its lock, commits all or none, and acts on the verdicts.
@@ -229,7 +147,7 @@ impl<'r, H: Host<'r>> Session<H> {
             self.log_check(check, visit.logging);
             if check.refuses() {
                 self.count_towards_ban(check, visit.logging)?;
-                // The longest wait is the only honest one. Of equals, the first rule applied.
+                // A retry must wait for the slowest rule. Of equals, the first applied is named.
                 if refusing.is_none_or(|other| other.retry_after() <= check.retry_after()) {
                     refusing = Some(check);
                 }

@@ -1,0 +1,99 @@
+//! The decision on a new request that meets one [plain](crate::plan::Rule::is_plain) rule.
+//!
+//! It calls the same steps as any other decision, but needs no loop and never waits. The model test
+//! in `tests/engine/model` holds both to the same answers.
+
+use std::slice;
+
+use super::Visit;
+use super::lists::Screening;
+use crate::plan::{Checks, Step};
+use crate::session::state::{Check, Event, KeySource};
+use crate::session::{Action, Host, OutOfMemory, Session};
+
+impl<'r, H: Host<'r>> Session<H> {
+    /// Decides a new request against its lists, and then against its one rule.
+    #[inline(always)]
+    pub(super) fn decide_one(
+        self,
+        checks: &'r Checks,
+        step: &'r Step,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        match self.screen(checks, visit)? {
+            Screening::Unlisted => {}
+            Screening::Whitelisted => return Ok(Action::Pass),
+            Screening::Settled(action) => return Ok(action),
+        }
+        let (rule, history) = (&*step.rule, self.host.history());
+        if !step.is_quiet || !checks.lists.is_empty() && history.newest().is_some() {
+            return self.read_and_decide_one(step, visit);
+        }
+        let Some(source) = self.read_key(&rule.key, || false) else { return Ok(Action::Pass) };
+        let Some(verdict) = self.usual_claim(step, source).decide_if_routine::<true>(
+            #[inline(always)]
+            || self.host.now(),
+        ) else {
+            return self.decide_one_in_full(step, source, visit);
+        };
+        history.summarize(step, verdict.remaining);
+        self.count_quiet_pass(rule, source);
+        Ok(Action::Pass)
+    }
+
+    /// For a rule whose pass must be recorded as a check.
+    #[inline(never)]
+    fn read_and_decide_one(self, step: &'r Step, visit: Visit) -> Result<Action, OutOfMemory> {
+        let Some(source) = self.read_key(&step.rule.key, || false) else { return Ok(Action::Pass) };
+        self.decide_and_record::<true>(step, source, visit)
+    }
+
+    /// For a claim that has turned out not to be routine.
+    #[inline(never)]
+    fn decide_one_in_full(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        self.decide_and_record::<false>(step, source, visit)
+    }
+
+    /// Decides one plain rule, with its check made where it is to stay.
+    #[inline(always)]
+    fn decide_and_record<const MAY_BE_ROUTINE: bool>(
+        self,
+        step: &'r Step,
+        source: KeySource<'r>,
+        visit: Visit,
+    ) -> Result<Action, OutOfMemory> {
+        let (history, claim) = (self.host.history(), self.usual_claim(step, source));
+        let entry = self.host.keep(
+            #[inline(always)]
+            || history.entry(Event::Judged(Check::new(&step.rule, source, claim))),
+        )?;
+        let Event::Judged(check) = &mut entry.event else { return Ok(Action::Pass) };
+        if check.counts_slots() {
+            self.host.call_at_end()?;
+        }
+        if MAY_BE_ROUTINE
+            && let Some(verdict) = claim.decide_if_routine::<false>(
+                #[inline(always)]
+                || self.host.now(),
+            )
+        {
+            check.claim.verdict = verdict;
+        } else {
+            store::decide::<1>(slice::from_mut(check), || self.host.now());
+        }
+        self.count(check);
+        let (verdict, is_shown) = (check.claim.verdict, check.is_shown());
+        history.push(entry);
+        if !verdict.fits() || verdict.evicted {
+            return self.conclude(visit, 1, &[]);
+        } else if is_shown {
+            self.show_limits(1)?;
+        }
+        Ok(Action::Pass)
+    }
+}
