@@ -13,7 +13,7 @@ use crate::spec::{BlockSpec, Logging, Stage, ValueId};
 #[derive(Clone)]
 pub struct Step {
     pub rule: Rc<Rule>,
-    pub(crate) usual: Rc<Usual>,
+    pub(crate) usual: Usual,
     pub variant: Variant,
     /// Whether a pass leaves nothing to show or to release, so that a summary of it will do.
     pub is_quiet: bool,
@@ -40,6 +40,8 @@ pub struct Checks {
     pub lists: Box<[Rc<AccessList>]>,
     /// In the order applied, outer blocks first.
     pub steps: Box<[Step]>,
+    /// The first of `steps` again. Each pointer that a request need not follow saves a nanosecond.
+    pub(crate) first_step: Option<Step>,
 }
 
 impl Checks {
@@ -100,7 +102,8 @@ impl Runtime {
                 .cloned()
                 .collect();
             let shape = shape_of(&steps, !lists.is_empty());
-            Checks { shape, logging: block.logging(), until_sample: Cell::new(1), lists, steps }
+            let (logging, first_step) = (block.logging(), steps.first().cloned());
+            Checks { shape, logging, until_sample: Cell::new(1), lists, steps, first_step }
         };
         let at = |wanted| checks(&|_, stage| stage == wanted, &|_, stage| stage == wanted);
         let is_from_auth = |id| self.values_from_auth_request.contains(&id);

@@ -29,6 +29,7 @@ pub struct Banning {
 }
 
 /// What a rule holds a request to, while that brings no limit of its own and no override is in force.
+#[derive(Clone)]
 pub(crate) struct Usual {
     pub terms: Terms,
     /// Where the request counts.
@@ -50,8 +51,6 @@ pub struct Rule {
     pub(crate) paces_or_bans_dry: bool,
     pub stats: Option<StatsBlock>,
     overrides: Option<OverrideWatch>,
-    /// By [`Variant`].
-    usual: [Rc<Usual>; 3],
     pub(crate) table: Rc<Zone>,
     pub(crate) calendar: Rc<Calendar>,
     pub enforced_spaces: KeySpaces,
@@ -66,6 +65,8 @@ pub struct Rule {
     pub redis: Option<Rc<Redis>>,
     pub ban: Option<Banning>,
     pub naming: Naming,
+    /// By [`Variant`]. Each block's plan has a copy of the one that it uses.
+    usual: [Usual; 3],
     pub(crate) log_limiter: LogLimiter,
     /// Saves a worker from parsing the same few tiers for every request.
     tiers: RefCell<AHashMap<Box<[u8]>, Tier>>,
@@ -100,7 +101,7 @@ impl Rule {
                 (spec.usual_rank().filter(|_| !limit.dry), redis.as_ref().map(|_| Shared::Lease));
             let counts_apart = counts_apart(limit.dry, variant, redis.is_some());
             let spaces = if counts_apart { dry_spaces } else { enforced_spaces };
-            Rc::new(Usual { terms: limit.terms(spec, &table, &calendar, context), spaces })
+            Usual { terms: limit.terms(spec, &table, &calendar, context), spaces }
         });
         let ban = ban_list.zip(spec.ban.as_ref()).map(|(list, ban)| {
             let quota = RuleKind::SlidingWindow.quota(ban.after, None, 0);
@@ -157,7 +158,7 @@ impl Rule {
     }
 
     #[expect(clippy::indexing_slicing, reason = "there is one for each variant")]
-    pub(crate) fn usual(&self, variant: Variant) -> Rc<Usual> {
+    pub(crate) fn usual(&self, variant: Variant) -> Usual {
         self.usual[variant as usize].clone()
     }
 

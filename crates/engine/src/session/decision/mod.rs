@@ -56,8 +56,10 @@ impl<'r, H: Host<'r>> Session<H> {
     ) -> Result<Action, OutOfMemory> {
         let visit =
             Visit { logging: checks.logging, checkpoint, is_first: self.host.history().is_empty() };
-        match (checks.shape, &*checks.steps) {
-            (Shape::OnePlainRule, [step]) if visit.is_first && !step.rule.may_have_overrides() => {
+        match (checks.shape, &checks.first_step) {
+            (Shape::OnePlainRule, Some(step))
+                if visit.is_first && !step.rule.may_have_overrides() =>
+            {
                 self.decide_one(checks, step, Visit { is_first: true, ..visit })
             }
             (Shape::Empty, _) => Ok(Action::Pass),

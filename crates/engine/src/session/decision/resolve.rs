@@ -37,7 +37,7 @@ impl<'r, H: Host<'r>> Session<H> {
         step: &'r Step,
         source: KeySource<'r>,
     ) -> Claim<'r> {
-        let usual = &*step.usual;
+        let usual = &step.usual;
         usual.terms.claim(usual.spaces.fingerprint(self.key(&step.rule.key, source)))
     }
 
