@@ -69,7 +69,6 @@ pub struct Plan {
 impl Runtime {
     /// The plan of a block of the configuration that this was built from.
     pub fn plan(&self, block: &BlockSpec) -> Plan {
-        let steps = block.rules().filter_map(|index| self.rules.get(index));
         let variant = |rule: &Rule| match block.shows(&rule.spec) {
             _ if block.is_dry() => Variant::InDryBlock,
             true => Variant::Shown,
@@ -85,7 +84,6 @@ impl Runtime {
                 is_quiet,
             }
         };
-        let steps: Vec<_> = steps.map(step).collect();
         let checks = |has_list: &dyn Fn(&AccessList, Stage) -> bool,
                       has_rule: &dyn Fn(&Rule, Stage) -> bool| {
             let lists = block
@@ -96,11 +94,10 @@ impl Runtime {
                 .filter(|(list, stage)| has_list(list, *stage))
                 .map(|(list, _)| list.clone())
                 .collect();
-            let steps: Box<_> = steps
-                .iter()
-                .filter(|it| has_rule(&it.rule, it.rule.spec.common.stage))
-                .cloned()
-                .collect();
+            let rules = block.rules().filter_map(|index| self.rules.get(index));
+            let rules: Vec<_> =
+                rules.filter(|rule| has_rule(rule, rule.spec.common.stage)).collect();
+            let steps: Box<_> = rules.into_iter().map(step).collect();
             let shape = shape_of(&steps, !lists.is_empty());
             let (logging, first_step) = (block.logging(), steps.first().cloned());
             Checks { shape, logging, until_sample: Cell::new(1), lists, steps, first_step }

@@ -8,6 +8,9 @@ use crate::spec::{KeySpec, LogLevel};
 /// One decision in this many is looked at, which makes the cost negligible.
 const DECISIONS_PER_SAMPLE: u8 = 31;
 
+/// The same after a sample with no `X-Forwarded-For`. A proxy sends it with nearly every request.
+const DECISIONS_PER_IDLE_SAMPLE: u8 = 251;
+
 impl<'r, H: Host<'r>> Session<H> {
     #[inline(always)]
     pub(super) fn sample_for_untrusted_proxy(self, checks: &'r Checks) {
@@ -20,13 +23,15 @@ impl<'r, H: Host<'r>> Session<H> {
     #[cold]
     #[inline(never)]
     fn look_for_untrusted_proxy(self, checks: &'r Checks) {
+        let Some(header) = self.host.forwarded_for() else {
+            return checks.until_sample.set(DECISIONS_PER_IDLE_SAMPLE);
+        };
         checks.until_sample.set(DECISIONS_PER_SAMPLE);
         let worker = self.host.worker();
         let Some(detector) = &worker.proxy_detector else { return };
         let of_rules = checks.steps.iter().map(|step| &step.rule.spec.common.key);
         let mut keys = of_rules.chain(checks.lists.iter().map(|list| &list.spec.common.key));
-        let header =
-            || self.host.forwarded_for().filter(|_| keys.any(|key| self.is_by_address(key)));
+        let header = || keys.any(|key| self.is_by_address(key)).then_some(header);
         if let Some(proxy) = detector.sample(self.host.client(), header, self.host.now()) {
             worker.log(LogLevel::Error, &proxy.to_string());
         }
