@@ -11,6 +11,7 @@
 use std::iter;
 
 use engine::session::PendingBytes;
+use limits::Share;
 use ngx::ffi::*;
 
 use super::pacer::{UNSENT_CAP_SPAN, end_delay};
@@ -150,9 +151,12 @@ unsafe extern "C" fn paced_send(
         }
 
         if !pacer.is_writable() {
-            // It may never send again, so it keeps no more than it has sent. A draw that is yet to be
-            // paid for cannot be kept at all.
-            pacing.release(if pause > 0 { 0 } else { pacing.body_sent() });
+            // The response may never send again. A draw that is yet to be paid for cannot be kept.
+            pacing.release(if pause > 0 {
+                0
+            } else {
+                Share::kept_when_blocked(pacing.body_sent())
+            });
         } else if pause > 0 {
             pacer.pause(pause, pacing.body_sent());
         }

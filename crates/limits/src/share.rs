@@ -157,6 +157,13 @@ impl Share {
         (now + wait).next_multiple_of(grid) - now
     }
 
+    /// The most allowance that a response keeps while its client takes nothing. A client that has
+    /// shown that it reads keeps all it may draw, or a socket that is full for a moment would cost
+    /// it a turn.
+    pub fn kept_when_blocked(sent: u64) -> u64 {
+        if sent < MODEST / GROWTH { sent } else { sent.saturating_mul(GROWTH) }
+    }
+
     /// Gives up all but `keep` bytes of what is unused, and returns how many go back to the key.
     /// The response then has to earn large portions again.
     pub fn release(&mut self, sent: u64, keep: u64) -> u64 {

@@ -113,8 +113,9 @@ proptest! {
                 charged += amount;
             }
             sent += window.min(share.covered() - sent);
-            charged -= share.release(sent, sent);
-            prop_assert!(charged <= 2 * sent);
+            charged -= share.release(sent, Share::kept_when_blocked(sent));
+            let most = if sent < 16 << 10 { 2 * sent } else { 9 * sent };
+            prop_assert!(charged <= most);
         }
         charged -= share.release(sent, 0);
         prop_assert_eq!(charged, sent.saturating_sub(free), "in the end it has paid for what it sent");
@@ -136,4 +137,22 @@ proptest! {
         }
         prop_assert!(amount >= (per_millisecond * 1000).min(mebibytes << 20) / 12, "nor much less");
     }
+}
+
+#[test]
+fn a_socket_that_is_full_for_a_moment_does_not_shrink_the_next_portion() {
+    let portions = |is_blocked: bool| {
+        let mut share = Share::new(bytes_a_second(100 << 20), 10 << 20, false, 0);
+        [0, 400, 800].map(|now| {
+            let sent = share.covered();
+            let amount = share.due(endless(sent, u64::MAX), now).unwrap();
+            share.drew(amount, 400, now);
+            if is_blocked {
+                let sent = sent + (30 << 10);
+                share.release(sent, Share::kept_when_blocked(sent));
+            }
+            amount
+        })
+    };
+    assert_eq!(portions(true), portions(false));
 }
