@@ -11,7 +11,6 @@
 use std::iter;
 
 use engine::session::PendingBytes;
-use limits::Share;
 use ngx::ffi::*;
 
 use super::pacer::{UNSENT_CAP_SPAN, end_delay};
@@ -151,12 +150,7 @@ unsafe extern "C" fn paced_send(
         }
 
         if !pacer.is_writable() {
-            // The response may never send again. A draw that is yet to be paid for cannot be kept.
-            pacing.release(if pause > 0 {
-                0
-            } else {
-                Share::kept_when_blocked(pacing.body_sent())
-            });
+            pacing.release_while_blocked(pause);
         } else if pause > 0 {
             pacer.pause(pause, pacing.body_sent());
         }

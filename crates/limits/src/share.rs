@@ -157,9 +157,9 @@ impl Share {
         (now + wait).next_multiple_of(grid) - now
     }
 
-    /// The most allowance that a response keeps while its client takes nothing. A client that has
-    /// shown that it reads keeps all it may draw, or a socket that is full for a moment would cost
-    /// it a turn.
+    /// The most allowance that a response keeps while its client takes nothing. Once the client
+    /// has read a little, this is enough for a whole portion. Otherwise a socket that is full for
+    /// a moment would put the response a turn behind the others.
     pub fn kept_when_blocked(sent: u64) -> u64 {
         if sent < MODEST / GROWTH { sent } else { sent.saturating_mul(GROWTH) }
     }

@@ -182,8 +182,14 @@ impl<'r> Pacing<'r> {
         self.sent.update(|sent| sent + bytes);
     }
 
+    /// Returns allowance to each key because the client takes no bytes, and may never again. A draw
+    /// that still has a `pause` to wait is not paid for, so none of it is kept.
+    pub fn release_while_blocked(&self, pause: Millis) {
+        self.release(if pause > 0 { 0 } else { Share::kept_when_blocked(self.body_sent()) });
+    }
+
     /// Returns to each key what was drawn and not sent, beyond `keep` bytes.
-    pub fn release(&self, keep: u64) {
+    fn release(&self, keep: u64) {
         let sent = self.body_sent();
         for flow in self.flows.borrow_mut().iter_mut() {
             // Dropping a call undoes whatever Redis grants for it.
